@@ -1,0 +1,1 @@
+"""One thin Typer command per module. Heavy imports wait until a command runs."""

@@ -1,0 +1,108 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+_INPUT = "Input"
+_RUN = "Running"
+
+Input = Annotated[
+    str, Argument(metavar="INPUT", help="A file, a folder of shards, a quoted glob or a URL.")
+]
+Embedding = Annotated[
+    str | None,
+    Option(
+        "--embedding",
+        metavar="NAME",
+        help="The column, HDF5 path, npz key or glob of wide columns that holds the vectors.",
+        rich_help_panel=_INPUT,
+    ),
+]
+Labels = Annotated[
+    list[str] | None,
+    Option(
+        "--labels",
+        metavar="FILE",
+        help="A file with more columns: CSV, TSV, parquet, npy or HDF5. Repeatable.",
+        rich_help_panel=_INPUT,
+    ),
+]
+Id = Annotated[
+    str | None,
+    Option(
+        "--id",
+        metavar="COLUMN",
+        help="Match rows by this column (a=b if named differently), not by position.",
+        rich_help_panel=_INPUT,
+    ),
+]
+Missing = Annotated[
+    list[str] | None,
+    Option(
+        "--missing",
+        metavar="TOKEN",
+        help="A label that means 'no label', such as unknown or -1. Repeatable.",
+        rich_help_panel=_INPUT,
+    ),
+]
+Concepts = Annotated[
+    list[str],
+    Option(
+        "--concept",
+        metavar="SPEC",
+        help="A column; a,b,c for a vector; zip:categorical to state the kind. Repeatable.",
+    ),
+]
+Group = Annotated[
+    str | None,
+    Option(
+        "--group",
+        metavar="COLUMN",
+        help="Keep rows that share this value on one side of every split.",
+        rich_help_panel=_INPUT,
+    ),
+]
+MaxRows = Annotated[
+    int,
+    Option(
+        "--max-rows",
+        min=1,
+        metavar="N",
+        help="Past this many rows, use a seeded sample.",
+        rich_help_panel=_INPUT,
+    ),
+]
+Json = Annotated[
+    bool, Option("--json", help="Print one JSON object and nothing else.", rich_help_panel=_RUN)
+]
+Seed = Annotated[
+    int,
+    Option(
+        "--seed",
+        min=0,
+        max=2**31 - 1,
+        metavar="N",
+        help="Seeds every random choice.",
+        rich_help_panel=_RUN,
+    ),
+]
+Threads = Annotated[
+    int | None,
+    Option(
+        "--threads",
+        min=1,
+        metavar="N",
+        help="CPU threads. Default: all that the process may use.",
+        rich_help_panel=_RUN,
+    ),
+]
+Device = Annotated[
+    str,
+    Option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.", rich_help_panel=_RUN),
+]
+Quiet = Annotated[
+    bool,
+    Option("--quiet", "-q", help="No progress or notes; warnings stay.", rich_help_panel=_RUN),
+]
+Force = Annotated[bool, Option("--force", help="Replace an existing output.", rich_help_panel=_RUN)]

@@ -1,0 +1,1 @@
+"""Methods that learn an eraser from arrays, and the frozen eraser they all produce."""

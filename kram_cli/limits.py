@@ -1,0 +1,13 @@
+"""The stated limits. Input past one is refused before any work is done on it."""
+
+MAX_WIDTH = 16_384
+"""Coordinates in a row that kram will read."""
+
+MAX_FIT_WIDTH = 8_192
+"""Coordinates in a row that `fit` and `audit` take: both decompose a width x width matrix."""
+
+MAX_CLASSES = 2_000
+"""Classes in a categorical concept."""
+
+MAX_COORDINATES = 1_024
+"""Coordinates in a vector-valued concept."""

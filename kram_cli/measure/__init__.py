@@ -1,0 +1,1 @@
+"""Leakage, neighbours and fairness, measured on arrays."""

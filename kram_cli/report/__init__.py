@@ -1,0 +1,1 @@
+"""Tables, JSON and HTML, all drawn from the same result objects."""

@@ -1,0 +1,68 @@
+"""Results to stdout; progress, notes and warnings to stderr. Users' text is never markup."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from kram_cli.runtime import Progress, no_progress
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text from a user's file as it is: no markup, and control characters spelled out."""
+    shown = (c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return Text("".join(shown), style=style)
+
+
+class Terminal:
+    """Where a command speaks."""
+
+    def __init__(self, *, as_json: bool = False, quiet: bool = False) -> None:
+        self.as_json = as_json
+        self.quiet = quiet
+        self._out = Console(markup=False, highlight=False, emoji=False)
+        self._err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+    def result(self, data: dict[str, Any], *views: RenderableType) -> None:
+        """Print `data` under --json, and otherwise its views."""
+        if self.as_json:
+            print(json.dumps(data, allow_nan=False))
+            return
+        for view in views:
+            self._out.print(view)
+
+    def note(self, message: str) -> None:
+        if not self.quiet:
+            self._err.print(plain(message, "dim"), soft_wrap=True)
+
+    def warn(self, message: str) -> None:
+        self._err.print(Text("Warning: ", "yellow") + plain(message), soft_wrap=True)
+
+    def error(self, message: str) -> None:
+        self._err.print(Text("Error: ", "red") + plain(message), soft_wrap=True)
+
+    @contextmanager
+    def progress(self) -> Iterator[Progress]:
+        """A bar that is drawn only on a terminal and is gone when the work ends."""
+        if self.quiet or not self._err.is_terminal:
+            yield no_progress
+            return
+        from rich import progress
+
+        with progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+            console=self._err,
+            transient=True,
+            redirect_stdout=False,
+        ) as bar:
+            task = bar.add_task("", total=1)
+            yield lambda step, share: bar.update(
+                task, description=plain(step).plain, completed=min(share, 0.999)
+            )
