@@ -1,0 +1,141 @@
+"""The fitted eraser: small, frozen, and the same for every method."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from kram_cli.arrays import as_rows
+from kram_cli.erasers import checkpoint, memory
+from kram_cli.erasers.profile import Profile
+from kram_cli.erasers.stages import Origin, Stage
+from kram_cli.errors import KramError
+from kram_cli.rowhash import row_hashes
+from kram_cli.runtime import resolve_device
+
+_BLOCK_ROWS = {"cpu": 512, "cuda": 8192}
+"""Every block is padded to this size: BLAS rounds differently for matrices of other shapes."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Eraser:
+    """A fitted map that removes concepts from rows. Get one from `fit` or `load`."""
+
+    info: dict[str, Any]
+    """The model file's metadata: method, settings, concepts, width, held-out figures."""
+    profile: Profile
+    stages: tuple[Stage, ...]
+    seen: np.ndarray
+    _placed: dict[torch.device, list[Stage]] = field(default_factory=dict, init=False)
+
+    def __repr__(self) -> str:
+        names = [concept["name"] for concept in self.info["concepts"]]
+        return f"Eraser(method={self.info['method']!r}, concepts={names}, width={self.width})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Eraser.from_bytes, (self.to_bytes(), "the model")
+
+    @property
+    def width(self) -> int:
+        return len(self.profile.mean)
+
+    @property
+    def concept_columns(self) -> tuple[str, ...]:
+        return tuple(name for concept in self.info["concepts"] for name in concept["columns"])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The SHA-256 of the model file."""
+        return hashlib.sha256(self.to_bytes()).hexdigest()
+
+    def transform(self, x: ArrayLike, device: str = "cpu") -> np.ndarray:
+        """Erase (n, d) rows, giving float32. A row's result does not depend on the others."""
+        rows = as_rows(x)
+        self.check_width(rows.shape[1], "x")
+        where = resolve_device(device)
+        if where not in self._placed:
+            self._placed[where] = [stage.to(where) for stage in self.stages]
+        mean, spread = self.profile.mean.to(where), self.profile.spread.to(where)
+        size = _BLOCK_ROWS[where.type]
+        erased = np.empty_like(rows)
+        with torch.inference_mode():
+            for start in range(0, len(rows), size):
+                block = np.zeros((size, self.width), np.float32)
+                count = min(size, len(rows) - start)
+                block[:count] = rows[start : start + count]
+                hashes = torch.from_numpy(row_hashes(block).view(np.int64)).to(where)
+                z = torch.from_numpy(block).to(where).sub_(mean).div_(spread)
+                origin = Origin(z, hashes)
+                for stage in self._placed[where]:
+                    z = stage(z, origin)
+                erased[start : start + count] = torch.addcmul(mean, z, spread)[:count].cpu().numpy()
+        if not np.isfinite(erased).all():
+            raise KramError(
+                "A row is so far from those the model was fitted on that erasing it overflows "
+                "float32. Check that the input comes from the same encoder, on the same scale."
+            )
+        return erased
+
+    def trained_on(self, x: np.ndarray) -> np.ndarray:
+        """(n,) True for every training row, and for under 1 in 1,000 of the others."""
+        return memory.recall(self.seen, x)
+
+    def check_width(self, width: int, source: str) -> None:
+        if width != self.width:
+            raise KramError(
+                f"{source} has vectors of width {width}, but the model was fitted on width "
+                f"{self.width}. Use a model fitted on this encoder's vectors, or choose another "
+                "column with --embedding."
+            )
+
+    def input_warnings(self, sample: np.ndarray) -> list[str]:
+        """Reasons to doubt that the model suits rows like these."""
+        return self.profile.warnings(sample)
+
+    def matrices(self) -> Iterator[Tensor]:
+        """Each weight matrix that a row is multiplied by."""
+        for stage in self.stages:
+            for tensor in stage.tensors().values():
+                if tensor.ndim == 2 and tensor.is_floating_point():
+                    yield tensor
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(matrix.numel() for matrix in self.matrices())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file, whole or not at all, to a path or URL."""
+        from kram_cli.io import write_bytes
+
+        write_bytes(os.fspath(path), self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        tensors = {"seen": torch.from_numpy(self.seen)}
+        tensors |= {f"profile.{name}": t for name, t in self.profile._asdict().items()}
+        for index, stage in enumerate(self.stages):
+            tensors |= {f"stage.{index}.{name}": t for name, t in stage.tensors().items()}
+        kinds = [type(stage).__name__ for stage in self.stages]
+        return checkpoint.encode(tensors, {**self.info, "stages": kinds})
+
+    @staticmethod
+    def from_bytes(data: bytes, name: str) -> Eraser:
+        tensors, info = checkpoint.decode(data, name)
+
+        def part(prefix: str) -> dict[str, Tensor]:
+            return {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
+
+        try:
+            kinds = enumerate(info.pop("stages"))
+            stages = tuple(Stage.kinds[kind](**part(f"stage.{i}.")) for i, kind in kinds)
+            return Eraser(info, Profile(**part("profile.")), stages, tensors["seen"].numpy())
+        except (KeyError, TypeError) as error:
+            raise checkpoint.damaged(name, f"unknown or missing part {error}") from error

@@ -1,0 +1,34 @@
+"""LEACE (Belrose et al., 2023): the least change after which no linear probe beats a constant."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from kram_cli.erasers.problem import Problem, design_matrix
+from kram_cli.erasers.stages import Removal, Stage
+
+_ROUNDING = 1e-13
+"""A variance below this share of the largest is float32 rounding, not a direction."""
+
+
+def fit(problem: Problem) -> list[Stage]:
+    design = torch.cat([design_matrix(concept) for concept in problem.concepts], 1)
+    return [leace(problem.x, design.to(problem.x.device))]
+
+
+def leace(x: Tensor, design: Tensor, ridge: float = 0.0) -> Removal:
+    """x - W^+ P W (x - mean), where W whitens x and P projects onto the span of W Cov(x, design).
+
+    `design` is (n, k) with centred columns. `ridge` is the variance of noise to be added later.
+    """
+    mean = x.double().mean(0)
+    centred = x.double() - mean
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(x))
+    kept = variances > _ROUNDING * variances[-1]
+    axes, deviations = axes[:, kept], (variances[kept] + ridge).sqrt()
+    correlation = (axes / deviations).T @ (centred.T @ design.double()) / len(x)
+    basis, strengths, _ = torch.linalg.svd(correlation, full_matrices=False)
+    basis = basis[:, strengths > 1e-7]
+    read, write = (axes / deviations) @ basis, ((axes * deviations) @ basis).T
+    return Removal(mean.float(), read.float(), write.float())

@@ -1,0 +1,45 @@
+"""What every method is given: standardised rows, their concepts, and a source of randomness."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kram_cli.concepts import Concept
+from kram_cli.runtime import Progress, no_progress
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    x: Tensor  # (n, d) centred and of unit spread, on the device to train on
+    concepts: tuple[Concept, ...]
+    generator: torch.Generator  # on the CPU, so that every device starts from the same weights
+    preserve: tuple[Concept, ...] = ()
+    groups: np.ndarray | None = None  # (n,) rows with one code stay on one side of a split
+    progress: Progress = no_progress
+    warnings: list[str] = field(default_factory=list)
+
+    def randn(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator).to(self.x.device)
+
+    def permutation(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self.generator).to(self.x.device)
+
+    def new_seed(self) -> int:
+        return int(torch.randint(2**31, (), generator=self.generator))
+
+
+def design_matrix(concept: Concept) -> Tensor:
+    """(n, k) float64: one-hot classes or numbers, standardised, and 0 in rows with no label."""
+    labelled = concept.labelled
+    if concept.categorical:
+        values = concept.values[labelled, None] == np.unique(concept.values[labelled])
+    else:
+        values = concept.values[labelled]
+    values = values[:, (values != values[:1]).any(0)].astype(np.float64)
+    design = np.zeros((len(concept), values.shape[1]))
+    design[labelled] = (values - values.mean(0)) / values.std(0)
+    return torch.from_numpy(design)

@@ -1,0 +1,37 @@
+"""Hashes of rows' float32 values.
+
+Saved models depend on every constant here, through their noise and their record of training rows.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+_STEP = 0x9E3779B97F4A7C15
+_BLOCK_VALUES = 1 << 16
+
+
+def scramble(words: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser: each output bit of a uint64 depends on every input bit."""
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
+
+
+def word_stream(seed: int, count: int) -> np.ndarray:
+    """(count,) pseudo-random uint64, the same with every version of numpy."""
+    start = scramble(np.array([seed], np.uint64))
+    return scramble(start + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(_STEP))
+
+
+def row_hashes(x: np.ndarray) -> np.ndarray:
+    """(n,) uint64, equal for rows whose float32 values are equal."""
+    weights = word_stream(0, x.shape[1]) | np.uint64(1)
+    hashes = np.empty(len(x), np.uint64)
+    step = max(1, _BLOCK_VALUES // max(1, x.shape[1]))
+    for start in range(0, len(x), step):
+        block = np.asarray(x[start : start + step], np.float32) + np.float32(0)  # -0.0 is 0.0
+        bits = block.view(np.uint32)
+        bits ^= bits >> np.uint32(16)  # short floats end in zeros, which would waste low bits
+        hashes[start : start + step] = bits.astype(np.uint64) @ weights
+    return scramble(hashes)
