@@ -11,3 +11,9 @@ MAX_CLASSES = 2_000
 
 MAX_COORDINATES = 1_024
 """Coordinates in a vector-valued concept."""
+
+MAX_ROWS = 10_000_000_000
+"""Rows that one NumPy or HDF5 array may claim."""
+
+MAX_ROW_BYTES = 64 << 20
+"""Bytes in one row of a NumPy or HDF5 array."""

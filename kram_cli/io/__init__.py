@@ -1,0 +1,19 @@
+"""Files in, arrays out: one batch reader over every format, label joins, and atomic writes."""
+
+from kram_cli.io.atomic import check_output, write_bytes
+from kram_cli.io.dataset import Dataset, load_dataset
+from kram_cli.io.listing import sha256_of
+from kram_cli.io.source import Batch, Source, open_source
+from kram_cli.io.storage import read_bytes
+
+__all__ = [
+    "Batch",
+    "Dataset",
+    "Source",
+    "check_output",
+    "load_dataset",
+    "open_source",
+    "read_bytes",
+    "sha256_of",
+    "write_bytes",
+]

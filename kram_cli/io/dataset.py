@@ -1,0 +1,229 @@
+"""Vectors with their concepts, in memory: all of an input, or a seeded sample of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kram_cli.concepts import Concept, Kind, make_concept, parse_spec
+from kram_cli.errors import KramError
+from kram_cli.io.labels import ById, ByPosition, LabelFile, stack
+from kram_cli.io.names import counted, expand, find, listed, no_column
+from kram_cli.io.readers.table import UNTYPED
+from kram_cli.io.sample import Sample
+from kram_cli.io.source import Source, open_source
+from kram_cli.io.values import MAYBE_MISSING, has_label, read_labels
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    vectors: np.ndarray
+    """(n, d) finite, C-contiguous float32."""
+    concepts: tuple[Concept, ...]
+    tasks: tuple[Concept, ...]
+    groups: np.ndarray | None
+    """(n,) int64 codes. A row without a group has a code of its own."""
+    ids: np.ndarray | None
+    """(n,) str; empty where a row has none."""
+    positions: np.ndarray
+    """(n,) int64, ascending: each row's index in the whole input."""
+    total_rows: int
+    labelled_rows: dict[str, int]
+    """For each concept, over the whole input."""
+    embedding: str
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+class _Column(NamedTuple):
+    """A column and how it is to be read."""
+
+    file: int | None
+    """An index into the label files, or None for the input itself."""
+    name: str
+    kind: Kind | None
+
+
+class _Spec(NamedTuple):
+    name: str
+    kind: Kind | None
+    columns: tuple[_Column, ...]
+
+
+def load_dataset(
+    path: str,
+    *,
+    embedding: str | None = None,
+    labels: Sequence[str] = (),
+    id_column: str | None = None,
+    missing: Sequence[str] = (),
+    concepts: Sequence[str] = (),
+    tasks: Sequence[str] = (),
+    group: str | None = None,
+    max_rows: int | None = None,
+    seed: int = 0,
+) -> Dataset:
+    """Read an input in one pass. Past `max_rows`, keep a sample that favours labelled rows."""
+    named = [parse_spec(spec)[0] for spec in (*concepts, *tasks)]
+    source = open_source(path, embedding=embedding, labels=named)
+    our_id, _, their_id = (id_column or "").partition("=")
+    if our_id:
+        source.require(our_id, " Leave out --id to match rows by position.")
+    files = [LabelFile.at(each) for each in labels]
+    concept_specs = [_resolve(spec, source, files) for spec in concepts]
+    task_specs = [_resolve(spec, source, files) for spec in tasks]
+    if len({spec.columns for spec in concept_specs}) < len(concept_specs):
+        raise KramError(f"A concept is named twice among {listed(concepts)}. Name each once.")
+    # The input's own column has a group for every row, and a label file only for those it lists.
+    holders = [] if group and source.find(group) else files
+    grouping = [_locate(group, "categorical", source, holders)] if group else []
+    columns = {*grouping, *(c for spec in concept_specs + task_specs for c in spec.columns)}
+    inline, joins = _joins(source, files, columns, missing, their_id or our_id)
+
+    sample = Sample(max_rows, seed)
+    labelled = dict.fromkeys((spec.name for spec in concept_specs), 0)
+    needs = [column.name for column in inline] + [name for join in joins for name in join.needs]
+    total = 0
+    for batch in source.batches(our_id or None, needs):
+        total += (rows := len(batch.vectors))
+        arrays: dict = {"vectors": batch.vectors, "positions": batch.start + np.arange(rows)}
+        arrays |= {"ids": batch.ids} if our_id else {}
+        for column in inline:
+            cells, field = batch.columns[column.name], batch.columns.field(column.name)
+            arrays[column] = read_labels(cells, field, column.kind, missing, source.name)
+        for join in joins:
+            arrays |= join.take(batch)
+        gaps = np.zeros(rows)
+        for spec in concept_specs:
+            known = np.all([has_label(arrays[column]) for column in spec.columns], axis=0)
+            labelled[spec.name] += int(known.sum())
+            gaps += ~known
+        sample.add(arrays, gaps)
+    for join in joins:
+        join.finish()
+
+    values = {column: stack(sample.pop(column), column.name) for column in columns}
+    built = [_build(spec, values) for spec in concept_specs + task_specs]
+    positions = np.concatenate(sample.pop("positions"))
+    notes = [note for join in joins for note in join.notes]
+    notes += [_describe(each, labelled.get(each.name), total) for each in built]
+    notes += [
+        f"{column.name!r} is taken from {files[column.file].name}, not from the input's own column."
+        for column in sorted(columns, key=str)
+        if column.file is not None and column.name in source.schema.names
+    ]
+    if len(positions) < total:
+        first = ", labelled ones first" if any(n < total for n in labelled.values()) else ""
+        notes.append(f"Sampled {len(positions):,} of {total:,} rows with seed {seed}{first}.")
+    return Dataset(
+        vectors=sample.pop_matrix("vectors"),
+        concepts=tuple(built[: len(concepts)]),
+        tasks=tuple(built[len(concepts) :]),
+        groups=_group_codes(values[grouping[0]], grouping[0].name) if grouping else None,
+        ids=np.concatenate(sample.pop("ids")) if our_id else None,
+        positions=positions,
+        total_rows=total,
+        labelled_rows=labelled,
+        embedding=source.embedding,
+        notes=tuple(notes),
+        warnings=(
+            *source.warnings,
+            *(warning for join in joins for warning in join.warnings),
+            *(doubt for each in built for doubt in _doubts(each)),
+        ),
+    )
+
+
+def _resolve(spec: str, source: Source, files: list[LabelFile]) -> _Spec:
+    name, kind = parse_spec(spec)
+    parts = expand(name, [n for holder in (source, *files) for n in holder.schema.names])
+    each_kind = "vector" if len(parts) > 1 else kind
+    return _Spec(name, kind, tuple(_locate(part, each_kind, source, files) for part in parts))
+
+
+def _locate(wanted: str, kind: Kind | None, source: Source, files: list[LabelFile]) -> _Column:
+    """Label files come first: whoever names one wants what is in it."""
+    found = [(index, name) for index, file in enumerate(files) if (name := file.find(wanted))]
+    if len(found) > 1:
+        raise KramError(
+            f"{wanted!r} is in both {files[found[0][0]].name} and {files[found[1][0]].name}. "
+            "Keep one; if they are shards, give their folder or a quoted glob as one --labels."
+        )
+    if found:
+        return _Column(*found[0], kind)
+    if source.find(wanted) or not files:
+        return _Column(
+            None, source.require(wanted, " Give other columns with --labels FILE."), kind
+        )
+    for file in files:
+        if unread := find(wanted, list(file.unread), file.name):
+            raise KramError(f"{file.name}: {unread!r} {file.unread[unread]}")
+    names = dict.fromkeys(name for holder in (*files, source) for name in holder.schema.names)
+    where = f"{source.name}, with {' and '.join(file.name for file in files)},"
+    raise no_column(wanted, list(names), where)
+
+
+def _joins(
+    source: Source, files: list[LabelFile], columns: set[_Column], missing: Sequence[str], key: str
+) -> tuple[list[_Column], list[ById | ByPosition]]:
+    """The columns that stream with the vectors, and the joins that bring the others."""
+    joins: list[ById | ByPosition] = []
+    for index, file in enumerate(files):
+        if wanted := {c: (c.name, c.kind) for c in sorted(columns, key=str) if c.file == index}:
+            joins.append(
+                ById(source, file, wanted, missing, key)
+                if key
+                else ByPosition(source, file, wanted, missing)
+            )
+    own = [column for column in sorted(columns, key=str) if column.file is None]
+    # Whether text from a CSV or a folder's name is numbers shows only in the whole column.
+    untyped = [c for c in own if UNTYPED in (source.schema.field(c.name).metadata or {})]
+    if untyped:
+        itself = LabelFile(source.name, source.files, source.schema, {})
+        joins.append(ByPosition(source, itself, {c: (c.name, c.kind) for c in untyped}, missing))
+    return [column for column in own if column not in untyped], joins
+
+
+def _build(spec: _Spec, values: dict[_Column, np.ndarray]) -> Concept:
+    parts = [values[column] for column in spec.columns]
+    labels = np.column_stack(parts) if len(parts) > 1 else parts[0]
+    return make_concept(spec.name, labels, spec.kind, [column.name for column in spec.columns])
+
+
+def _group_codes(names: np.ndarray, column: str) -> np.ndarray:
+    if names.ndim > 1:
+        raise KramError(f"{column!r} holds vectors. --group needs one value per row.")
+    codes: dict[object, int] = {}
+    keys = (row if name is None else name for row, name in enumerate(names.tolist()))
+    return np.array([codes.setdefault(key, len(codes)) for key in keys], np.int64)
+
+
+def _describe(concept: Concept, labelled: int | None, total: int) -> str:
+    if concept.categorical:
+        detail = f"categorical, with {len(concept.levels):,} classes"
+    elif concept.kind == "continuous":
+        detail = f"continuous, from {np.nanmin(concept.values):g} to {np.nanmax(concept.values):g}"
+    else:
+        detail = f"a vector of {counted(len(concept.levels), 'coordinate')}"
+    gap = 0 if labelled is None else total - labelled
+    unlabelled = f"; {gap:,} of {total:,} rows have no label and are left out of it" if gap else ""
+    return f"{concept.name!r} is {detail}{unlabelled}."
+
+
+def _doubts(concept: Concept) -> Iterator[str]:
+    """Classes that are probably not classes."""
+    if not concept.categorical:
+        return
+    spellings: dict[str, list[str]] = {}
+    for level in concept.levels:
+        spellings.setdefault(level.casefold(), []).append(level)
+        if level.casefold() in MAYBE_MISSING | {"unknown", "missing"}:
+            yield (
+                f"{level!r} is taken as a class of {concept.name!r}. "
+                f"If it means no label, add --missing {level!r}."
+            )
+    if twins := next((group for group in spellings.values() if len(group) > 1), None):
+        yield f"{concept.name!r} has the separate classes {listed(twins)}. Merge them if they are one."

@@ -1,0 +1,70 @@
+"""Finding the column that a user means."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from kram_cli.errors import KramError
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key that puts emb_2 before emb_10."""
+    parts = re.split(r"([0-9]{1,100})", name)
+    return [*(int(part) if i % 2 else part for i, part in enumerate(parts)), -1, name]
+
+
+def loose(name: str) -> str:
+    """A name without its letter case and spacing."""
+    return re.sub(r"[\s_]+", "_", name.strip().strip("/")).casefold()
+
+
+def leaf(name: str) -> str:
+    """A name without its HDF5 groups."""
+    return name.rpartition("/")[2]
+
+
+def find(wanted: str, names: Sequence[str], where: object) -> str | None:
+    """The column of that name: as typed, else spelled loosely, else inside an HDF5 group."""
+    key = loose(wanted)
+    found = (
+        [name for name in names if name == wanted]
+        or [name for name in names if loose(name) == key]
+        or [name for name in names if loose(name).endswith(f"/{key}")]
+    )
+    if len(found) > 1:
+        raise KramError(
+            f"{wanted!r} is ambiguous in {where}: it could be {listed(found)}. Name one exactly."
+        )
+    return found[0] if found else None
+
+
+def expand(spec: str, names: Sequence[str]) -> list[str]:
+    """The names that a spec stands for: itself, the matches of a glob, or a comma's parts."""
+    if any(loose(spec) in (loose(name), loose(leaf(name))) for name in names):
+        return [spec]
+    if "," in spec:
+        return [name for part in spec.split(",") for name in expand(part.strip(), names)]
+    matches = {name for name in names if fnmatchcase(name, spec) or fnmatchcase(leaf(name), spec)}
+    return sorted(matches, key=natural) or [spec]
+
+
+def no_column(wanted: str, names: Sequence[str], where: object, fix: str = "") -> KramError:
+    spelled = {loose(leaf(name)): name for name in names}
+    near = [spelled[key] for key in difflib.get_close_matches(loose(leaf(wanted)), spelled)]
+    guess = f" Did you mean {listed(near, 'or')}?" if near else ""
+    return KramError(f"{where} has no column {wanted!r}.{guess} It has {listed(names)}.{fix}")
+
+
+def listed(names: Iterable[object], last: str = "and", most: int = 12) -> str:
+    """'a', 'b' and 'c', cut short where there are many."""
+    shown = [repr(str(name)) for name in names]
+    if len(shown) > most:
+        shown[most - 1 :] = [f"{len(shown) - most + 1:,} more"]
+    return f" {last} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]])) or "none"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

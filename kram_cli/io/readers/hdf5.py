@@ -1,0 +1,201 @@
+"""HDF5: plain datasets, compound tables, one dataset per id, AnnData and MATLAB 7.3."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import islice
+
+import h5py
+import hdf5plugin  # noqa: F401  (registers Zstd, Blosc, LZ4 and the other filters)
+import numpy as np
+import pyarrow as pa
+
+from kram_cli.errors import KramError
+from kram_cli.io.listing import File
+from kram_cli.io.names import natural
+from kram_cli.io.readers import pytables
+from kram_cli.io.readers.arrays import Block, Columns, fields, sized, table_of, to_arrow
+from kram_cli.io.readers.table import Hints, Table
+
+_NOT_PER_CELL = {"var", "varm", "varp", "obsp", "uns", "raw"}
+"""The parts of an AnnData file whose first axis is not its rows, even where it is as long."""
+
+
+def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
+    source = stack.enter_context(file.place.open()) if file.place.store else file.place.path
+    # The cache holds a whole row of chunks, or each batch would decompress them again.
+    root = stack.enter_context(h5py.File(source, "r", rdcc_nbytes=64 << 20, rdcc_w0=1))
+    walk = _Walk(file, hints, "anndata" if _text(root, "encoding-type") == "anndata" else "")
+    blocks = list(walk.group(root, ""))
+    return table_of(blocks, walk.unread, walk.layout)
+
+
+def _text(node: h5py.HLObject, attribute: str) -> str:
+    value = node.attrs.get(attribute, "")
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+class _Walk:
+    """Finds the blocks of rows in a file."""
+
+    def __init__(self, file: File, hints: Hints, layout: str) -> None:
+        self.file, self.hints, self.layout = file, hints, layout
+        self.unread: dict[str, str] = {}
+
+    def group(self, group: h5py.Group, path: str) -> Iterator[Block]:
+        encoding, prefix = _text(group, "encoding-type"), f"{path}/" if path else ""
+        if "pandas_type" in group.attrs:
+            yield from pytables.blocks(self.file, group, prefix)
+        elif encoding == "categorical":
+            yield _categorical(path, group["codes"], group["categories"])
+        elif encoding.startswith("nullable"):
+            yield _nullable(path, group["values"], group["mask"])
+        elif encoding.endswith("_matrix") or "MATLAB_sparse" in group.attrs:
+            self.unread[path] = "is a sparse matrix. Save it as a dense one."
+        elif not (encoding or self.hints.labels) and _one_per_id(group):
+            self.layout = "per id"
+            yield _per_id(self.file, group, prefix)
+        else:
+            for key in sorted(group, key=natural):
+                yield from self.child(group.get(key), prefix + key)
+
+    def child(self, node: h5py.HLObject | None, path: str) -> Iterator[Block]:
+        if path.startswith("#"):  # where MATLAB keeps the contents of cells
+            return
+        if self.layout == "anndata" and path in _NOT_PER_CELL:
+            if isinstance(node, h5py.Group) and len(node):
+                self.unread[path] = "does not have one entry per row."
+        elif isinstance(node, h5py.Group):
+            if path.count("/") > 32:
+                raise ValueError("its groups are linked in a circle")
+            yield from self.group(node, path)
+        elif not isinstance(node, h5py.Dataset) or not node.shape:
+            self.unread[path] = "is not an array of rows."
+        elif "MATLAB_class" in node.attrs:
+            yield _matlab(self.file, node, path)
+        elif h5py.check_ref_dtype(node.dtype):
+            self.unread[path] = "holds references, not values."
+        else:
+            yield _dataset(self.file, node, path)
+
+
+def _check_stored(file: File, dataset: h5py.Dataset) -> None:
+    """HDF5 reads rows that were never written as zeros, however many the header claims."""
+    if dataset.is_virtual or dataset.external or not dataset.size:
+        return
+    written = dataset.id.get_storage_size() > 0
+    if dataset.chunks and dataset.ndim > 1:
+        chunks = math.prod(-(-n // c) for n, c in zip(dataset.shape, dataset.chunks, strict=True))
+        written = dataset.id.get_num_chunks() >= chunks
+    if not written:
+        raise KramError(
+            f"{file} is incomplete: {dataset.name!r} claims the shape {dataset.shape}, and some "
+            "or all of it was never written. Write it again, or resize it to the rows it has."
+        )
+    filters = dataset.id.get_create_plist()
+    for code, *_ in map(filters.get_filter, range(filters.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            raise KramError(
+                f"{file}: {dataset.name!r} is compressed with HDF5 filter {code}, which hdf5plugin "
+                "lacks. Point HDF5_PLUGIN_PATH at that filter, or save the file with gzip."
+            )
+
+
+def _dataset(file: File, dataset: h5py.Dataset, path: str) -> Block:
+    ragged = h5py.check_vlen_dtype(dataset.dtype)
+    members = h5py.check_enum_dtype(dataset.dtype)
+
+    def read(start: int, stop: int) -> Columns:
+        if start == 0 < stop:
+            _check_stored(file, dataset)
+        array = dataset[start:stop]
+        if isinstance(ragged, np.dtype):
+            return {path: pa.array(list(array), pa.list_(pa.from_numpy_dtype(ragged)))}
+        if members and array.ndim == 1:
+            names = {code: name for name, code in members.items()}
+            return {path: pa.array(map(names.get, array.tolist()), pa.string())}
+        return fields(path, array)
+
+    rows, row_bytes = sized(file, path, dataset.shape, dataset.dtype)
+    return Block(rows, row_bytes + 256 * dataset.dtype.hasobject, read)
+
+
+def _categorical(path: str, codes: h5py.Dataset, categories: h5py.Dataset) -> Block:
+    names = to_arrow(categories[:])
+    return Block(len(codes), 8, lambda a, b: {path: pytables.decode(codes[a:b], names)})
+
+
+def _nullable(path: str, values: h5py.Dataset, mask: h5py.Dataset) -> Block:
+    def read(start: int, stop: int) -> Columns:
+        rows = pa.array(np.arange(stop - start), mask=mask[start:stop].astype(bool))
+        return {path: to_arrow(values[start:stop]).take(rows)}
+
+    return Block(len(values), 64, read)
+
+
+def _one_per_id(group: h5py.Group) -> bool:
+    """Whether a group's first members are all single vectors, as no table's columns are."""
+    members = [group.get(key) for key in islice(group, 64)]
+    return len(members) > 1 and all(
+        isinstance(member, h5py.Dataset)
+        and (member.dtype.kind == "f" or member.dtype.str[1:] in ("i1", "u1", "V2"))
+        and member.dtype == members[0].dtype
+        and sum(size > 1 for size in member.shape or ()) == 1
+        and "MATLAB_class" not in member.attrs
+        for member in members
+    )
+
+
+def _per_id(file: File, group: h5py.Group, prefix: str) -> Block:
+    ids = sorted(group, key=natural)
+    first = group[next(iter(group))]
+
+    def vector(key: str) -> np.ndarray:
+        member = group[key]
+        if not isinstance(member, h5py.Dataset) or sum(n > 1 for n in member.shape or ()) != 1:
+            raise KramError(
+                f"{file}: {member.name!r} is not one vector, as the datasets beside it are. "
+                "Move it to another group."
+            )
+        sized(file, key, (1, *member.shape), member.dtype)
+        return member[...].ravel()
+
+    def read(start: int, stop: int) -> Columns:
+        vectors = [np.empty(0, first.dtype), *map(vector, ids[start:stop])]
+        offsets = np.cumsum([len(each) for each in vectors], dtype=np.int32)
+        return {
+            f"{prefix}id": pa.array(ids[start:stop], pa.string()),
+            f"{prefix}embedding": pa.ListArray.from_arrays(offsets, to_arrow(np.hstack(vectors))),
+        }
+
+    return Block(*sized(file, first.name, (len(ids), first.size), first.dtype), read)
+
+
+def _matlab(file: File, dataset: h5py.Dataset, path: str) -> Block:
+    """MATLAB stores the axes in reverse, text as UTF-16 codes, and cells as references."""
+    kind = _text(dataset, "MATLAB_class")
+    row_vector = dataset.shape[1:] == (1,) and kind != "char"
+    shape = dataset.shape if row_vector else dataset.shape[::-1]
+
+    def text(codes: np.ndarray) -> str:
+        return codes.astype("<u2").tobytes().decode("utf-16-le").rstrip("\0 ")
+
+    def cell(reference: h5py.Reference) -> str | None:
+        content = dataset.file[reference]
+        if _text(content, "MATLAB_class") != "char":
+            raise KramError(f"{file}: the cells of {path!r} are not text. Save it with cell2mat.")
+        return None if "MATLAB_empty" in content.attrs else text(content[...])
+
+    def read(start: int, stop: int) -> Columns:
+        if start == 0 < stop:
+            _check_stored(file, dataset)
+        array = dataset[start:stop] if row_vector else dataset[..., start:stop].T
+        if kind == "cell":
+            return {path: pa.array([cell(row.flat[0]) for row in array], pa.string())}
+        if kind == "char":
+            return {path: pa.array([text(row) for row in array], pa.string())}
+        return fields(path, array.astype(bool) if kind == "logical" else array)
+
+    return Block(*sized(file, path, shape, dataset.dtype), read)

@@ -1,0 +1,227 @@
+"""The one batch reader: any input, as validated float32 rows within a byte budget."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from kram_cli.errors import KramError
+from kram_cli.io import vectors
+from kram_cli.io.choice import Candidate, choose, missing_column
+from kram_cli.io.listing import File
+from kram_cli.io.names import find, leaf, listed, no_column
+from kram_cli.io.readers import data_files, open_table
+from kram_cli.io.readers.table import Hints, Table
+from kram_cli.io.values import as_text
+from kram_cli.limits import MAX_WIDTH
+
+BATCH_BYTES = 12 << 20
+
+
+@dataclass(frozen=True)
+class Batch:
+    vectors: np.ndarray
+    """(n, width) finite, C-contiguous float32."""
+    start: int
+    """The first row's index in the whole input."""
+    ids: np.ndarray | None
+    columns: pa.RecordBatch
+    """The other columns that were asked for."""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A batch before its bad rows are dealt with."""
+
+    vectors: np.ndarray
+    columns: pa.RecordBatch
+    bad: np.ndarray
+    first_fault: str | None
+    """The file, the row and the cause."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """An input whose vectors have been found. It holds no open file, so it can be pickled."""
+
+    name: str
+    files: tuple[File, ...]
+    choice: Candidate
+    width: int
+    schema: pa.Schema
+    """The columns with one entry per vector, as the first shard with any rows has them."""
+    sample_file: File
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def embedding(self) -> str:
+        return self.choice.name
+
+    @cached_property
+    def shard_rows(self) -> tuple[int, ...]:
+        return tuple(map(self._count, self.files))
+
+    @property
+    def rows(self) -> int:
+        return sum(self.shard_rows)
+
+    def open(self, file: File) -> AbstractContextManager[Table]:
+        return open_table(file, Hints())
+
+    def find(self, wanted: str) -> str | None:
+        return find(wanted, self.schema.names, self.name)
+
+    def require(self, wanted: str, fix: str = "") -> str:
+        """A column's real name, or an error that says what there is."""
+        if name := self.find(wanted):
+            return name
+        with self.open(self.sample_file) as table:
+            if other := find(wanted, table.schema.names, self.name):
+                raise KramError(
+                    f"{self.name}: {other!r}, with {table.length(other):,} rows, does not go with "
+                    f"{self.embedding!r}, with {table.length(self.choice.columns[0]):,}."
+                )
+            raise missing_column(wanted, table, self.schema.names, self.name, fix)
+
+    def batches(self, id_column: str | None = None, columns: Sequence[str] = ()) -> Iterator[Batch]:
+        """Every row in order, stopping at the first that has no usable vector."""
+        fix = " Leave out --id to match rows by position."
+        key = self.require(id_column, fix) if id_column else None
+        start = 0
+        for file in self.files:
+            with self.open(file) as table:
+                for part in self.decode(file, table, [*columns, *filter(None, [key])]):
+                    if part.first_fault:
+                        raise KramError(f"{part.first_fault}. Correct or remove such rows.")
+                    ids = as_text(part.columns[key], null="") if key else None
+                    yield Batch(part.vectors, start, ids, part.columns)
+                    start += len(part.vectors)
+
+    def decode(self, file: File, table: Table, columns: Sequence[str]) -> Iterator[Decoded]:
+        """One shard's vectors, with some of its other columns."""
+        held = self.choice.columns
+        columns = list(dict.fromkeys(columns))
+        needed = list(dict.fromkeys([*held, *columns]))
+        if not self._check_shard(file, table, needed):
+            return
+        layout = vectors.layout_of([table.schema.field(name) for name in held])
+        assert layout is not None
+        size = int(BATCH_BYTES / max(table.row_bytes(needed), 4 * self.width, 192))
+        start = 0
+        for batch in table.read(needed, size // 512 * 512 or size or 1):
+            ragged = layout.decode([batch[name] for name in held], self.width)
+            matrix, faults = vectors.to_matrix(ragged, self.width)
+            finite = np.isfinite(matrix).all(1)
+            faults.append((~finite, _NOT_FINITE))
+            bad = np.any([rows for rows, _ in faults], axis=0)
+            fault = None
+            if bad.any():
+                row = int(bad.argmax())
+                why = next(why for rows, why in faults if rows[row])
+                fault = f"{file}: row {start + row:,} (counting from 0) of {self.embedding!r} {why}"
+            yield Decoded(matrix, batch.select(columns), bad, fault)
+            start += len(batch)
+
+    def _count(self, file: File) -> int:
+        with self.open(file) as table:
+            held = self.choice.columns
+            return table.length(held[0]) if self._check_shard(file, table, held) else 0
+
+    def _check_shard(self, file: File, table: Table, columns: Sequence[str]) -> bool:
+        """Whether a shard has rows to give. One that is unlike the others is refused."""
+        names, held = table.schema.names, self.choice.columns
+        absent = set(columns).difference(names)
+        layout = None if absent else vectors.layout_of([table.schema.field(n) for n in held])
+        if layout is None and not any(map(table.length, names)):
+            return False  # an empty shard's columns often have no types
+        if absent:
+            fix = " Every shard needs the same columns; pick the right files with a quoted glob."
+            raise no_column(min(absent), names, file, fix)
+        kind = table.schema.field(held[0]).type
+        shape = vectors.fixed_shape(kind)
+        if layout is None or (shape and sorted(shape) != [1] * (len(shape) - 1) + [self.width]):
+            raise KramError(
+                f"{file}: {self.embedding!r} has the type {kind}, and in {self.sample_file} it has "
+                f"vectors of length {self.width}. Shards must agree; pick them with a quoted glob."
+            )
+        if len(columns) > len(held) and not table.tabular:
+            odd = [name for name in columns if table.length(name) != table.length(held[0])]
+            odd = [name for name in odd if name not in file.partitions]
+            if odd:
+                raise KramError(f"{file}: {listed(odd)} and the vectors differ in their rows.")
+        return True
+
+
+_NOT_FINITE = "has a value that is NaN, missing, infinite or not a number"
+
+
+def open_source(
+    path: str,
+    *,
+    embedding: str | None = None,
+    labels: Collection[str] = (),
+    width: int | None = None,
+) -> Source:
+    """Find the vectors at a path, reading only headers and first rows.
+
+    `labels` are columns that are not the vectors. `width` is the one expected: it settles a
+    choice between columns, and lets an input have no rows.
+    """
+    files, passed = data_files(path)
+    name = files[0].place.name.removesuffix(files[0].relative).rstrip("/") or path
+    for file in files:
+        with open_table(file, Hints()) as table:
+            empty = not any(next(table.read([n], 1), None) for n in table.schema.names)
+            if empty and file is not files[-1]:
+                continue
+            if empty and width is None:
+                raise KramError(f"{name} is empty: it has no rows.")
+            choice = choose(file, table, embedding, labels, width)
+            if not (choice.width or width):
+                raise KramError(
+                    f"{file}: {choice.name!r} has no vector: its rows are null or empty, or have a "
+                    f"length over the limit of {MAX_WIDTH:,}."
+                )
+            if not next(table.read(choice.columns[:1], 1), None) and width is None:
+                raise KramError(f"{file}: {choice.name!r} is empty: it has no rows.")
+            schema = aligned(file, table, choice)
+            break
+    skipped = [f"Not read, being in another format than the shards: {listed(passed)}."]
+    return Source(
+        name,
+        tuple(files),
+        choice,
+        choice.width or width or 0,
+        schema,
+        file,
+        tuple(skipped if passed else ()),
+    )
+
+
+def aligned(file: File, table: Table, choice: Candidate) -> pa.Schema:
+    """The columns that have an entry for each of the vectors."""
+    if table.tabular:
+        return table.schema
+    anchor = choice.columns[0]
+    # test/gender is not about train/embedding, even where both splits are as long.
+    rivals = tuple(
+        name.removesuffix(leaf(name))
+        for name in table.schema.names
+        if leaf(name) == leaf(anchor) and not anchor.startswith(name.removesuffix(leaf(name)))
+    )
+    return pa.schema(
+        [
+            each
+            for each in table.schema
+            if each.name in file.partitions
+            or (
+                table.length(each.name) == table.length(anchor) and not each.name.startswith(rivals)
+            )
+        ],
+        table.schema.metadata,
+    )

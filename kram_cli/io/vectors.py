@@ -1,0 +1,274 @@
+"""The ways a table holds vectors: one small decoder and encoder for each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kram_cli.io.readers.table import UNTYPED
+
+Faults = list[tuple[np.ndarray, str]]
+"""Masks of rows that hold no usable vector, each with the reason."""
+
+NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
+_VECTOR_TEXT = re.compile(rf"\s*(?:\w*\()?[\[{{(\s]*\"?{NUMBER}\"?(?:[,;\s]+\"?{NUMBER}\"?)", re.A)
+_NULL = "has no vector (null)"
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Rows of numbers, end to end, before their lengths are checked."""
+
+    values: np.ndarray
+    lengths: np.ndarray
+    faults: Faults = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    decode: Callable[[Sequence[pa.Array], int], Ragged]
+    """Columns to numbers, given the most coordinates that it is worth making room for."""
+    encode: Callable[[np.ndarray, Sequence[pa.DataType]], list[pa.Array]]
+    """(n, d) floats to columns shaped like the given types."""
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(kind in (pa.string(), pa.large_string(), pa.string_view()))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    lists = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType)
+    return isinstance(kind, (*lists, pa.LargeListViewType))
+
+
+def _inner(kind: pa.DataType) -> pa.DataType | None:
+    """What a list, a tensor or a one-field struct wraps."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.storage_type
+    if pa.types.is_struct(kind) and kind.num_fields == 1:
+        return kind.field(0).type
+    return kind.value_type if is_list(kind) else None
+
+
+def _wrappers(kind: pa.DataType) -> list[pa.DataType]:
+    inner = _inner(kind)
+    return [kind] if inner is None else [kind, *_wrappers(inner)]
+
+
+def element_type(kind: pa.DataType) -> pa.DataType:
+    """The type of a single coordinate."""
+    return pa.float64() if _is_spark(kind) else _wrappers(kind)[-1]
+
+
+def fixed_shape(kind: pa.DataType) -> tuple[int, ...] | None:
+    """The axes of each row, where the type states them."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return tuple(kind.shape)
+    lists = [each for each in _wrappers(kind) if is_list(each)]
+    fixed = lists and all(map(pa.types.is_fixed_size_list, lists))
+    return tuple(each.list_size for each in lists) if fixed else None
+
+
+def _is_spark(kind: pa.DataType) -> bool:
+    names = [each.name for each in kind] if pa.types.is_struct(kind) else []
+    return sorted(names) == ["indices", "size", "type", "values"]
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _lengths(lists: pa.Array) -> np.ndarray:
+    return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+
+
+def _numbers(values: pa.Array) -> np.ndarray:
+    """Numbers, or text that spells them; NaN where there is neither."""
+    if is_text(values.type):
+        values = values.cast(pa.large_string())
+        try:
+            values = values.cast(pa.float64())
+        except pa.ArrowInvalid:
+            values = pc.utf8_trim_whitespace(values)
+            values = pc.if_else(pc.match_substring_regex(values, f"^{NUMBER}$"), values, None)
+    if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+        values = values.cast(pa.float64())
+    return values.to_numpy(zero_copy_only=False)
+
+
+def _decode_lists(columns: Sequence[pa.Array], most: int) -> Ragged:
+    (array,) = columns
+    null, stacked = np.zeros(len(array), bool), np.zeros(len(array), bool)
+    lengths: np.ndarray | None = None  # how many items of `array` belong to each row
+    while _inner(array.type) is not None:
+        if isinstance(array, pa.ExtensionArray):
+            array = array.storage
+        elif pa.types.is_struct(array.type):
+            (array,) = array.flatten()
+        elif lengths is None:
+            null, lengths, array = _mask(array.is_null()), _lengths(array), array.flatten()
+        else:
+            ends = np.concatenate([[0], _lengths(array).cumsum()])[lengths.cumsum()]
+            inner = np.diff(ends, prepend=0)
+            stacked |= (lengths > 1) & (inner > lengths)
+            lengths, array = inner, array.flatten()
+    assert lengths is not None
+    several = "holds several vectors, such as one per token, which need pooling into one"
+    return Ragged(_numbers(array), lengths, [(null, _NULL), (stacked, several)])
+
+
+def _encode_lists(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.Array]:
+    array = pa.array(matrix.reshape(-1))
+    element, size = array.type, matrix.shape[1]
+    for kind in reversed(_wrappers(kinds[0])[:-1]):
+        if isinstance(kind, pa.FixedShapeTensorType):
+            tensor = pa.fixed_shape_tensor(element, kind.shape, kind.dim_names)
+            array = pa.ExtensionArray.from_storage(tensor, array.cast(tensor.storage_type))
+        elif pa.types.is_struct(kind):
+            array = pa.StructArray.from_arrays(
+                [array], fields=[kind.field(0).with_type(array.type)]
+            )
+        elif is_list(kind):
+            item = kind.value_field.with_type(array.type)
+            if pa.types.is_fixed_size_list(kind):
+                fixed = pa.list_(item, kind.list_size)
+                array = pa.FixedSizeListArray.from_arrays(array, type=fixed)
+            elif pa.types.is_large_list(kind):
+                offsets = np.arange(0, len(array) + 1, size)
+                array = pa.LargeListArray.from_arrays(offsets, array, pa.large_list(item))
+            else:
+                offsets = np.arange(0, len(array) + 1, size, dtype=np.int32)
+                array = pa.ListArray.from_arrays(offsets, array, pa.list_(item))
+            size = len(array) // len(matrix) if len(matrix) else 1
+    return [array]
+
+
+def _decode_spark(columns: Sequence[pa.Array], most: int) -> Ragged:
+    """Spark's VectorUDT: type 1 is dense; type 0 has `values` at `indices` of `size` zeros."""
+    part = dict(zip((each.name for each in columns[0].type), columns[0].flatten(), strict=True))
+    sparse, counts = _mask(pc.equal(part["type"], 0)), _lengths(part["values"])
+    lengths = np.where(sparse, part["size"].fill_null(0).to_numpy(), counts)
+    broken = sparse & ((counts != _lengths(part["indices"])) | (lengths < 0))
+    huge = lengths > most
+    usable = ~(broken | huge)
+    lengths, counts = lengths * usable, counts * usable
+    rows = np.repeat(np.arange(len(counts)), counts)
+    places = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    places[sparse[rows]] = part["indices"].filter(sparse & usable).flatten().fill_null(-1)
+    inside = (places >= 0) & (places < lengths[rows])
+    broken[rows[~inside]] = True
+    values = np.zeros(lengths.sum())
+    stored = _numbers(part["values"].filter(usable).flatten())
+    values[((lengths.cumsum() - lengths)[rows] + places)[inside]] = stored[inside]
+    faults = [
+        (_mask(part["values"].is_null()), _NULL),
+        (huge, f"has a length over {most:,}"),
+        (broken, "is a sparse vector whose indices do not fit its size"),
+    ]
+    return Ragged(values, lengths, faults)
+
+
+def _encode_spark(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.Array]:
+    (kind,), rows = kinds, len(matrix)
+    (values,) = _encode_lists(matrix, [kind.field("values").type])
+    known = {"type": pa.array(np.ones(rows, np.int8)), "values": values}
+    parts = [known.get(each.name, pa.nulls(rows, each.type)).cast(each.type) for each in kind]
+    return [pa.StructArray.from_arrays(parts, fields=list(kind))]
+
+
+def _decode_text(columns: Sequence[pa.Array], most: int) -> Ragged:
+    """[1, 2] as JSON and pgvector write it, {1,2} as PostgreSQL does, and [1. 2.] as NumPy does."""
+    text = columns[0].cast(pa.large_string())
+    elided = _mask(pc.match_substring(text, "..."))
+    stacked = _mask(pc.match_substring_regex(text, r"[\]}][\s,]*[\[{]"))
+    bare = pc.replace_substring_regex(text, r"^\s*\w+\(\[|\],\s*\w+=.*\)\s*$|np\.float\d+", "")
+    for mark in "[]{}(),;\"'":
+        bare = pc.replace_substring(bare, mark, " ")
+    bare = pc.ascii_trim_whitespace(bare)
+    empty = ~_mask(pc.not_equal(bare, ""))
+    words = pc.ascii_split_whitespace(pc.if_else(empty, None, bare))
+    faults = [
+        (empty, _NULL),
+        (elided, "was shortened with '...' when it was printed, so its middle values are lost"),
+        (stacked, "holds several vectors, which need pooling into one"),
+    ]
+    return Ragged(_numbers(words.flatten()), _lengths(words), faults)
+
+
+def _encode_text(
+    matrix: np.ndarray, kinds: Sequence[pa.DataType], ends: str = "[]"
+) -> list[pa.Array]:
+    words = pa.array(matrix.reshape(-1).astype(np.promote_types(matrix.dtype, "f4")))
+    rows = pa.FixedSizeListArray.from_arrays(words.cast(pa.string()), matrix.shape[1])
+    joined = pc.binary_join(rows.cast(pa.list_(pa.string())), ",")
+    return [pc.binary_join_element_wise(ends[0], joined, ends[1], "").cast(kinds[0])]
+
+
+def _decode_wide(columns: Sequence[pa.Array], most: int) -> Ragged:
+    lines = [_numbers(pc.replace_substring(c, ",", ".") if is_text(c.type) else c) for c in columns]
+    return Ragged(np.stack(lines).T.reshape(-1), np.full(len(columns[0]), len(columns)))
+
+
+def _encode_wide(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.Array]:
+    return [pa.array(line) for line in np.ascontiguousarray(matrix.T)]
+
+
+LISTS = Layout("lists", _decode_lists, _encode_lists)
+SPARK = Layout("Spark vectors", _decode_spark, _encode_spark)
+TEXT = Layout("text", _decode_text, _encode_text)
+BRACED_TEXT = Layout("text", _decode_text, lambda matrix, kinds: _encode_text(matrix, kinds, "{}"))
+WIDE = Layout("one column per coordinate", _decode_wide, _encode_wide)
+
+
+def layout_of(fields: Sequence[pa.Field]) -> Layout | None:
+    """The layout that columns of these types would have, if they can hold vectors at all."""
+    if len(fields) > 1:
+        numeric = (is_number(each.type) or UNTYPED in (each.metadata or {}) for each in fields)
+        return WIDE if all(numeric) else None
+    kind = fields[0].type
+    if _is_spark(kind):
+        return SPARK
+    if is_text(kind):
+        return TEXT
+    element = element_type(kind)
+    numbers = is_number(element) or pa.types.is_boolean(element)
+    return LISTS if numbers and any(map(is_list, _wrappers(kind))) else None
+
+
+def spells_vectors(column: pa.Array) -> bool:
+    """Whether most of some text looks like vectors: bracketed numbers, or a long run of them."""
+    texts = [text for text in column.to_pylist() if text]
+    vectors = sum(
+        bool(_VECTOR_TEXT.match(text))
+        and (text.rstrip()[-1] in "]})" or len(re.findall(r"\d\.\d", text)) > 4)
+        for text in texts
+    )
+    return 2 * vectors > len(texts)
+
+
+def to_matrix(ragged: Ragged, width: int, dtype: type = np.float32) -> tuple[np.ndarray, Faults]:
+    """(n, width) numbers, NaN in rows of another length, and every fault that some row has."""
+    fits = ragged.lengths == width
+    faults = list(ragged.faults)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if fits.all():
+            matrix = ragged.values.astype(dtype, copy=False).reshape(len(fits), width)
+        else:
+            matrix = np.full((len(fits), width), np.nan, dtype)
+            matrix[fits] = ragged.values[np.repeat(fits, ragged.lengths)].reshape(-1, width)
+            explained = np.any([fits, *(rows for rows, _ in faults)], axis=0)
+            odd = ragged.lengths[explained.argmin()]
+            faults.append((~explained, f"has length {odd} where {width} is expected (ragged rows)"))
+    return matrix, [(rows, why) for rows, why in faults if rows.any()]
