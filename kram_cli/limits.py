@@ -17,3 +17,6 @@ MAX_ROWS = 10_000_000_000
 
 MAX_ROW_BYTES = 64 << 20
 """Bytes in one row of a NumPy or HDF5 array."""
+
+MAX_NEIGHBOURS = 100_000
+"""The largest k that `align` takes."""
