@@ -1,0 +1,153 @@
+"""The probes' guesses on test rows, and the figures that follow from them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from kram_cli.measure.interval import Interval, Margins, unit_interval
+from kram_cli.measure.panel import Panel, choose
+from kram_cli.measure.probes import WHITENED_LINEAR, linear
+from kram_cli.measure.results import Reading
+from kram_cli.measure.targets import Classes, Estimate, Numbers, Tested
+
+BINS = "quantile-bins"
+"""The name under which the best probe of a number's bins is listed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What the first `folds` folds showed."""
+
+    panel: Panel
+    folds: int
+    tested: Tested
+    guesses: dict[str, np.ndarray]
+    leanings: dict[str, np.ndarray]
+    """For two classes, how far each probe leans to the second."""
+
+    @staticmethod
+    def pool(
+        panel: Panel,
+        guesses: Mapping[str, list[np.ndarray]],
+        leanings: Mapping[str, list[np.ndarray]],
+    ) -> Evidence:
+        """Join each probe's guesses, given fold by fold."""
+        folds = len(next(iter(guesses.values())))
+        rows = np.concatenate([np.flatnonzero(panel.folds == i) for i in range(folds)])
+        joined = ({k: np.concatenate(v) for k, v in each.items()} for each in (guesses, leanings))
+        return Evidence(panel, folds, panel.tested(rows), *joined)
+
+    @cached_property
+    def margins(self) -> Margins:
+        return Margins.of(self.tested, self.folds)
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """Of (probes, columns): one column for classes, else one for each of the target's."""
+        each = [self.panel.target.estimate(g, self.tested) for g in self.guesses.values()]
+        return Estimate(*np.stack(each, 1))
+
+    @cached_property
+    def binned(self) -> np.ndarray:
+        """(columns,) True for those that come from quantile bins."""
+        target = self.panel.target
+        return np.array(target.aspects if isinstance(target, Numbers) else ["value"]) != "value"
+
+    def _reading(self, name: str, cells: np.ndarray) -> Reading:
+        """The best of some (probes, columns) cells, with an interval that allows for the choice."""
+        cells = np.broadcast_to(cells, self.estimate.value.shape)
+        chosen = Estimate(*(part[cells] for part in self.estimate))
+        low = self.margins.low(chosen, tries=int(cells.sum())).max()
+        high = self.margins.high(chosen, self.panel.target).max()
+        return Reading(name, float(chosen.value.max()), (max(float(low), -1), min(float(high), 1)))
+
+    @cached_property
+    def readings(self) -> tuple[Reading, ...]:
+        rows = np.eye(len(self.guesses), dtype=bool)[:, :, None]
+        each = [self._reading(name, rows[i] & ~self.binned) for i, name in enumerate(self.guesses)]
+        return (*each, self._reading(BINS, self.binned)) if self.binned.any() else tuple(each)
+
+    @cached_property
+    def leader(self) -> tuple[int, int]:
+        """The probe and column behind the headline. Bins lead only when clearly ahead."""
+        value = self.estimate.value
+        plain = np.where(self.binned, -np.inf, value)
+        ahead = self.margins.low(self.estimate, value.size).max() > max(plain.max(), 0)
+        return divmod(int((value if ahead else plain).argmax()), value.shape[1])
+
+    @cached_property
+    def best(self) -> Reading:
+        probe, column = self.leader
+        name = BINS if self.binned[column] else list(self.guesses)[probe]
+        leakage = max(float(self.estimate.value[probe, column]), 0.0)
+        return Reading(name, leakage, unit_interval(*self._reading(name, np.True_).interval))
+
+    @cached_property
+    def interval(self) -> Interval:
+        """The best reading's, with its top raised for what these rows are too few to teach."""
+        low, high = self.best.interval
+        width, rows = self.panel.views.whitened.shape[1], len(np.unique(self.panel.units))
+        # A linear R^2 this small is lost in the noise of fitting `width` coefficients.
+        undetectable = (2 * math.sqrt(2 * width) + 6) / rows
+        return unit_interval(low, max(high, undetectable, self._linear_ceiling()))
+
+    @cached_property
+    def linear(self) -> Estimate:
+        """The whitened linear probe's: it has no preference among directions."""
+        row = list(self.guesses).index(WHITENED_LINEAR.name)
+        return Estimate(*(part[row] for part in self.estimate))
+
+    def _linear_ceiling(self) -> float:
+        """A top for a linear probe with endless labels, where this one found something.
+
+        Noise in its coefficients divides its signal on test rows, and multiplies it on training
+        rows, by one factor. So their geometric mean is the signal without that noise.
+        """
+        panel, signal, error = self.panel, self.linear.signal, self.linear.signal_error
+        found = signal > self.margins.errors(len(signal), tail=0.05) * error
+        if not found.any():
+            return 0.0
+        rows = np.flatnonzero(panel.folds != 0)
+        fold = panel.split(rows, rows, rows[:0])
+        fitted = panel.target.guesses(choose(linear(panel.views.whitened, fold, [1e-3]), fold)[0])
+        trained = panel.target.estimate(fitted, panel.tested(rows)).signal
+        product = (signal + self.margins.errors() * error) * trained
+        return float(panel.target.leakage(np.sqrt(product[found].clip(0))).max())
+
+    def far_from(self, limit: float) -> bool:
+        """Whether the verdict would stand with an interval half as wide again."""
+        leakage, (low, high) = self.best.leakage, self.interval
+        return not leakage - 1.5 * (leakage - low) <= limit <= leakage + 1.5 * (high - leakage)
+
+    @cached_property
+    def worst(self) -> Reading | None:
+        """The most exposed class or coordinate, where there is a choice."""
+        target = self.panel.target
+        if isinstance(target, Numbers):
+            name = target.names[self.leader[1]]
+            columns = (np.array(target.names) == name) & (self.binned == (self.best.name == BINS))
+            return self._reading(name, columns) if len(set(target.names)) > 1 else None
+        if len(target.names) == 2:
+            return None
+        each = [target.by_class(guesses, self.tested) for guesses in self.guesses.values()]
+        value, error = np.stack(each, 1)
+        lows = value - self.margins.errors(value.size) * error
+        cell = np.unravel_index(lows.argmax(), lows.shape)  # not the luckiest of the rare classes
+        high = value[cell] + self.margins.errors() * error[cell]
+        return Reading(
+            target.names[cell[1]], max(float(value[cell]), 0.0), unit_interval(lows[cell], high)
+        )
+
+    @property
+    def auc(self) -> float | None:
+        target = self.panel.target
+        if not (isinstance(target, Classes) and self.leanings):
+            return None
+        truth, leaning = target.values[self.tested.rows], self.leanings[self.best.name]
+        return float(roc_auc_score(truth, leaning, sample_weight=self.tested.weights))

@@ -1,0 +1,95 @@
+"""What an auditor should know beside the figure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from kram_cli.measure import search
+from kram_cli.measure.evidence import BINS, Evidence
+from kram_cli.measure.panel import FOLDS, Panel
+from kram_cli.measure.results import Finding
+from kram_cli.measure.targets import Numbers
+
+_EXPOSED = 0.5
+"""The leakage of one class against the rest at which no average may excuse it."""
+_NEAR = 0.3
+"""Rows nearer than this share of the usual distance are near-duplicates."""
+
+
+def too_few(rows: int, units: int) -> Finding:
+    counted = f"{rows:,} labelled rows"
+    if units < rows:
+        counted += f", which count as {units:,} once groups and identical vectors are joined,"
+    return Finding("too-few-rows", f"{counted} give too little to train a probe on.", True)
+
+
+def rare_classes(names: Sequence[str]) -> Iterator[Finding]:
+    if names:
+        listed = ", ".join(map(repr, names[:5])) + (
+            f" and {len(names) - 5} more" * (len(names) > 5)
+        )
+        yield Finding(
+            "rare-classes",
+            f"Too rare to probe, with under {FOLDS} independent rows each: {listed}. The top of "
+            "the interval assumes that they can be recovered. Merge them with other classes, "
+            "label more rows, or leave them out with --missing.",
+        )
+
+
+def about(evidence: Evidence, limit: float) -> Iterator[Finding]:
+    """Findings in the probes' guesses."""
+    target, linear = evidence.panel.target, evidence.linear
+    margin = evidence.margins.errors(len(linear.signal), tail=0.001) * linear.signal_error
+    if (linear.signal < -margin).any():
+        yield Finding(
+            "below-chance",
+            "A linear probe scores well below chance, so an eraser was probably fitted on these "
+            "very rows. Their scores say nothing of new rows: audit rows that it never saw.",
+            blocks_pass=True,
+        )
+    if isinstance(target, Numbers):
+        column, plain = evidence.leader[1], evidence.estimate.value[:, ~evidence.binned].max()
+        if evidence.best.name == BINS:
+            told = {
+                "order": "whether a value is high or low",
+                "spread": "how far a value lies from the middle",
+                "pattern": "which bands a value may lie in",
+            }[target.aspects[column]]
+            yield Finding(
+                "quantile-bins",
+                f"The {target.aspects[column]} of {target.names[column]!r} is more recoverable "
+                f"than its value (R² {max(plain, 0):.2f}): the vectors tell {told}. The leakage "
+                "given is that of its quantile bins.",
+            )
+    elif (worst := evidence.worst) and worst.interval[0] > max(limit, _EXPOSED):
+        if evidence.interval[0] <= limit:
+            yield Finding(
+                "exposed-class",
+                f"Class {worst.name!r} can be told from the rest (leakage {worst.leakage:.2f}), "
+                f"which the average over {len(target.names):,} classes hides. Erase and audit it "
+                "as a concept of its own.",
+                blocks_pass=True,
+            )
+
+
+def near_duplicates(panel: Panel, grouped: bool) -> Iterator[Finding]:
+    """Whether test rows have close twins among the training rows, whose labels they give away."""
+    z = panel.views.whitened
+    test, train = np.flatnonzero(panel.folds == 0), np.flatnonzero(panel.folds != 0)
+    test = test[:: 1 + len(test) // 500]
+    distances, _ = search.nearest(z[test], [(z[train], train)], 1)
+    # In few dimensions unrelated rows come close too: by chance, one test row in 1,000 may.
+    chance = 2 * gammaincinv(z.shape[1] / 2, 1e-3 / len(train)) / z.shape[1]
+    usual = 2 * np.median(np.square(z[test]).sum(1))
+    share = float((distances < min(_NEAR**2, chance) * usual).mean())
+    if share * len(test) >= max(0.03 * len(test), 3):
+        advice = "Check that --group covers" if grouped else "Use --group with a column that marks"
+        yield Finding(
+            "near-duplicates",
+            f"{share:.0%} of test rows have a near-duplicate among the training rows, so a probe "
+            f"may be recognising a person or document, not the concept. {advice} rows that belong "
+            "together.",
+        )

@@ -1,0 +1,95 @@
+"""Cross-validation of a panel of probes: train, choose on validation rows, guess the test rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from kram_cli.measure import splits
+from kram_cli.measure.probes import Fold, Probe
+from kram_cli.measure.targets import Numbers, Target, Tested
+from kram_cli.measure.views import Views
+
+FOLDS = 5
+BLEND = "blend"
+"""The name of the panel's joint prediction, in which the best probes weigh most."""
+_VALIDATION_ROWS = 3000
+_BINS_EMPHASIS = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Rows, what to predict of them, and the fold in which each is tested."""
+
+    views: Views
+    target: Target
+    copies: np.ndarray
+    """Codes that are equal for identical rows."""
+    units: np.ndarray
+    """Codes that are equal for rows that no split may part."""
+    folds: np.ndarray
+    labelled: np.ndarray
+    rng: np.random.Generator
+    device: torch.device
+
+    def fold(self, index: int) -> Fold:
+        rest = np.flatnonzero((self.folds != index) & self.labelled)
+        step = max(7, len(rest) // _VALIDATION_ROWS)
+        checked = splits.skim(self.units[rest], self.target.strata[rest], step, self.rng)
+        if checked.mean() > 0.5:  # so few units that most strata have only one
+            checked = splits.skim(self.units[rest], np.zeros(len(rest)), step, self.rng)
+        return self.split(rest[~checked], rest[checked], np.flatnonzero(self.folds == index))
+
+    def split(self, train: np.ndarray, validation: np.ndarray, test: np.ndarray) -> Fold:
+        emphasis = np.ones(len(self.target.names))
+        if isinstance(self.target, Numbers):
+            emphasis[np.array(self.target.aspects) != "value"] = _BINS_EMPHASIS
+        return Fold(
+            train,
+            *self.target.outputs(train),
+            np.concatenate([validation, test]),
+            *self.target.outputs(validation),
+            self.target.categorical,
+            emphasis,
+            self.rng,
+            self.device,
+        )
+
+    def predict(
+        self, fold: Fold, probes: Sequence[Probe], starting: Callable[[Probe], None] | None = None
+    ) -> Iterable[tuple[str, np.ndarray]]:
+        """Each probe's name and (test rows, outputs) predictions, and last those of their blend."""
+        blend = np.zeros((len(fold.held), fold.y.shape[1]), np.float32)
+        total = np.zeros(1, np.float32)
+        for probe in probes:
+            if starting:
+                starting(probe)
+            predictions, quality = choose(probe.run(getattr(self.views, probe.view), fold), fold)
+            weight = np.float32(quality.clip(0.02) ** 8)
+            blend += weight * predictions
+            total = total + weight
+            yield probe.name, predictions[len(fold.validation_y) :]
+        yield BLEND, choose([blend / total], fold)[0][len(fold.validation_y) :]
+
+    def tested(self, rows: np.ndarray) -> Tested:
+        copies = self.copies[rows]
+        return Tested(rows, splits.numbered(self.units[rows]), 1 / np.bincount(copies)[copies])
+
+
+def choose(candidates: Iterable[np.ndarray], fold: Fold) -> tuple[np.ndarray, np.ndarray]:
+    """The candidate that best agrees with the validation rows, calibrated, and its correlation."""
+    best, quality = np.zeros((len(fold.held), fold.y.shape[1]), np.float32), np.full(1, -np.inf)
+    for predictions in candidates:
+        r, slope = fold.agreement(predictions)
+        if (better := r > quality).any():
+            if fold.categorical:  # centred where the classes are balanced, which sets the threshold
+                weights = fold.validation_weights
+                centre = weights @ predictions[: len(weights)] / weights.sum()
+            else:
+                centre = predictions.mean(0)
+            best = np.where(better, (predictions - centre) * np.float32(slope), best)
+            quality = np.where(better, r, quality)
+    return best, quality

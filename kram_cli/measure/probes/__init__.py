@@ -1,0 +1,57 @@
+"""The panel of probes.
+
+A probe is a function of a view of the rows and a `Fold`. It trains on the fold's training rows
+and yields predictions for the held rows, one for each of its settings. The caller chooses among
+them on the validation rows, and a probe is never given a test row's label.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from kram_cli.measure.probes.fold import Fold
+from kram_cli.measure.probes.kernels import knn, linear, quadratic, rbf
+from kram_cli.measure.probes.network import mlp
+from kram_cli.measure.probes.trees import boosted_trees
+
+
+class Probe(NamedTuple):
+    name: str
+    view: str
+    """An attribute of `Views`."""
+    run: Callable[[np.ndarray, Fold], Iterator[np.ndarray]]
+
+
+LINEAR = Probe("linear", "scaled", linear)
+WHITENED_LINEAR = Probe("linear-whitened", "whitened", linear)
+
+FULL = (
+    LINEAR,
+    WHITENED_LINEAR,
+    Probe("knn", "scaled", knn),
+    Probe("knn-whitened", "whitened", knn),
+    Probe("rbf", "scaled", partial(rbf, sharpness=(1, 3, 8))),
+    Probe("rbf-whitened", "whitened", partial(rbf, sharpness=(1, 3))),
+    Probe("quadratic", "whitened", quadratic),
+    Probe("trees", "binned", boosted_trees),
+    Probe("mlp", "scaled", mlp),
+    Probe("mlp-whitened", "whitened", mlp),
+)
+
+QUICK = (
+    LINEAR,
+    WHITENED_LINEAR,
+    Probe("rbf", "scaled", partial(rbf, sharpness=(3,))),
+    Probe("trees", "binned", partial(boosted_trees, features=32, outputs=3, rounds=40)),
+    Probe("mlp", "scaled", partial(mlp, patience=3)),
+)
+
+TASK = Probe("task", "task", partial(rbf, sharpness=(1,), rows=2000))
+"""Reads the concept from what task models predict."""
+
+CONTROL = (LINEAR, WHITENED_LINEAR, Probe("rbf", "scaled", partial(rbf, sharpness=(3,), rows=1500)))
+"""Run on shuffled labels."""

@@ -1,0 +1,120 @@
+"""Probes made of inner products and distances."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kram_cli.measure import search
+from kram_cli.measure.probes.fold import Fold
+
+_NEIGHBOURS = (1, 5, 15, 40, 100)
+_NEIGHBOUR_ROWS = 12_000
+_STOPS = (1, 2, 4, 7, 12, 20)
+"""Iterations of the kernel solver. Stopping early regularises, as a larger penalty would."""
+_KERNEL_ENTRIES = 10**8
+
+
+def linear(
+    x: np.ndarray, fold: Fold, penalties: Sequence[float] = (1e-3, 0.03, 0.3, 3)
+) -> Iterator[np.ndarray]:
+    """Ridge regression."""
+    rows, held = fold.tensor(x[fold.train]), fold.tensor(x[fold.held])
+    shares = fold.tensor(fold.weights / len(fold.weights))
+    roots = shares.sqrt()[:, None]
+    rows = rows.sub_(shares @ rows).mul_(roots)
+    gram, cross = (rows.T @ rows).double(), (rows.T @ (fold.tensor(fold.y) * roots)).double()
+    for penalty in penalties:
+        system = gram.clone()
+        system.diagonal().add_(penalty + 1e-6 * gram.trace())
+        factor = torch.linalg.cholesky_ex(system).L
+        yield (held @ torch.cholesky_solve(cross, factor).float()).cpu().numpy()
+
+
+def knn(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
+    """The weighted mean label of the nearest training rows."""
+    rows, y, weights = fold.sample(_NEIGHBOUR_ROWS)
+    most = min(_NEIGHBOURS[-1], len(rows))
+    _, found = search.nearest(x[fold.held], [(x[rows], np.arange(len(rows)))], most)
+    table, places = torch.from_numpy(y * weights[:, None]), torch.from_numpy(found)
+    for k in _NEIGHBOURS:
+        votes = torch.nn.functional.embedding_bag(places[:, :k], table, mode="sum").numpy()
+        yield votes / weights[found[:, :k]].sum(1, keepdims=True)
+
+
+def rbf(
+    x: np.ndarray, fold: Fold, sharpness: Sequence[float], rows: int = 6000
+) -> Iterator[np.ndarray]:
+    """Kernel ridge regression on exp(-sharpness * squared distance / its median)."""
+    affordable = int((12 * _KERNEL_ENTRIES / fold.y.shape[1]) ** 0.5)
+    chosen, y, weights = fold.sample(min(rows, affordable, _KERNEL_ENTRIES // len(fold.held)))
+    train, roots = fold.tensor(x[chosen]), fold.tensor(np.sqrt(weights))[:, None]
+    among, towards = _distances(train, train), _distances(fold.tensor(x[fold.held]), train)
+    some = among[:: 1 + len(train) // 300, :: 1 + len(train) // 300]
+    median = torch.maximum(some.median(), some.mean() / 10) + 1e-30
+    kernel, across = torch.empty_like(among), torch.empty_like(towards)
+    for each in sharpness:
+        for distances, out in ((among, kernel), (towards, across)):
+            torch.mul(distances, -each / median, out=out).clamp_min_(-30).exp_()
+        for coefficients in _kernel_ridge(kernel, fold.tensor(y), roots):
+            yield (across @ coefficients).cpu().numpy()
+
+
+def _distances(a: Tensor, b: Tensor) -> Tensor:
+    squares = torch.addmm(b.square().sum(1), a, b.T, alpha=-2)
+    return squares.add_(a.square().sum(1, keepdim=True)).clamp_min_(0)
+
+
+def _kernel_ridge(kernel: Tensor, y: Tensor, roots: Tensor) -> Iterator[Tensor]:
+    """Conjugate residuals on (W K W + I/10) a = W y, with the constant function projected out."""
+    unit = roots / roots.norm()
+
+    def centred(v: Tensor) -> Tensor:
+        return v - unit * (unit.T @ v)
+
+    residual = centred(roots * y)
+    solution, direction, image = (torch.zeros_like(y) for _ in range(3))
+    energy = torch.ones_like(y[0])
+    for step in range(1, _STOPS[-1] + 1):
+        mapped = centred(roots * ((roots * residual).T @ kernel).T) + 0.1 * residual
+        previous, energy = energy, (residual * mapped).sum(0).clamp_min(1e-20)
+        direction = residual + energy / previous * direction
+        image = mapped + energy / previous * image
+        length = energy / image.square().sum(0).clamp_min(1e-20)
+        solution, residual = solution + length * direction, residual - length * image
+        if step in _STOPS:
+            yield roots * solution
+
+
+def quadratic(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
+    """Find the few directions whose variance depends on the label, and look closely at those.
+
+    These are the principal Hessian directions: the eigenvectors of E[y x x'] for whitened x. They
+    expose a product, a ring or a change of spread that hundreds of other directions would drown.
+    """
+    rows, y, weights = fold.sample(_NEIGHBOUR_ROWS * 2)
+    train = fold.tensor(x[rows])
+    signed = fold.tensor((y - weights @ y / len(y)) * weights[:, None] / len(y))
+    if fold.categorical and y.shape[1] == 2:
+        signed = signed[:, :1]
+    affordable = int(np.clip(2048 // x.shape[1], 1, 8))
+    if signed.shape[1] > affordable:
+        mixing = fold.rng.standard_normal((y.shape[1], affordable)) * fold.emphasis[:, None]
+        signed = signed @ fold.tensor(mixing)
+    hessians = (train.T @ (train * column[:, None]) for column in signed.T)
+    axes = torch.linalg.eigh(sum(h @ h for h in hessians).double()).eigenvectors
+    needed = np.concatenate([fold.train, fold.held])
+    places = np.arange(len(needed))
+    fold = replace(fold, train=places[: len(fold.train)], held=places[len(fold.train) :])
+    whole = fold.tensor(x[needed])
+    z = (whole @ axes.flip(1)[:, :32].float()).cpu().numpy()
+    radius = whole.norm(dim=1, keepdim=True).cpu().numpy()
+    radius = (radius - radius.mean()) / (radius.std() + 1e-6)
+    for count in (0, 2, 8, 32):
+        yield from linear(np.hstack([radius, radius**2, z[:, :count] ** 2]), fold, (1e-3,))
+    for count in (2, 5):
+        yield from rbf(z[:, :count], fold, sharpness=(3,), rows=1500)

@@ -1,0 +1,79 @@
+"""Splits that keep each group, and each set of identical rows, on one side."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from kram_cli.errors import KramError
+from kram_cli.rowhash import row_hashes
+
+
+def numbered(values: np.ndarray) -> np.ndarray:
+    """(n,) codes from 0, equal where the values are equal."""
+    values = np.asarray(values)
+    return np.unique(values.astype(str) if values.dtype == object else values, False, True)[1]
+
+
+def link(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """(n,) codes from 0 of the units: rows that a chain of shared groups or `copies` joins."""
+    if groups is None:
+        return copies
+    n = len(copies)
+    if np.shape(groups) != (n,):
+        raise KramError(f"groups has shape {np.shape(groups)}. Give one for each of {n:,} rows.")
+    graph = coo_array((np.ones(n, bool), (copies, n + numbered(groups))), shape=(2 * n, 2 * n))
+    return numbered(connected_components(graph, directed=False)[1][copies])
+
+
+def _queue(
+    units: np.ndarray, strata: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, its unit's place in a queue of all units, and in that of its own stratum.
+
+    Units queue by stratum, then by size, then at random, so every k-th one is a balanced sample.
+    A unit that spans strata goes with the rarest.
+    """
+    units, strata = numbered(units), numbered(strata)
+    rarity = np.bincount(strata).argsort(kind="stable").argsort()[strata]
+    sizes = np.bincount(units)
+    stratum = np.full(len(sizes), len(strata))
+    np.minimum.at(stratum, units, rarity)
+    order = np.lexsort((rng.random(len(sizes)), sizes, stratum))
+    place = order.argsort()
+    return place[units], (place - np.searchsorted(stratum[order], stratum))[units]
+
+
+def deal(units: np.ndarray, strata: np.ndarray, parts: int, rng: np.random.Generator) -> np.ndarray:
+    """(n,) the part, from 0 to parts - 1, of each row."""
+    return _queue(units, strata, rng)[0] % parts
+
+
+def skim(units: np.ndarray, strata: np.ndarray, step: int, rng: np.random.Generator) -> np.ndarray:
+    """(n,) True for one unit in `step`, and for at least one of every stratum."""
+    return _queue(units, strata, rng)[1] % step == 0
+
+
+def holdout(
+    x: np.ndarray,
+    fraction: float,
+    *,
+    groups: np.ndarray | None = None,
+    strata: np.ndarray | None = None,
+    seed: int = 0,
+) -> np.ndarray:
+    """(n,) True for about `fraction` of the rows, in proportion from each stratum."""
+    rng = np.random.default_rng(seed)
+    units = link(numbered(row_hashes(x)), groups)
+    held = np.zeros(len(x), bool)
+    fits = np.bincount(units)[units] <= max(fraction * len(x), 1)  # a larger unit would swamp it
+    if not fits.any():
+        fits[:] = len(x) > 0 and units.max() > 0
+    if fits.any():
+        strata = np.zeros(len(x), int) if strata is None else np.asarray(strata)
+        place, _ = _queue(units[fits], strata[fits], rng)
+        share = min(fraction / fits.mean(), max(fraction, 0.5))
+        start = place * share + rng.random()
+        held[fits] = np.floor(start + share) > np.floor(start)
+    return held

@@ -1,0 +1,189 @@
+"""What probes are asked to predict, and how their guesses on test rows are scored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kram_cli.concepts import Concept
+
+BINS = 8
+ASPECTS = ("order", "spread", "pattern", "pattern")
+"""What cosines of 1 to 4 half-waves over a number's quantile bins tell of it."""
+
+
+class Estimate(NamedTuple):
+    """Leakages with their standard errors, one for each thing that is scored."""
+
+    value: np.ndarray
+    error: np.ndarray
+    signal: np.ndarray
+    """Rises with the leakage, and is about normal around 0 at chance, as R^2 is not."""
+    signal_error: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Tested:
+    """The rows that were scored."""
+
+    rows: np.ndarray
+    units: np.ndarray
+    """Rows of one unit are not independent evidence."""
+    weights: np.ndarray
+    """1 / the number of identical rows, so that copies count once."""
+
+    def variance(self, influence: np.ndarray) -> np.ndarray:
+        """The variance of each column's sum, where only whole units are independent."""
+        sums = np.stack([np.bincount(self.units, column) for column in influence.T])
+        count = len(np.unique(self.units))
+        return (sums**2).sum(1) * count / max(count - 1, 1)
+
+    @property
+    def independent(self) -> float:
+        """Kish's effective number of units."""
+        return float(self.weights.sum() ** 2 / (np.bincount(self.units, self.weights) ** 2).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """A categorical concept. A guess is a class, and each class counts equally."""
+
+    values: np.ndarray
+    names: tuple[str, ...]
+    categorical = True
+
+    @property
+    def strata(self) -> np.ndarray:
+        return self.values
+
+    def outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What to regress on, (rows, classes), and row weights that balance the classes."""
+        codes = self.values[rows]
+        counts = np.bincount(codes, minlength=len(self.names))
+        y = np.tile(-np.float32(counts > 0) / np.count_nonzero(counts), (len(rows), 1))
+        y[np.arange(len(rows)), codes] += 1
+        return y.astype(np.float32), np.float32(
+            len(rows) / np.count_nonzero(counts) / counts[codes]
+        )
+
+    def guesses(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions.argmax(1)
+
+    def leakage(self, signal: np.ndarray) -> np.ndarray:
+        return signal
+
+    def estimate(self, guesses: np.ndarray, tested: Tested) -> Estimate:
+        """(balanced accuracy - 1/C) / (1 - 1/C)."""
+        codes, count = self.values[tested.rows], len(self.names)
+        shares, units = self._shares(tested)
+        hits = guesses == codes
+        recall = np.bincount(codes, shares * hits, count)
+        variance = tested.variance((shares * (hits - recall[codes]))[:, None])
+        variance += (1 / (units + 1) ** 2).sum()  # a class always missed so far may yet be hit
+        value, error = np.array([recall.sum() - 1]) / (count - 1), np.sqrt(variance) / (count - 1)
+        return Estimate(value, error, value, error)
+
+    def by_class(self, guesses: np.ndarray, tested: Tested) -> tuple[np.ndarray, np.ndarray]:
+        """Each class's leakage against the rest (hit rate less false alarms), and its error."""
+        codes, count = self.values[tested.rows], len(self.names)
+        shares, units = self._shares(tested)
+        recall = np.bincount(codes, shares * (guesses == codes), count)
+        alarms = np.bincount(guesses, shares * (guesses != codes), count) / (count - 1)
+        # A rate's variance is at most 1/4 for each unit.
+        others = ((1 / units.clip(1)).sum() - 1 / units.clip(1)) / (count - 1) ** 2
+        return recall - alarms, np.sqrt((1 / units.clip(1) + others) / 4)
+
+    def _shares(self, tested: Tested) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's share of its class, and each class's effective number of units."""
+        codes, count = self.values[tested.rows], len(self.names)
+        shares = tested.weights / np.bincount(codes, tested.weights, count)[codes]
+        cells, cell = np.unique(tested.units.astype(np.int64) * count + codes, return_inverse=True)
+        squares = np.bincount(cells % count, np.bincount(cell, shares) ** 2, count)
+        return shares, np.divide(1, squares, out=np.zeros(count), where=squares > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """A number or a vector: its standardised coordinates, then contrasts of their quantile bins."""
+
+    values: np.ndarray
+    names: tuple[str, ...]
+    """The coordinate that each column comes from."""
+    aspects: tuple[str, ...]
+    """`value`, or one of ASPECTS, for each column."""
+    categorical = False
+
+    @staticmethod
+    def of(concept: Concept, *, bins: bool = True) -> Numbers:
+        """Constant coordinates are left out."""
+        varying = [
+            (name, column)
+            for name, column in zip(concept.levels, concept.values.T, strict=True)
+            if column.min() < column.max()
+        ]
+        columns = [(name, "value", column / np.abs(column).max()) for name, column in varying]
+        for name, column in varying if bins else ():
+            if len(np.unique(column)) > 2:
+                codes = _quantile_bins(column)
+                waves = min(len(np.unique(codes)) - 1, len(ASPECTS) if len(varying) == 1 else 2)
+                columns += [
+                    (name, ASPECTS[wave], np.cos(np.pi * (wave + 1) * (codes + 0.5) / BINS))
+                    for wave in range(waves)
+                ]
+        names, aspects, values = zip(*(c for c in columns if _varies(c)), strict=True)
+        matrix = np.stack(values, 1)
+        return Numbers(np.float32((matrix - matrix.mean(0)) / matrix.std(0)), names, aspects)
+
+    @property
+    def strata(self) -> np.ndarray:
+        return _quantile_bins(self.values[:, 0])
+
+    def outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.values[rows], np.ones(len(rows), np.float32)
+
+    def guesses(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions.clip(self.values.min(0), self.values.max(0))
+
+    def leakage(self, signal: np.ndarray) -> np.ndarray:
+        return signal * np.abs(signal)
+
+    def estimate(self, guesses: np.ndarray, tested: Tested) -> Estimate:
+        """Each column's R^2, with the correlation as its signal. Errors by the delta method."""
+        shares = tested.weights / tested.weights.sum()
+        y = self.values[tested.rows].astype(np.float64)
+        misses = (y - guesses) ** 2
+        a, b = y - shares @ y, guesses - shares @ guesses
+        constant = shares @ a**2 < 1e-20  # on these rows, which then say nothing of the column
+        total = np.where(constant, 1, shares @ a**2)
+        ratio = np.where(constant, 1, shares @ misses / total)
+        error = np.sqrt(tested.variance(shares[:, None] * (misses - ratio * a**2) / total))
+        a, b = a / np.sqrt(total), b / np.sqrt(shares @ b**2 + 1e-30)
+        r = shares @ (a * b)
+        variance = tested.variance(shares[:, None] * (a * b - r * (a**2 + b**2) / 2))
+        # The sample's own figure is too small when a few rows make most of the variance.
+        variance = np.maximum(variance, (1 - r**2) ** 2 / len(y))
+        return Estimate(1 - ratio, error, r, np.where(constant, 1, np.sqrt(variance)))
+
+
+Target = Classes | Numbers
+
+
+def shuffled(target: Target, rng: np.random.Generator) -> Target:
+    return replace(target, values=rng.permutation(target.values))
+
+
+def padded(target: Target, known: np.ndarray) -> Target:
+    """The target of the `known` rows, spread over all rows. The others get a value never used."""
+    return replace(target, values=target.values[(known.cumsum() - 1).clip(0)])
+
+
+def _varies(column: tuple[str, str, np.ndarray]) -> bool:
+    return column[1] == "value" or column[2].std() > 1e-9
+
+
+def _quantile_bins(column: np.ndarray) -> np.ndarray:
+    """(n,) codes below BINS, by mid-rank, so that equal values share a bin."""
+    _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
+    return ((counts.cumsum() - counts / 2) * BINS // len(column)).astype(int)[inverse]

@@ -1,0 +1,100 @@
+"""The forms in which probes are shown the rows. None of them uses a label."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from kram_cli.measure.geometry import blocks, covariance
+
+QUANTILES = 64
+_FAR = 4
+"""Rows this many times farther out than nine in ten are pulled in, lest they set the scale."""
+_ROUNDING = 4e-15
+"""A few times the variance that rounding to float32 adds, as a share of a value's square."""
+
+
+class Views:
+    """Each view is (n, features), and is made when a probe first asks for it."""
+
+    def __init__(self, x: np.ndarray, task: np.ndarray | None = None) -> None:
+        self.x = x
+        self.task = task
+        """What task models predict for each row, where there are any."""
+
+    @cached_property
+    def _typical(self) -> np.ndarray:
+        centre = np.median(self.x[:: 1 + len(self.x) // 512].astype(np.float64), axis=0)
+        radii = np.concatenate([np.linalg.norm(b - centre, axis=1) for b in blocks(self.x)])
+        near = radii <= _reach(radii)
+        return self.x if near.all() else self.x[near]
+
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        return self._typical.mean(0, dtype=np.float64)
+
+    @cached_property
+    def scaled(self) -> np.ndarray:
+        """Centred and divided by one number, so that distances keep their order."""
+        squares = sum(((b - self._mean) ** 2).sum() for b in blocks(self._typical))
+        spread = np.sqrt(squares / self._typical.size) or 1
+        return _tamed([_single((b - self._mean) / spread) for b in blocks(self.x)])
+
+    @cached_property
+    def whitened(self) -> np.ndarray:
+        """Unit variance in every direction that holds more than rounding, found in float64."""
+        moments = covariance(self._typical, self._mean)
+        spreads = np.sqrt(moments.diagonal())
+        spreads[spreads == 0] = np.inf
+        variances, axes = np.linalg.eigh(moments / spreads / spreads[:, None])
+        rounding = _ROUNDING * (1 + (self._mean / spreads) ** 2) @ axes**2
+        kept = variances > rounding + 4 * np.finfo(float).eps * variances[-1]
+        if not kept.any():
+            return self.scaled
+        whitening = axes[:, kept] / np.sqrt(variances[kept]) / spreads[:, None]
+        return _tamed([_single((b - self._mean) @ whitening) for b in blocks(self.x)])
+
+    @cached_property
+    def binned(self) -> np.ndarray:
+        """uint8 quantiles of each raw coordinate, each whitened one, and a few whole-row sums."""
+        sums = [np.einsum("ij,ij->i", v, v) for v in (self.scaled, self.whitened)]
+        summaries = [
+            np.stack([np.linalg.norm(b, axis=1), b.sum(1), b.max(1), (b == 0).sum(1)], 1)
+            for b in blocks(self.x)
+        ]
+        extras = np.column_stack([*sums, np.concatenate(summaries)])
+        return np.hstack([_quantiles(part) for part in (self.x, self.whitened, extras)])
+
+
+def _reach(radii: np.ndarray) -> float:
+    return _FAR * float(np.quantile(radii[radii > 0], 0.9)) if radii.any() else np.inf
+
+
+def _single(block: np.ndarray) -> np.ndarray:
+    return block.clip(-1e15, 1e15, out=block).astype(np.float32)
+
+
+def _tamed(parts: list[np.ndarray]) -> np.ndarray:
+    z = np.concatenate(parts)
+    radii = np.sqrt(np.einsum("ij,ij->i", z, z))
+    far = radii > (reach := _reach(radii))
+    z[far] *= (reach / radii[far])[:, None]
+    return z
+
+
+def _quantiles(x: np.ndarray) -> np.ndarray:
+    """Codes below 2 * QUANTILES. A value that many rows share gets a code of its own."""
+    sample = np.sort(x[:: 1 + len(x) // 4096], axis=0)
+    edges = torch.from_numpy(sample[np.arange(1, QUANTILES) * len(sample) // QUANTILES].T.copy())
+    codes = np.empty(x.shape, np.uint8)
+    for start in range(0, x.shape[1], 64):
+        part = slice(start, start + 64)
+        columns = torch.from_numpy(x[:, part].T.copy())
+        below, upto = (
+            torch.searchsorted(edges[part], columns, right=right, out_int32=True)
+            for right in (False, True)
+        )
+        codes[:, part] = (below + upto).T.numpy()
+    return codes
