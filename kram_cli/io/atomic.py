@@ -19,8 +19,6 @@ from kram_cli.io.storage import Location, failing_to, locate
 PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 """The hidden name of a file that is still being written; the group is its final name."""
 
-_WHOLE_OBJECT_STORES = ("s3", "gcs")  # an object there does not exist until its upload ends
-
 
 def check_output(path: str, *, force: bool, inputs: Sequence[str] = ()) -> None:
     """Refuse, before any work is done, a file that could not or must not be written."""
@@ -61,7 +59,7 @@ def staged(target: Location) -> Iterator[str]:
                 with local.open("rb+") as file:
                     os.fsync(file.fileno())
                 os.replace(local, target.path)
-            elif target.fs.type_name in _WHOLE_OBJECT_STORES:
+            elif target.is_object_store:
                 _upload(local, target)
             else:
                 _upload(local, hidden)

@@ -129,8 +129,11 @@ class Source:
 
     def _count(self, file: File) -> int:
         with self.open(file) as table:
-            held = self.choice.columns
-            return table.length(held[0]) if self._check_shard(file, table, held) else 0
+            return table.length(self.choice.columns[0]) if self.has_vectors(file, table) else 0
+
+    def has_vectors(self, file: File, table: Table) -> bool:
+        """False for a shard that is empty even of types."""
+        return self._check_shard(file, table, self.choice.columns)
 
     def _check_shard(self, file: File, table: Table, columns: Sequence[str]) -> bool:
         """Whether a shard has rows to give. One that is unlike the others is refused."""
@@ -151,7 +154,7 @@ class Source:
             )
         if len(columns) > len(held) and not table.tabular:
             odd = [name for name in columns if table.length(name) != table.length(held[0])]
-            odd = [name for name in odd if name not in file.partitions]
+            odd = [name for name in odd if name not in table.in_path]
             if odd:
                 raise KramError(f"{file}: {listed(odd)} and the vectors differ in their rows.")
         return True
@@ -189,7 +192,7 @@ def open_source(
                 )
             if not next(table.read(choice.columns[:1], 1), None) and width is None:
                 raise KramError(f"{file}: {choice.name!r} is empty: it has no rows.")
-            schema = aligned(file, table, choice)
+            schema = aligned(table, choice)
             break
     skipped = [f"Not read, being in another format than the shards: {listed(passed)}."]
     return Source(
@@ -203,7 +206,7 @@ def open_source(
     )
 
 
-def aligned(file: File, table: Table, choice: Candidate) -> pa.Schema:
+def aligned(table: Table, choice: Candidate) -> pa.Schema:
     """The columns that have an entry for each of the vectors."""
     if table.tabular:
         return table.schema
@@ -218,7 +221,7 @@ def aligned(file: File, table: Table, choice: Candidate) -> pa.Schema:
         [
             each
             for each in table.schema
-            if each.name in file.partitions
+            if each.name in table.in_path
             or (
                 table.length(each.name) == table.length(anchor) and not each.name.startswith(rivals)
             )

@@ -21,6 +21,10 @@ from kram_cli.errors import KramError
 _ARROW_SCHEMES = {"s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss"}
 
 
+class Outage(KramError):
+    """A failure of the disk, the network or a worker: the same command may work later."""
+
+
 @dataclass(frozen=True)
 class Location:
     """A file or folder. It is plain data, so another process can be sent there."""
@@ -42,6 +46,11 @@ class Location:
     @property
     def fs(self) -> arrow_fs.FileSystem:
         return _connect(self.store)[0]
+
+    @property
+    def is_object_store(self) -> bool:
+        """There are no folders to make, and an object does not exist until its upload ends."""
+        return self.fs.type_name in ("s3", "gcs")
 
     @property
     def base(self) -> str:
@@ -128,7 +137,7 @@ def failing_to(verb: str, place: Location) -> Iterator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error) or type(error).__name__
-        raise KramError(f"Cannot {verb} {place}: {cause.rstrip('.')}.") from error
+        raise Outage(f"Cannot {verb} {place}: {cause.rstrip('.')}.") from error
 
 
 def read_bytes(path: str) -> bytes:

@@ -17,6 +17,7 @@ from kram_cli.errors import KramError
 from kram_cli.io.listing import File, list_files
 from kram_cli.io.names import listed
 from kram_cli.io.readers.table import UNTYPED, Hints, Table
+from kram_cli.io.storage import Outage, failing_to
 
 FORMATS = {
     **dict.fromkeys([".parquet", ".pq", ".parq"], "parquet"),
@@ -39,6 +40,7 @@ _IMPOSTORS = {
     rb"MATLAB 5": "in an older MATLAB format. Save it with -v7.3.",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page, not the data. Download it again.",
 }
+_OUTAGE = re.compile(r"AWS Error|google::cloud|Azure|Input/output|Permission|Stale|unable to lock")
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, IndexError, TypeError, RuntimeError),
     *(OverflowError, pa.ArrowException, BadZipFile, zlib.error),
@@ -77,7 +79,7 @@ def data_files(path: str) -> tuple[list[File], list[File]]:
 
 
 def _head(file: File) -> bytes:
-    with file.place.open() as stream:
+    with failing_to("read", file.place), file.place.open() as stream:
         return bytes(stream.read(2056))
 
 
@@ -110,6 +112,8 @@ def open_table(file: File, hints: Hints) -> Iterator[Table]:
         try:
             yield
         except _DAMAGE as error:
+            if isinstance(error, OSError) and _OUTAGE.search(str(error)):
+                raise Outage(f"Cannot read {file}: {error}.") from error
             raise KramError(
                 f"{file} is damaged, truncated or not {kind} ({str(error).strip()[:300]}). "
                 "Write or copy it again."
@@ -148,4 +152,4 @@ def open_table(file: File, hints: Hints) -> Iterator[Table]:
                     if len(batch):
                         yield pa.RecordBatch.from_arrays(arrays, schema=wanted)
 
-        yield replace(table, schema=schema, length=length, read=read)
+        yield replace(table, schema=schema, length=length, read=read, in_path=tuple(folders))

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from kram_cli.errors import KramError
+from kram_cli.io import provenance
 from kram_cli.io.listing import File
 from kram_cli.io.readers.table import STORED, Table
 from kram_cli.limits import MAX_ROW_BYTES, MAX_ROWS
@@ -76,7 +77,9 @@ def to_arrow(array: Any) -> pa.Array:
     return column
 
 
-def table_of(blocks: Iterable[Block], unread: dict[str, str], layout: str = "") -> Table:
+def table_of(
+    blocks: Iterable[Block], unread: dict[str, str], record: bytes = b"", layout: str = ""
+) -> Table:
     owners: dict[str, Block] = {}
     schema = []
     for block in blocks:
@@ -103,7 +106,7 @@ def table_of(blocks: Iterable[Block], unread: dict[str, str], layout: str = "") 
             yield pa.record_batch({name: to_arrow(found[name]) for name in columns})
 
     return Table(
-        pa.schema(schema),
+        pa.schema(schema, {provenance.KEY: record} if record else None),
         lambda column: owners[column].rows,
         lambda columns: sum(block.row_bytes for block in needed(columns)),
         read,

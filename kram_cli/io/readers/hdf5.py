@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from kram_cli.errors import KramError
+from kram_cli.io import provenance
 from kram_cli.io.listing import File
 from kram_cli.io.names import natural
 from kram_cli.io.readers import pytables
@@ -29,7 +30,7 @@ def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
     root = stack.enter_context(h5py.File(source, "r", rdcc_nbytes=64 << 20, rdcc_w0=1))
     walk = _Walk(file, hints, "anndata" if _text(root, "encoding-type") == "anndata" else "")
     blocks = list(walk.group(root, ""))
-    return table_of(blocks, walk.unread, walk.layout)
+    return table_of(blocks, walk.unread, _text(root, provenance.KEY).encode(), walk.layout)
 
 
 def _text(node: h5py.HLObject, attribute: str) -> str:

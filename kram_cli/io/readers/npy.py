@@ -49,7 +49,7 @@ def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
             f"{file} holds several arrays, one after another, as repeated np.save calls leave "
             "them. Save each to a file of its own, or concatenate them."
         )
-    return table_of([block], {}, "" if name else "records")
+    return table_of([block], {}, layout="" if name else "records")
 
 
 def read_header(stream: IO[bytes]) -> Header:

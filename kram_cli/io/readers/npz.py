@@ -36,4 +36,4 @@ def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
             shutil.copyfileobj(stream, copy)
             stream = copy
         blocks.append(array_block(file, name, header, stream, member.file_size))
-    return table_of(blocks, unread)
+    return table_of(blocks, unread, archive.comment)

@@ -40,5 +40,7 @@ class Table:
     """Every column has the same rows, so there is no need to count them to be sure."""
     layout: str = ""
     """Which of its format's arrangements the file has, for a writer to repeat."""
+    in_path: tuple[str, ...] = ()
+    """The columns that come from its folders' names."""
     unread: dict[str, str] = field(default_factory=dict)
     """What else the file holds, and why each is not a column."""

@@ -1,0 +1,48 @@
+"""Parquet, a row group at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kram_cli.io.writers.shape import Shape
+
+
+def write(path: str, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
+    # Floats do not compress, and trying to takes most of the time.
+    others = _leaf_paths(pa.schema(map(shape.schema.field, shape.carried)))
+    # The footer, held until the end, has an entry per column and group: wide tables get few groups.
+    group_bytes = min(len(shape.schema) << 18, 96 << 20)
+    with (
+        pa.OSFile(path, "wb") as file,
+        pq.ParquetWriter(
+            file,
+            shape.schema,
+            compression=dict.fromkeys(others, "snappy"),
+            use_dictionary=others,
+            write_statistics=others,
+        ) as writer,
+    ):
+        for group in _grouped(batches, group_bytes):
+            writer.write_table(pa.Table.from_batches(group))
+
+
+def _leaf_paths(schema: pa.Schema) -> list[str]:
+    """The names that parquet's per-column settings go by, such as tags.list.element."""
+    buffer = pa.BufferOutputStream()
+    pq.write_metadata(schema, buffer)
+    return [column.path for column in pq.ParquetFile(buffer.getvalue()).schema]
+
+
+def _grouped(batches: Iterator[pa.RecordBatch], least: int) -> Iterator[list[pa.RecordBatch]]:
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        size += batch.nbytes
+        if size >= least:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

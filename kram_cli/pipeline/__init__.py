@@ -1,0 +1,1 @@
+"""`apply` over shards: what to write, writing it in one process or many, and resuming."""

@@ -1,0 +1,130 @@
+"""Running tasks here, in worker processes, or on a Dask cluster. All write the same bytes."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from contextlib import suppress
+from typing import Any
+
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.errors import KramError
+from kram_cli.io.storage import Outage
+from kram_cli.pipeline.task import Outcome, Task, run_task
+from kram_cli.runtime import set_threads
+
+Advance = Callable[[int], None]
+"""Told how many more rows are done."""
+
+_CONNECT_SECONDS = 10
+_worker: dict[str, Any] = {}
+"""In a worker process: what it was given when it started."""
+
+
+def run_here(
+    tasks: Sequence[Task], eraser: Eraser, threads: int, advance: Advance
+) -> list[Outcome]:
+    return [run_task(task, eraser, threads, advance) for task in tasks]
+
+
+def run_in_processes(
+    tasks: Sequence[Task], eraser: Eraser, threads: int, workers: int, advance: Advance
+) -> list[Outcome]:
+    context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
+    stop = context.RawValue("b", 0)  # has no lock that a killed worker could keep
+    workers = min(workers, len(tasks))
+    setup = (eraser, max(1, threads // workers), stop)
+    with futures.ProcessPoolExecutor(workers, context, _start_worker, setup) as pool:
+        try:
+            submitted = [pool.submit(_work, task) for task in tasks]
+            for future in futures.as_completed(submitted):
+                advance(future.result().rows)
+            return [future.result() for future in submitted]
+        except futures.BrokenExecutor as error:
+            raise Outage(
+                "A worker process was killed, perhaps for lack of memory. Use fewer --workers."
+            ) from error
+        finally:
+            stop.value = 1
+            pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(eraser: Eraser, threads: int, stop: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent says when to stop
+    set_threads(threads)
+    _worker.update(eraser=eraser, threads=threads, stop=stop)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _work(task: Task) -> Outcome:
+    return _until(lambda: _worker["stop"].value, task, _worker["eraser"], _worker["threads"])
+
+
+def _until(stopped: Callable[[], bool], task: Task, eraser: Eraser, threads: int) -> Outcome:
+    def check(rows: int) -> None:
+        if stopped():
+            raise Outage("The run was stopped.")
+
+    check(0)
+    return run_task(task, eraser, threads, check)
+
+
+def run_on_dask(
+    tasks: Sequence[Task],
+    eraser: Eraser,
+    address: str,
+    advance: Advance,
+    warn: Callable[[str], None],
+) -> list[Outcome]:
+    distributed = _distributed()
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise Outage(
+            f"Cannot reach a Dask scheduler at {address}: {error}. Check the address."
+        ) from error
+    with client, client.as_current():
+        if not client.nthreads():
+            warn(f"The scheduler at {address} has no workers. Waiting for one.")
+        stop = distributed.Event(f"kram-stop-{uuid.uuid4()}", client)
+        # A task and not scattered data, so that it can be made again if its worker dies.
+        model = client.submit(Eraser.from_bytes, eraser.to_bytes(), "the model")
+        submitted = [client.submit(_work_on_dask, t, model, stop.name, pure=False) for t in tasks]
+        outcomes = {}
+        try:
+            for future in distributed.as_completed(submitted, loop=client.loop):
+                outcomes[future.key] = future.result()
+                advance(outcomes[future.key].rows)
+            return [outcomes[future.key] for future in submitted]
+        except (distributed.KilledWorker, futures.CancelledError, OSError) as error:
+            raise Outage(f"The Dask cluster did not finish the work: {error}") from error
+        finally:
+            if len(outcomes) < len(submitted) and client.status == "running":
+                # Dask cannot cancel a task that has started, and it must not write later.
+                with suppress(OSError, TimeoutError, futures.CancelledError):
+                    stop.set()
+                    distributed.wait(submitted, timeout=_CONNECT_SECONDS)
+
+
+def _work_on_dask(task: Task, eraser: Eraser, stop: str) -> Outcome:
+    return _until(_distributed().Event(stop).is_set, task, eraser, threads=1)
+
+
+def _distributed() -> Any:
+    try:
+        import distributed
+    except ImportError as error:
+        raise KramError("--scheduler needs Dask. Install kram-cli[dask].") from error
+    return distributed

@@ -1,0 +1,190 @@
+"""The unit of work: some input files to one output file, reading, erasing and writing at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.errors import KramError
+from kram_cli.io.listing import File
+from kram_cli.io.names import leaf, listed, loose
+from kram_cli.io.readers import extension
+from kram_cli.io.readers.table import Table
+from kram_cli.io.source import Source, aligned
+from kram_cli.io.storage import Location
+from kram_cli.io.writers import write_table
+from kram_cli.io.writers.shape import Shape, shape_output
+from kram_cli.runtime import resolve_device
+
+T = TypeVar("T")
+
+_SLICE_ROWS = 512  # the eraser's own block
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What decides an output's content, besides the model and the input."""
+
+    concepts: tuple[str, ...]
+    """Columns to drop wherever they are, under any spelling."""
+    drop: tuple[str, ...]
+    """Columns to drop by their exact names."""
+    dtype: str | None
+    drop_bad_rows: bool
+    erased_by: str
+    device: str
+
+    def dropped(self, names: list[str]) -> list[str]:
+        keys = {loose(leaf(name)) for name in self.concepts}
+        return [name for name in names if name in self.drop or loose(leaf(name)) in keys]
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Source
+    """Holds only this task's files."""
+    target: Location
+    in_folder: bool
+    """The target is a shard, whose folder names hold the partition columns."""
+    settings: Settings
+
+    def columns(self, table: Table) -> pa.Schema:
+        """The columns of one shard that have a place in the target, if they are not dropped."""
+        schema = aligned(table, self.source.choice)
+        return pa.schema(f for f in schema if not (self.in_folder and f.name in table.in_path))
+
+    def shape(self) -> Shape:
+        source = self.source
+        file = source.files[0] if self.in_folder else source.sample_file
+        with source.open(file) as table:
+            if source.has_vectors(file, table):
+                return self._shape(file, table)
+        with source.open(source.sample_file) as table:  # an empty shard is shaped like the others
+            return self._shape(source.sample_file, table)
+
+    def _shape(self, file: File, table: Table) -> Shape:
+        columns = self.columns(table)
+        return shape_output(
+            file,
+            table,
+            columns,
+            self.source.choice,
+            width=self.source.width,
+            extension=extension(self.target.base) or ".parquet",
+            dropped=self.settings.dropped(columns.names),
+            dtype=self.settings.dtype,
+            erased_by=self.settings.erased_by,
+        )
+
+
+@dataclass
+class Outcome:
+    rows: int = 0
+    """Written."""
+    bad_rows: int = 0
+    first_fault: str | None = None
+
+
+def run_task(task: Task, eraser: Eraser, threads: int, advance: Callable[[int], None]) -> Outcome:
+    """`advance` is told of each batch's rows, and may stop the work by raising."""
+    shape, outcome = task.shape(), Outcome()
+    with (
+        _erasing(eraser, task.settings.device, threads) as erase,
+        closing(_ahead(_read(task, shape, outcome))) as read,
+        closing(_ahead(shape.batch(erase(rows), others) for rows, others in read)) as erased,
+    ):
+
+        def counted() -> Iterator[pa.RecordBatch]:
+            for batch in erased:
+                advance(len(batch))
+                outcome.rows += len(batch)
+                yield batch
+
+        write_table(task.target, counted(), shape)
+    return outcome
+
+
+def _read(
+    task: Task, shape: Shape, outcome: Outcome
+) -> Generator[tuple[np.ndarray, pa.RecordBatch]]:
+    source, carried = task.source, list(shape.carried.values())
+    for file in source.files:
+        with source.open(file) as table:
+            if not task.in_folder and source.has_vectors(file, table):
+                _check_same_columns(task, file, table)
+            for part in source.decode(file, table, carried):
+                if not part.first_fault:
+                    yield part.vectors, part.columns
+                    continue
+                if not task.settings.drop_bad_rows:
+                    raise KramError(
+                        f"{part.first_fault}. Correct such rows, or add --on-bad-rows drop."
+                    )
+                outcome.bad_rows += int(part.bad.sum())
+                outcome.first_fault = outcome.first_fault or part.first_fault
+                if not part.bad.all():
+                    yield part.vectors[~part.bad], part.columns.filter(~part.bad)
+    if outcome.bad_rows and outcome.bad_rows == source.rows and not task.in_folder:
+        raise KramError(f"{outcome.first_fault}, and no row is usable. Check --embedding.")
+
+
+def _check_same_columns(task: Task, file: File, table: Table) -> None:
+    extra = sorted(set(task.columns(table).names) - set(task.source.schema.names))
+    if lost := [name for name in extra if name not in task.settings.dropped(extra)]:
+        raise KramError(
+            f"{file} has {listed(lost)} and {task.source.sample_file} does not, so they cannot go "
+            "in one file. Write a folder instead."
+        )
+
+
+@contextmanager
+def _erasing(
+    eraser: Eraser, device: str, threads: int
+) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+    """Erase slices of a batch side by side, each on one thread.
+
+    That wastes less than torch's own threads do beside the reader and the writer, and the sums
+    come out the same, to the bit, for any number of threads or workers.
+    """
+    if resolve_device(device).type != "cpu":
+        yield lambda rows: eraser.transform(rows, device)
+        return
+
+    def one_thread() -> None:
+        torch.get_num_threads()  # a thread's first call would undo the next line
+        torch.set_num_threads(1)
+
+    def erase(rows: np.ndarray) -> np.ndarray:
+        erased = np.empty_like(rows)
+
+        def fill(start: int) -> None:
+            erased[start : start + _SLICE_ROWS] = eraser.transform(
+                rows[start : start + _SLICE_ROWS]
+            )
+
+        list(pool.map(fill, range(0, len(rows), _SLICE_ROWS)))
+        return erased
+
+    before = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=one_thread) as pool:
+            yield erase
+    finally:
+        torch.set_num_threads(before)
+
+
+def _ahead(items: Generator[T]) -> Generator[T]:
+    """The same items, each made on another thread while the one before is being used."""
+    with closing(items), ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
