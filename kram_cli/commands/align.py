@@ -1,0 +1,104 @@
+"""`kram align`."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from kram_cli.commands import options as shared
+from kram_cli.errors import ExitCode, KramError
+
+
+def align(
+    before: Annotated[str, Argument(metavar="BEFORE", help="The original vectors.")],
+    after: Annotated[
+        str, Argument(metavar="AFTER", help="The same rows, at any width and in any format.")
+    ],
+    ks: Annotated[
+        list[str] | None,
+        Option("-k", metavar="N", help="Neighbours: a count, or 50%. Repeatable. Default: 10."),
+    ] = None,
+    metric: Annotated[str, Option("--metric", metavar="NAME", help="l2 or cosine.")] = "l2",
+    queries: Annotated[
+        int | None,
+        Option(
+            "--queries",
+            min=1,
+            metavar="N",
+            help="Rows whose neighbours are compared. Default: all up to 10,000, then 2,000.",
+        ),
+    ] = None,
+    min_score: Annotated[
+        float | None,
+        Option("--min-score", min=0, max=1, metavar="X", help="Exit 3 if any A_k is under this."),
+    ] = None,
+    embedding: shared.Embedding = None,
+    id_column: shared.Id = None,
+    as_json: shared.Json = False,
+    seed: shared.Seed = 0,
+    threads: shared.Threads = None,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Measure how many of each row's nearest neighbours survive.
+
+    Example: kram align emb.parquet clean.parquet -k 10 -k 100
+    """
+    from kram_cli.runtime import set_threads
+
+    if min_score != min_score:
+        raise KramError("--min-score is NaN. Give a number from 0 to 1.")
+    set_threads(threads)
+    from kram_cli.measure import search
+
+    search.start()
+    import numpy as np
+
+    from kram_cli.commands import pairs
+    from kram_cli.measure.neighbours import Side, align_sides
+    from kram_cli.report.alignment import alignment_views
+    from kram_cli.report.terminal import Terminal
+
+    terminal = Terminal(as_json=as_json, quiet=quiet)
+    first, second = pairs.open_pair(before, after, embedding)
+    for source in (first, second):
+        terminal.note(f"{source.name}: {source.embedding!r}, of width {source.width:,}.")
+        for warning in source.warnings:
+            terminal.warn(warning)
+    if id_column:
+        ours, _, theirs = id_column.partition("=")
+        ids, others = pairs.read_ids(first, ours), pairs.read_ids(second, theirs or ours)
+        partners = pairs.match(ids, first.name, others, second.name)
+        matched = int((partners >= 0).sum())
+        lost = [f"{len(ids) - matched:,} of {first.name}", f"{len(others) - matched:,} of {after}"]
+        terminal.note(f"Matched {matched:,} rows by id.")
+        if matched < max(len(ids), len(others)):
+            terminal.warn(f"Rows without a partner are left out: {' and '.join(lost)}.")
+    else:
+        pairs.require_equal_rows(first, second)
+        partners = np.arange(first.rows)
+    numbers = np.where(partners >= 0, (partners >= 0).cumsum() - 1, -1)
+    theirs_numbered = np.full(second.rows, -1)
+    theirs_numbered[partners[partners >= 0]] = numbers[partners >= 0]
+    with terminal.progress() as progress:
+        result = align_sides(
+            Side(lambda: (batch.vectors for batch in first.batches()), numbers),
+            Side(lambda: (batch.vectors for batch in second.batches()), theirs_numbered),
+            ks or ["10"],
+            metric=metric,
+            queries=queries,
+            seed=seed,
+            progress=progress,
+        )
+    if id_column:
+        named = tuple(replace(row, id=str(ids[row.row])) for row in result.most_changed)
+        result = replace(result, most_changed=named)
+    if result.sampled:
+        terminal.note(
+            f"Sampled {result.queries:,} of {result.rows:,} rows as queries with seed {seed}; "
+            "each is searched exactly among all rows. --queries takes more."
+        )
+    verdict = None if min_score is None else result.verdict(min_score)
+    gate = {} if verdict is None else {"min_score": min_score, "verdict": verdict}
+    terminal.result(result.to_dict() | gate, *alignment_views(result, min_score))
+    if verdict in ("fail", "inconclusive"):
+        raise Exit(ExitCode.GATE_FAILED if verdict == "fail" else ExitCode.GATE_UNDECIDED)

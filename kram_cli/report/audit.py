@@ -1,0 +1,157 @@
+"""An audit as JSON, as sentences and as tables. The page is made of the same ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rich.console import RenderableType
+
+from kram_cli.report.alignment import scores_table
+from kram_cli.report.tables import figure, headline, span, table
+from kram_cli.report.terminal import plain
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from kram_cli.io import Dataset
+    from kram_cli.measure.audit import Audit
+    from kram_cli.measure.fairness import TaskResult
+    from kram_cli.measure.results import Leakage, Reading
+
+_CLASSES_SHOWN = 12
+_FAIRNESS_SHOWN = 12
+_FAIRNESS = {"dp": "DP", "tpr_gap": "TPR gap", "gdp": "GDP"}
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """What was audited."""
+
+    data: Dataset
+    """Its vectors are the ones that are judged."""
+    original: np.ndarray | None = None
+    trained_rows: int | None = None
+    """With a model, the rows that were left out because it trained on them or their group."""
+
+
+class Grid(NamedTuple):
+    headers: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def audit_data(result: Audit, subject: Subject) -> dict[str, Any]:
+    trained = {} if subject.trained_rows is None else {"trained_rows": subject.trained_rows}
+    return result.to_dict() | {"total_rows": subject.data.total_rows} | trained
+
+
+def scope(result: Audit, subject: Subject) -> str:
+    """Which rows the figures are about."""
+    total, trained = subject.data.total_rows, subject.trained_rows
+    text = f"Audited {result.rows:,} " + (f"of {total:,} rows" if result.rows < total else "rows")
+    if trained is not None:
+        text += " that the model never trained on"
+        text += f"; {trained:,} that match its training rows are left out" if trained else ""
+    return text + "."
+
+
+def summary(result: Audit) -> str:
+    """The verdict in plain words."""
+    names = ", ".join(repr(c.name) for c in result.concepts if c.verdict == result.verdict)
+    return {
+        "pass": f"No probe recovers {names} beyond the limit of {result.limit:g}.",
+        "fail": f"A probe recovers {names} beyond the limit of {result.limit:g}.",
+        "inconclusive": f"These rows cannot show that {names} is under the limit of {result.limit:g}.",
+    }[result.verdict]
+
+
+def outcome(concept: Leakage) -> str:
+    if not concept.probes:
+        return "Leakage was not measured."
+    before = f", from {figure(concept.before.leakage)} before erasure" if concept.before else ""
+    return f"Leakage {figure(concept.leakage)} (95% interval {span(concept.interval)}){before}."
+
+
+def details(concept: Leakage) -> Iterator[str]:
+    """Short sentences on the labels and on what the headline leaves out."""
+    share = concept.labelled_rows / max(concept.rows, 1)
+    yield (
+        f"{concept.labelled_rows:,} of {concept.rows:,} rows are labelled ({share:.0%}), and "
+        f"{concept.tested_rows:,} of those were test rows."
+    )
+    if concept.classes:
+        counts = [f"{name!r} {count:,}" for name, count in concept.classes.items()]
+        if len(counts) > _CLASSES_SHOWN:  # the rarest are the likeliest to be misspellings
+            counts[_CLASSES_SHOWN - 5 : -4] = [f"({len(counts) - _CLASSES_SHOWN + 1:,} more)"]
+        yield f"Classes: {', '.join(counts)}."
+    if worst := concept.worst:
+        part = "class" if concept.classes else "coordinate"
+        yield f"Worst {part}: {worst.name!r}, {figure(worst.leakage)} ({span(worst.interval)})."
+    if concept.auc is not None:
+        auc_before = concept.before and concept.before.auc
+        yield f"AUC {figure(concept.auc)}" + (
+            f", from {figure(auc_before)}." if auc_before else "."
+        )
+    if concept.rows_needed:
+        yield f"About {concept.rows_needed:,} labelled rows would decide it."
+
+
+def readings(concept: Leakage) -> dict[str, Reading]:
+    control = {"shuffled labels": concept.control} if concept.control else {}
+    return {probe.name: probe for probe in concept.probes} | control
+
+
+def probe_grid(concept: Leakage) -> Grid:
+    def cells(reading: Reading | None) -> tuple[str, ...]:
+        return (figure(reading.leakage), span(reading.interval)) if reading else ("", "")
+
+    after = readings(concept)
+    if not concept.before:
+        return Grid(
+            ("probe", "leakage", "95% interval"), [(n, *cells(r)) for n, r in after.items()]
+        )
+    before = readings(concept.before)
+    return Grid(
+        ("probe", "before", "95% interval", "after", "95% interval"),
+        [(name, *cells(before.get(name)), *cells(reading)) for name, reading in after.items()],
+    )
+
+
+def task_grid(task: TaskResult) -> Grid:
+    sides = [task.before, task] if task.before else [task]
+    rows = [
+        (task.metric, *(figure(side.score) for side in sides)),
+        ("  95% interval", *(span(side.interval) for side in sides)),
+    ]
+    entries = list(zip(*(side.fairness for side in sides), strict=True))
+    least_even = sorted(entries, key=lambda entry: -(entry[-1].gdp or 0))[:_FAIRNESS_SHOWN]
+    for entry in entries:
+        for key, label in _FAIRNESS.items():
+            values = [getattr(each, key) for each in entry]
+            if values[-1] is not None and (entry in least_even or not entry[0].coordinate):
+                name = entry[0].coordinate or entry[0].concept
+                rows.append((f"{label} by {name}", *map(figure, values)))
+    return Grid((f"task {task.name}", *(("before", "after") if task.before else ("score",))), rows)
+
+
+def audit_views(result: Audit, subject: Subject) -> Iterator[RenderableType]:
+    yield plain(scope(result, subject))
+    for concept in result.concepts:
+        yield plain(f"\n{concept.name} ({concept.kind})", "bold")
+        if concept.probes:
+            yield table(*probe_grid(concept))
+            yield ""
+        yield from map(plain, details(concept))
+        for finding in concept.findings:
+            yield plain("Finding: ", "yellow") + plain(finding.message)
+        yield headline(concept.verdict, outcome(concept))
+    for task in result.tasks:
+        yield ""
+        yield table(*task_grid(task))
+    if result.alignment:
+        yield plain("\nNeighbours kept", "bold")
+        yield scores_table(result.alignment)
+        yield f"Rank {result.rank_before:,} before, {result.rank:,} after."
+    yield ""
+    yield headline(result.verdict, summary(result))

@@ -1,0 +1,38 @@
+"""The look that the audit's and align's tables share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from kram_cli.report.terminal import plain
+
+_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{round(value, 3) + 0.0:.3f}"
+
+
+def span(interval: Sequence[float]) -> str:
+    return f"{figure(interval[0])} to {figure(interval[1])}"
+
+
+def headline(verdict: str, sentence: str) -> Text:
+    return Text.assemble((verdict.upper(), _STYLES[verdict]), "  ", plain(sentence))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> Table:
+    """The first `labels` columns are words, which wrap; the others are figures, which do not."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, header in enumerate(headers):
+        if index < labels:
+            result.add_column(plain(header), overflow="fold")
+        else:
+            result.add_column(plain(header), justify="right", no_wrap=True)
+    for row in rows:
+        result.add_row(*map(plain, row))
+    return result
