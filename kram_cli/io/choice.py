@@ -22,6 +22,10 @@ _FEW = 4
 """So few numbers, beside a wider vector, are a box or a picture's coordinates."""
 
 
+class Unsettled(KramError):
+    """A file that can be read, with no vectors or with more than one set of them."""
+
+
 @dataclass(frozen=True)
 class Candidate:
     """Columns that hold a vector in each row."""
@@ -37,7 +41,7 @@ class Candidate:
 def candidates(table: Table) -> list[Candidate]:
     """Everything in a file that looks like vectors."""
     singles = [each for each in table.schema if vectors.layout_of([each])]
-    heads = _heads(table, [each.name for each in singles if not vectors.fixed_shape(each.type)])
+    heads = table.head([f.name for f in singles if not vectors.fixed_shape(f.type)], _PEEK)
     found = [
         _single(table, each, heads.get(each.name))
         for each in singles
@@ -56,13 +60,6 @@ def candidates(table: Table) -> list[Candidate]:
             pattern = f"{prefix.replace('[', '[[]')}{'*' if leaf(prefix) else '[0-9]*'}{suffix}"
             found.append(Candidate(pattern, columns, len(columns)))
     return found
-
-
-def _heads(table: Table, names: Sequence[str]) -> dict[str, pa.Array]:
-    """The first rows of some columns."""
-    groups = [names] if table.tabular and names else [[name] for name in names]
-    batches = (next(table.read(group, _PEEK), None) for group in groups)
-    return {name: batch[name] for batch in batches if batch for name in batch.schema.names}
 
 
 def _single(table: Table, field: pa.Field, head: pa.Array | None) -> Candidate:
@@ -133,7 +130,7 @@ def _named(file: File, table: Table, embedding: str) -> Candidate | None:
     if len(columns) > 1:
         return Candidate(embedding, tuple(columns), len(columns))
     fixed = vectors.fixed_shape(fields[0].type)
-    return _single(table, fields[0], None if fixed else _heads(table, columns).get(columns[0]))
+    return _single(table, fields[0], None if fixed else table.head(columns, _PEEK).get(columns[0]))
 
 
 def missing_column(
@@ -163,7 +160,7 @@ def _likeliest(table: Table, options: list[Candidate], width: int | None) -> lis
 
 def _only(file: File, table: Table, options: list[Candidate]) -> Candidate:
     if len(options) > 1:
-        raise KramError(
+        raise Unsettled(
             f"{file} is ambiguous: the vectors could be {listed((o.name for o in options), 'or')}. "
             "Choose with --embedding."
         )
@@ -171,9 +168,8 @@ def _only(file: File, table: Table, options: list[Candidate]) -> Candidate:
         return options[0]
     if not table.length(table.schema.names[0]):
         raise KramError(f"{file} is empty: it has no rows.")
-    reasons = "".join(f" {name!r} {why}" for name, why in list(table.unread.items())[:3])
     columns = listed(f"{each.name}: {each.type}" for each in table.schema)
-    raise KramError(
-        f"{file} has no vectors that kram recognises among {columns}.{reasons} Vectors are a 2-d "
-        "array, a column of lists, or number columns named with --embedding 'a,b,c' or 'emb_*'."
+    raise Unsettled(
+        f"{file} has no vectors that kram recognises among {columns}.{table.excuses()} Vectors are "
+        "a 2-d array, a column of lists, or number columns named with --embedding 'a,b,c'."
     )

@@ -109,7 +109,7 @@ def load_dataset(
     built = [_build(spec, values) for spec in concept_specs + task_specs]
     positions = np.concatenate(sample.pop("positions"))
     notes = [note for join in joins for note in join.notes]
-    notes += [_describe(each, labelled.get(each.name), total) for each in built]
+    notes += [_note(each, total - labelled.get(each.name, total), total) for each in built]
     notes += [
         f"{column.name!r} is taken from {files[column.file].name}, not from the input's own column."
         for column in sorted(columns, key=str)
@@ -201,16 +201,17 @@ def _group_codes(names: np.ndarray, column: str) -> np.ndarray:
     return np.array([codes.setdefault(key, len(codes)) for key in keys], np.int64)
 
 
-def _describe(concept: Concept, labelled: int | None, total: int) -> str:
+def describe(concept: Concept) -> str:
     if concept.categorical:
-        detail = f"categorical, with {len(concept.levels):,} classes"
-    elif concept.kind == "continuous":
-        detail = f"continuous, from {np.nanmin(concept.values):g} to {np.nanmax(concept.values):g}"
-    else:
-        detail = f"a vector of {counted(len(concept.levels), 'coordinate')}"
-    gap = 0 if labelled is None else total - labelled
-    unlabelled = f"; {gap:,} of {total:,} rows have no label and are left out of it" if gap else ""
-    return f"{concept.name!r} is {detail}{unlabelled}."
+        return f"categorical, with {len(concept.levels):,} classes"
+    if concept.kind == "continuous":
+        return f"continuous, from {np.nanmin(concept.values):g} to {np.nanmax(concept.values):g}"
+    return f"a vector of {counted(len(concept.levels), 'coordinate')}"
+
+
+def _note(concept: Concept, unlabelled: int, total: int) -> str:
+    gap = f"; {unlabelled:,} of {total:,} rows have no label and are left out of it"
+    return f"{concept.name!r} is {describe(concept)}{gap if unlabelled else ''}."
 
 
 def _doubts(concept: Concept) -> Iterator[str]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from kram_cli.concepts import Kind
 from kram_cli.errors import KramError
-from kram_cli.io.listing import File
+from kram_cli.io.listing import File, input_name
 from kram_cli.io.names import find, leaf, listed, loose, no_column
 from kram_cli.io.readers import data_files, open_table
 from kram_cli.io.readers.table import Hints
@@ -38,8 +38,8 @@ class LabelFile:
     @classmethod
     def at(cls, path: str) -> LabelFile:
         files, _ = data_files(path)
-        name = files[0].place.name.removesuffix(files[0].relative).rstrip("/") or path
-        with open_table(files[0], _hints(files[0])) as table:
+        name = input_name(files)
+        with open_table(files[0], label_hints(files[0])) as table:
             return cls(name, tuple(files), table.schema, table.unread)
 
     def find(self, wanted: str) -> str | None:
@@ -49,7 +49,7 @@ class LabelFile:
         """Some columns, whole: a table for each shard."""
         columns, tables = list(dict.fromkeys(columns)), []
         for file in self.files:
-            with open_table(file, replace(_hints(file), keep_blank_rows=blank_rows)) as table:
+            with open_table(file, replace(label_hints(file), keep_blank_rows=blank_rows)) as table:
                 if absent := [name for name in columns if name not in table.schema.names]:
                     fix = " Shards need the same columns; give other files a --labels of their own."
                     raise no_column(absent[0], table.schema.names, file, fix)
@@ -75,7 +75,7 @@ class LabelFile:
         }
 
 
-def _hints(file: File) -> Hints:
+def label_hints(file: File) -> Hints:
     """A bare array is named by its stem; a shard age_3.npy is `age`, as is age/part_3.npy."""
     stem = PurePosixPath(file.place.base).stem
     if file.relative:

@@ -72,6 +72,11 @@ def list_files(path: str) -> list[File]:
     return sorted(files, key=lambda file: [natural(part) for part in file.relative.split("/")])
 
 
+def input_name(files: Sequence[File]) -> str:
+    """What to call some files in a message: the only one, or their folder."""
+    return files[0].place.name.removesuffix(files[0].relative).rstrip("/") or "."
+
+
 def _walk(folder: Location, prefix: str, patterns: Sequence[str]) -> Iterator[File]:
     children = folder.children()
     _check_folder(folder, children)

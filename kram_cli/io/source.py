@@ -13,7 +13,7 @@ import pyarrow as pa
 from kram_cli.errors import KramError
 from kram_cli.io import vectors
 from kram_cli.io.choice import Candidate, choose, missing_column
-from kram_cli.io.listing import File
+from kram_cli.io.listing import File, input_name
 from kram_cli.io.names import find, leaf, listed, no_column
 from kram_cli.io.readers import data_files, open_table
 from kram_cli.io.readers.table import Hints, Table
@@ -176,7 +176,7 @@ def open_source(
     choice between columns, and lets an input have no rows.
     """
     files, passed = data_files(path)
-    name = files[0].place.name.removesuffix(files[0].relative).rstrip("/") or path
+    name = input_name(files)
     for file in files:
         with open_table(file, Hints()) as table:
             empty = not any(next(table.read([n], 1), None) for n in table.schema.names)

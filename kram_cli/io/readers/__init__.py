@@ -14,7 +14,7 @@ from zipfile import BadZipFile
 import pyarrow as pa
 
 from kram_cli.errors import KramError
-from kram_cli.io.listing import File, list_files
+from kram_cli.io.listing import File, input_name, list_files
 from kram_cli.io.names import listed
 from kram_cli.io.readers.table import UNTYPED, Hints, Table
 from kram_cli.io.storage import Outage, failing_to
@@ -32,7 +32,9 @@ _SIGNATURES = {
     "npz": rb"PK\x03\x04",
     "hdf5": rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n",
 }
+_MODEL = rb'.{8}{"__metadata__":{"kram"'
 _IMPOSTORS = {
+    _MODEL: "a kram model, not data. Check the order of the arguments.",
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch it with `git lfs pull`.",
     rb"\x80[\x02-\x05]": "a pickle, which kram never loads. Save it as parquet or with np.save.",
     rb"PK\x03\x04.{26}[^/]{0,80}/data\.pkl": "a torch pickle. Save the tensor with np.save.",
@@ -66,7 +68,7 @@ def data_files(path: str) -> tuple[list[File], list[File]]:
     passed = by_format.pop("csv", []) if len(by_format) > 1 else []
     if len(by_format) > 1:
         raise KramError(
-            f"{files[0].place.name.removesuffix(files[0].relative)} mixes formats, such as "
+            f"{input_name(files)} mixes formats, such as "
             f"{listed(group[0].relative for group in by_format.values())}. Name one set of shards "
             "with a subfolder or a quoted glob, and give label files with --labels."
         )
@@ -81,6 +83,13 @@ def data_files(path: str) -> tuple[list[File], list[File]]:
 def _head(file: File) -> bytes:
     with failing_to("read", file.place), file.place.open() as stream:
         return bytes(stream.read(2056))
+
+
+def is_model(path: str) -> bool:
+    file = list_files(path)[0]
+    return not file.relative and (
+        file.place.base.endswith(".kram") or bool(re.match(_MODEL, _head(file), re.DOTALL))
+    )
 
 
 def format_of(file: File) -> str:
@@ -127,8 +136,7 @@ def open_table(file: File, hints: Hints) -> Iterator[Table]:
             twice = sorted({name for name in names if names.count(name) > 1})
             raise KramError(f"{file} has more than one column named {listed(twice)}. Rename one.")
         if not names:
-            reasons = "".join(f" {name!r} {why}" for name, why in list(table.unread.items())[:3])
-            raise KramError(f"{file} is empty of columns that kram can read.{reasons}")
+            raise KramError(f"{file} is empty of columns that kram can read.{table.excuses()}")
         folders = {key: value for key, value in file.partitions.items() if key not in names}
         schema = table.schema
         for key in folders:

@@ -44,3 +44,13 @@ class Table:
     """The columns that come from its folders' names."""
     unread: dict[str, str] = field(default_factory=dict)
     """What else the file holds, and why each is not a column."""
+
+    def head(self, columns: Sequence[str], rows: int) -> dict[str, pa.Array]:
+        """The first rows of those of some columns that have any, whatever their lengths."""
+        groups = [columns] if self.tabular and columns else [[name] for name in columns]
+        batches = (next(self.read(group, rows), None) for group in groups)
+        return {name: batch[name] for batch in batches if batch for name in batch.schema.names}
+
+    def excuses(self) -> str:
+        """Sentences on what was not read."""
+        return "".join(f" {name!r} {why}" for name, why in list(self.unread.items())[:3])

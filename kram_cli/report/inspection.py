@@ -1,0 +1,85 @@
+"""What `kram inspect` shows of an input or a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rich.console import RenderableType
+from rich.filesize import decimal
+from rich.table import Table
+
+from kram_cli.io.names import counted, listed
+from kram_cli.io.survey import Survey
+from kram_cli.report.tables import table
+from kram_cli.report.terminal import plain
+
+
+def _facts(pairs: Iterable[tuple[str, str]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(overflow="fold")
+    grid.add_column(overflow="fold")
+    for label, value in pairs:
+        grid.add_row(plain(label, "bold"), plain(value))
+    return grid
+
+
+def survey_views(survey: Survey) -> list[RenderableType]:
+    shards = f" in {survey.shards:,} shards" if survey.shards > 1 else ""
+    title = f"{survey.input}: {survey.format}, {counted(survey.rows, 'row')}{shards}"
+    rows = [
+        (
+            column.name,
+            column.type.replace("element: ", "").replace("item: ", ""),
+            column.detail + ("" if column.rows == survey.rows else f"; {column.rows:,} rows"),
+        )
+        for column in survey.columns
+    ]
+    facts = []
+    if found := survey.vectors:
+        first = f"; the first is {found.first_bad_row}" if found.first_bad_row else ""
+        facts += [
+            ("Vectors", f"{found.embedding}, width {found.width:,}, stored as {found.layout}"),
+            ("Norms", "{:.4g} to {:.4g}".format(*found.norms) if found.norms else "none"),
+            ("Bad rows", f"{found.bad_rows:,}{first}"),
+            ("All-zero rows", f"{found.zero_rows:,}"),
+            ("Duplicate rows", f"{found.duplicate_rows:,}"),
+        ]
+    facts += [
+        ("Erased of", f"{listed(r['concepts'])}, by the {r['method']} model {r['model'][:12]}")
+        for r in survey.erased_by
+    ]
+    return [
+        plain(f"{title}, {decimal(survey.bytes)}\n"),
+        table(["Column", "Type", "What kram sees"], rows, labels=3),
+        *([plain(""), _facts(facts)] if facts else []),
+    ]
+
+
+def model_views(info: dict[str, Any]) -> list[RenderableType]:
+    concepts = [
+        (
+            "Concept",
+            f"{each['name']}: {each['kind']}"
+            + (f", {listed(each['levels'])}" if len(each["levels"]) > 1 else ""),
+        )
+        for each in info["concepts"]
+    ]
+    first = {key: info[key] for key in ("model", "method", "width")}
+    rest = {key: value for key, value in info.items() if key not in (*first, "concepts")}
+    return [_facts([*_lines(first), *concepts, *_lines(rest)])]
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in facts.items():
+        if value not in (None, {}, []):
+            yield key.replace("_", " ").capitalize(), _spelled(value)
+
+
+def _spelled(value: Any, nested: bool = False) -> str:
+    if isinstance(value, dict):
+        pairs = (f"{key} {_spelled(item, True)}" for key, item in value.items() if item is not None)
+        return (", " if nested else "\n").join(pairs)
+    if isinstance(value, list):
+        return f"[{'; '.join(_spelled(item, True) for item in value)}]"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
