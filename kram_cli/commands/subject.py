@@ -16,7 +16,6 @@ from kram_cli.report.audit import Subject
 
 _FALSE_MATCHES = 1e-3
 """The most of a fresh file's rows that a model's record of its training rows wrongly claims."""
-_FEWEST_ROWS = 20
 
 
 def load_subject(
@@ -32,6 +31,7 @@ def load_subject(
 
 def _through_model(path: str, model: str, device: str, **reading: Any) -> Subject:
     from kram_cli.erasers.eraser import Eraser
+    from kram_cli.measure.panel import FEWEST_UNITS
 
     eraser = Eraser.from_bytes(read_bytes(model), model)
     data = load_dataset(path, **reading)
@@ -41,7 +41,7 @@ def _through_model(path: str, model: str, device: str, **reading: Any) -> Subjec
     # A few false matches must not cost a fresh file whole groups.
     if data.groups is not None and seen.sum() > expected + 4 * expected**0.5:
         seen = np.isin(data.groups, data.groups[seen])
-    if seen.any() and (~seen).sum() < _FEWEST_ROWS:
+    if seen.any() and (~seen).sum() < FEWEST_UNITS:
         raise KramError(
             f"{model} was trained on {seen.sum():,} of these {len(seen):,} rows"
             f"{'' if data.groups is None else ' or on their groups'}, and its scores on them would "

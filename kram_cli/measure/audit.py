@@ -17,7 +17,6 @@ from kram_cli.measure.interval import Verdict, worst
 from kram_cli.measure.leakage import check_audit, measure_leakage
 from kram_cli.measure.neighbours import Alignment, align
 from kram_cli.measure.results import Leakage
-from kram_cli.rowhash import row_hashes
 from kram_cli.runtime import Progress, no_progress
 
 _KS = (1, 3, 10, 30, 100, 300, 1000)
@@ -78,7 +77,7 @@ def audit(
     for side in sides:
         check_audit(side, [*concepts, *tasks], limit)
     if original is not None:  # noise makes copies differ, and they still give each other away
-        groups = splits.link(splits.numbered(row_hashes(original)), groups)
+        groups = splits.units(original, groups)
     stages = iter(range(count := len(sides) * (len(concepts) + len(tasks))))
 
     def stage() -> Progress:

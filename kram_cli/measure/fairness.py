@@ -12,13 +12,11 @@ from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
 from kram_cli.measure import probes, splits
 from kram_cli.measure.interval import Interval, Margins
-from kram_cli.measure.leakage import check_audit, make_target, usable_rows
+from kram_cli.measure.leakage import check_audit
 from kram_cli.measure.panel import BLEND, FOLDS, Panel
 from kram_cli.measure.results import plain_data
-from kram_cli.measure.targets import Classes, Target, padded
-from kram_cli.measure.views import Views
-from kram_cli.rowhash import row_hashes
-from kram_cli.runtime import Progress, no_progress, resolve_device
+from kram_cli.measure.targets import Classes, Target
+from kram_cli.runtime import Progress, no_progress
 
 FEWEST_FOR_A_RATE = 20
 """A group with fewer rows is left out of a gap, which its noise would otherwise set."""
@@ -118,31 +116,21 @@ def learn_task(
         raise KramError(
             f"The task {task.name!r} is a vector. Name each column as a task of its own."
         )
-    copies = splits.numbered(row_hashes(x))
-    units = splits.link(copies, groups)
-    usable = usable_rows(task, units)
-    known = make_target(task.take(usable), units[usable], bins=False)
-    if known is None:
+    panel = Panel.of(x, task, groups=groups, seed=seed, device=device, bins=False, every_row=True)
+    if panel is None:
         raise KramError(
-            f"The task {task.name!r} has too few independent labelled rows to learn from "
-            f"({len(np.unique(units[usable])):,}). Label more rows, or leave the task out."
+            f"The task {task.name!r} has too few independent rows of each kind to learn from, "
+            f"among {task.labelled.sum():,} labelled ones. Label more rows, or leave the task out."
         )
-    rng = np.random.default_rng(seed)
-    labelled = np.isin(np.arange(len(x)), usable)
-    target = padded(known, labelled)
-    # Units with a label are dealt by themselves, so that every fold has its share of them.
-    folds = rng.integers(FOLDS, size=len(x))
-    folds[units[usable]] = splits.deal(units[usable], known.strata, FOLDS, rng)
-    folds = folds[units]
-    panel = Panel(Views(x), target, copies, units, folds, labelled, rng, resolve_device(device))
+    target, folds, labelled = panel.target, panel.folds, panel.labelled
     predictions = np.empty((len(x), len(target.names)), np.float32)
     for index in range(FOLDS):
         progress(f"Learning {task.name}", index / FOLDS)
         predictions[folds == index] = dict(panel.predict(panel.fold(index), _TASK_PROBES))[BLEND]
     guesses = target.guesses(predictions)
-    metric, score, interval = _score(panel, guesses, usable)
+    metric, score, interval = _score(panel, guesses, np.flatnonzero(labelled))
     if not task.categorical:  # back in the task's own units
-        guesses = guesses[:, 0] * task.values[usable].std() + task.values[usable].mean()
+        guesses = guesses[:, 0] * task.values[labelled].std() + task.values[labelled].mean()
     fairness = [each for c in concepts for each in _fairness(guesses, target, labelled, c)]
     return TaskResult(task.name, metric, score, interval, tuple(fairness)), predictions
 

@@ -16,14 +16,10 @@ from kram_cli.measure.evidence import Evidence
 from kram_cli.measure.interval import decide, round_up, rows_to_decide
 from kram_cli.measure.panel import FOLDS, Panel
 from kram_cli.measure.results import Leakage
-from kram_cli.measure.targets import Classes, Numbers, Target, shuffled
-from kram_cli.measure.views import Views
-from kram_cli.rowhash import row_hashes
-from kram_cli.runtime import Progress, no_progress, resolve_device
+from kram_cli.measure.targets import shuffled
+from kram_cli.runtime import Progress, no_progress
 
-FEWEST_UNITS = 20
-"""With fewer independent rows than this, no probe is trained."""
-_ENOUGH_TESTED = {False: 3000, True: 2000}
+_ENOUGH_TESTED = {False: 2500, True: 2000}
 """Test rows after which the full panel, or the quick one, may leave the other folds unused."""
 
 
@@ -43,39 +39,28 @@ def measure_leakage(
     check_audit(x, [concept], limit)
     if not quick:
         search.start()
-    copies = splits.numbered(row_hashes(x))
-    units = splits.link(copies, groups)
-    usable = usable_rows(concept, units)
     counts = class_counts(concept)
-    rare = tuple(sorted(set(counts or ()) - set(class_counts(concept.take(usable)) or ())))
     result = Leakage(
         concept.name, concept.kind, "inconclusive", 0.0, (0.0, 1.0),
         rows=len(x), labelled_rows=int(concept.labelled.sum()), classes=counts,
     )  # fmt: skip
-    target = make_target(concept.take(usable), units[usable])
-    if target is None:
-        finding = findings.too_few(result.labelled_rows, len(np.unique(units[concept.labelled])))
+    panel = Panel.of(x, concept, groups=groups, seed=seed, device=device, task=task_predictions)
+    if panel is None:
+        units = len(np.unique(splits.units(x, groups)[concept.labelled]))
         # Enough to tell two balanced classes, or a number, from chance.
         needed = 20 / max(limit, 0.005) ** (2 if concept.categorical else 1)
         needed = max(needed, 2 * result.labelled_rows, 2 * FOLDS * len(counts or ()))
+        finding = findings.too_few(result.labelled_rows, units)
         return replace(result, rows_needed=round_up(needed), findings=(finding,))
-
-    rng = np.random.default_rng(seed)
-    views = Views(
-        x if len(usable) == len(x) else x[usable],
-        None if task_predictions is None else task_predictions[usable],
-    )
-    folds = splits.deal(units[usable], target.strata, FOLDS, rng)
-    panel = Panel(
-        views, target, copies[usable], units[usable], folds, np.ones(len(usable), bool),
-        rng, resolve_device(device),
-    )  # fmt: skip
-    chosen = (*(probes.QUICK if quick else probes.FULL), *[probes.TASK] * (views.task is not None))
+    chosen = [*(probes.QUICK if quick else probes.FULL)]
+    chosen += [] if task_predictions is None else [probes.TASK]
     evidence = _gather(panel, chosen, limit, quick, concept.name, progress)
 
     leakage, (low, high) = evidence.best.leakage, evidence.interval
-    if rare:  # the top allows that the classes which could not be probed are fully recoverable
-        high = ((len(target.names) - 1) * high + len(rare)) / (len(target.names) + len(rare) - 1)
+    probed = set(panel.target.names)
+    if rare := [name for name in counts or () if name not in probed]:
+        # The top allows that the classes which could not be probed are fully recoverable.
+        high = ((len(probed) - 1) * high + len(rare)) / (len(probed) - 1 + len(rare))
     found = [*findings.rare_classes(rare), *findings.about(evidence, limit)]
     if not quick:
         found += findings.near_duplicates(panel, grouped=groups is not None)
@@ -123,26 +108,6 @@ def class_counts(concept: Concept) -> dict[str, int] | None:
     counts = np.bincount(concept.values[concept.labelled], minlength=len(concept.levels))
     order = np.argsort(-counts, kind="stable")
     return {concept.levels[i]: int(counts[i]) for i in order if counts[i]}
-
-
-def usable_rows(concept: Concept, units: np.ndarray) -> np.ndarray:
-    """The labelled rows, without those of a class too rare to appear in every fold."""
-    rows = np.flatnonzero(concept.labelled)
-    if not concept.categorical:
-        return rows
-    codes, count = concept.values[rows], len(concept.levels)
-    cells = np.unique(units[rows].astype(np.int64) * count + codes)
-    return rows[np.bincount(cells % count, minlength=count)[codes] >= FOLDS]
-
-
-def make_target(concept: Concept, units: np.ndarray, *, bins: bool = True) -> Target | None:
-    """What to predict of fully labelled rows; None where there is too little to learn from."""
-    if len(np.unique(units)) < FEWEST_UNITS or (concept.values == concept.values[0]).all():
-        return None
-    if not concept.categorical:
-        return Numbers.of(concept, bins=bins)
-    present, codes = np.unique(concept.values, return_inverse=True)
-    return Classes(codes, tuple(concept.levels[i] for i in present))
 
 
 def _gather(

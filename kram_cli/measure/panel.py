@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from kram_cli.concepts import Concept
 from kram_cli.measure import splits
 from kram_cli.measure.probes import Fold, Probe
-from kram_cli.measure.targets import Numbers, Target, Tested
+from kram_cli.measure.targets import Classes, Numbers, Target, Tested
 from kram_cli.measure.views import Views
+from kram_cli.runtime import resolve_device
 
 FOLDS = 5
+FEWEST_UNITS = 20
+"""With fewer independent rows than this, no probe is trained."""
 BLEND = "blend"
 """The name of the panel's joint prediction, in which the best probes weigh most."""
 _VALIDATION_ROWS = 3000
@@ -24,6 +28,8 @@ _BINS_EMPHASIS = 0.25
 class Panel:
     """Rows, what to predict of them, and the fold in which each is tested."""
 
+    rows: np.ndarray
+    """The caller's indexes of the rows that are used; every other field is about just these."""
     views: Views
     target: Target
     copies: np.ndarray
@@ -34,6 +40,35 @@ class Panel:
     labelled: np.ndarray
     rng: np.random.Generator
     device: torch.device
+
+    @staticmethod
+    def of(
+        x: np.ndarray,
+        concept: Concept,
+        *,
+        groups: np.ndarray | None,
+        seed: int,
+        device: str,
+        bins: bool = True,
+        task: np.ndarray | None = None,
+        every_row: bool = False,
+    ) -> Panel | None:
+        """None where there is too little to learn from. `every_row` predicts unlabelled ones too."""
+        where, rng, copies = resolve_device(device), np.random.default_rng(seed), splits.copies(x)
+        units = splits.link(copies, groups)
+        labelled = _learnable(concept, units)
+        known = concept.take(labelled)
+        if len(np.unique(units[labelled])) < FEWEST_UNITS or not np.ptp(known.values, axis=0).any():
+            return None
+        target: Target = Classes.of(known) if known.categorical else Numbers.of(known, bins=bins)
+        fold_of_unit = rng.integers(FOLDS, size=len(x))
+        fold_of_unit[units[labelled]] = splits.deal(units[labelled], target.strata, FOLDS, rng)
+        rows = np.flatnonzero(labelled | every_row)
+        # A row without a label borrows its neighbour's, which is never read.
+        target = replace(target, values=target.values[(labelled[rows].cumsum() - 1).clip(0)])
+        views = Views(x if len(rows) == len(x) else x[rows], None if task is None else task[rows])
+        copies, units, labelled = copies[rows], units[rows], labelled[rows]
+        return Panel(rows, views, target, copies, units, fold_of_unit[units], labelled, rng, where)
 
     def fold(self, index: int) -> Fold:
         rest = np.flatnonzero((self.folds != index) & self.labelled)
@@ -77,6 +112,15 @@ class Panel:
     def tested(self, rows: np.ndarray) -> Tested:
         copies = self.copies[rows]
         return Tested(rows, splits.numbered(self.units[rows]), 1 / np.bincount(copies)[copies])
+
+
+def _learnable(concept: Concept, units: np.ndarray) -> np.ndarray:
+    """(n,) True for labelled rows, except those of a class too rare to appear in every fold."""
+    labelled, count = concept.labelled, len(concept.levels)
+    if not concept.categorical:
+        return labelled
+    cells = np.unique(units[labelled].astype(np.int64) * count + concept.values[labelled])
+    return labelled & (np.bincount(cells % count, minlength=count) >= FOLDS)[concept.values]
 
 
 def choose(candidates: Iterable[np.ndarray], fold: Fold) -> tuple[np.ndarray, np.ndarray]:

@@ -16,6 +16,16 @@ def numbered(values: np.ndarray) -> np.ndarray:
     return np.unique(values.astype(str) if values.dtype == object else values, False, True)[1]
 
 
+def copies(x: np.ndarray) -> np.ndarray:
+    """(n,) codes from 0, equal for identical rows."""
+    return numbered(row_hashes(x))
+
+
+def units(x: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """(n,) codes from 0, equal for rows that no split may part."""
+    return link(copies(x), groups)
+
+
 def link(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """(n,) codes from 0 of the units: rows that a chain of shared groups or `copies` joins."""
     if groups is None:
@@ -65,7 +75,7 @@ def holdout(
 ) -> np.ndarray:
     """(n,) True for about `fraction` of the rows, in proportion from each stratum."""
     rng = np.random.default_rng(seed)
-    units = link(numbered(row_hashes(x)), groups)
+    units = link(copies(x), groups)
     held = np.zeros(len(x), bool)
     fits = np.bincount(units)[units] <= max(fraction * len(x), 1)  # a larger unit would swamp it
     if not fits.any():

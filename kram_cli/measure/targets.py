@@ -54,6 +54,12 @@ class Classes:
     names: tuple[str, ...]
     categorical = True
 
+    @staticmethod
+    def of(concept: Concept) -> Classes:
+        """Classes without a row are left out."""
+        present, codes = np.unique(concept.values, return_inverse=True)
+        return Classes(codes, tuple(concept.levels[i] for i in present))
+
     @property
     def strata(self) -> np.ndarray:
         return self.values
@@ -172,11 +178,6 @@ Target = Classes | Numbers
 
 def shuffled(target: Target, rng: np.random.Generator) -> Target:
     return replace(target, values=rng.permutation(target.values))
-
-
-def padded(target: Target, known: np.ndarray) -> Target:
-    """The target of the `known` rows, spread over all rows. The others get a value never used."""
-    return replace(target, values=target.values[(known.cumsum() - 1).clip(0)])
 
 
 def _varies(column: tuple[str, str, np.ndarray]) -> bool:

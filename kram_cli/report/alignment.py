@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from kram_cli.measure.neighbours import Alignment
-from kram_cli.report.tables import figure, headline, span, table
+from kram_cli.report.tables import Grid, figure, headline, span, table
 from kram_cli.report.terminal import plain
 
 _GATE = {
@@ -17,11 +17,11 @@ _GATE = {
 }
 
 
-def scores_table(result: Alignment) -> RenderableType:
+def scores_grid(result: Alignment) -> Grid:
     rows = [
         (f"{s.k:,}", figure(s.score), span(s.interval), f"{s.chance:.2g}") for s in result.scores
     ]
-    return table(("k", "A_k", "95% interval", "chance"), rows, labels=0)
+    return Grid(("k", "A_k", "95% interval", "chance"), rows)
 
 
 def alignment_views(result: Alignment, min_score: float | None = None) -> Iterator[RenderableType]:
@@ -31,7 +31,7 @@ def alignment_views(result: Alignment, min_score: float | None = None) -> Iterat
         f"Over {who}{result.rows:,} rows, a row keeps on average {first.score * first.k:,.1f} of "
         f"its {first.k:,} nearest neighbours ({result.metric}).\n"
     )
-    yield scores_table(result)
+    yield table(*scores_grid(result), labels=0)
     if result.most_changed:
         yield plain(f"\nThe {'sampled ' * result.sampled}rows whose neighbours changed most\n")
         named = result.most_changed[0].id is not None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
 
-from kram_cli.report.alignment import scores_table
-from kram_cli.report.tables import figure, headline, span, table
+from kram_cli.report.alignment import scores_grid
+from kram_cli.report.tables import Grid, figure, headline, span, table
 from kram_cli.report.terminal import plain
 
 if TYPE_CHECKING:
@@ -34,11 +34,6 @@ class Subject:
     original: np.ndarray | None = None
     trained_rows: int | None = None
     """With a model, the rows that were left out because it trained on them or their group."""
-
-
-class Grid(NamedTuple):
-    headers: tuple[str, ...]
-    rows: list[tuple[str, ...]]
 
 
 def audit_data(result: Audit, subject: Subject) -> dict[str, Any]:
@@ -151,7 +146,7 @@ def audit_views(result: Audit, subject: Subject) -> Iterator[RenderableType]:
         yield table(*task_grid(task))
     if result.alignment:
         yield plain("\nNeighbours kept", "bold")
-        yield scores_table(result.alignment)
+        yield table(*scores_grid(result.alignment), labels=0)
         yield f"Rank {result.rank_before:,} before, {result.rank:,} after."
     yield ""
     yield headline(result.verdict, summary(result))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from rich import box
 from rich.table import Table
@@ -11,6 +12,13 @@ from rich.text import Text
 from kram_cli.report.terminal import plain
 
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+
+
+class Grid(NamedTuple):
+    """A table's text, for the terminal or the page."""
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
 def figure(value: float | None) -> str:

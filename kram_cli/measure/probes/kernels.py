@@ -14,7 +14,7 @@ from kram_cli.measure.probes.fold import Fold
 
 _NEIGHBOURS = (1, 5, 15, 40, 100)
 _NEIGHBOUR_ROWS = 12_000
-_STOPS = (1, 2, 4, 7, 12, 20)
+_STOPS = (2, 4, 7, 12, 20, 32)
 """Iterations of the kernel solver. Stopping early regularises, as a larger penalty would."""
 _KERNEL_ENTRIES = 10**8
 
@@ -60,8 +60,13 @@ def rbf(
     for each in sharpness:
         for distances, out in ((among, kernel), (towards, across)):
             torch.mul(distances, -each / median, out=out).clamp_min_(-30).exp_()
+        best = np.full(1, -np.inf)
         for coefficients in _kernel_ridge(kernel, fold.tensor(y), roots):
-            yield (across @ coefficients).cpu().numpy()
+            yield (predictions := (coefficients.T @ across.T).T.cpu().numpy())
+            r = fold.agreement(predictions)[0]
+            if (r < best + 0.002).all():
+                break
+            best = np.maximum(best, r)
 
 
 def _distances(a: Tensor, b: Tensor) -> Tensor:

@@ -1,14 +1,18 @@
-"""The neural probe."""
+"""The neural probe.
+
+Its gradient and Adam are written out over one flat tensor. That runs under a caller's `no_grad`,
+touches no global generator, and spares the seconds that importing `torch.optim` takes.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from kram_cli.measure.probes.fold import Fold
 
@@ -18,68 +22,75 @@ _RATE = 2e-3
 _DECAY = 2e-3
 _MOST_ROUNDS = 60
 
+Layers = list[tuple[Tensor, Tensor]]
+
 
 def mlp(x: np.ndarray, fold: Fold, patience: int = 8) -> Iterator[np.ndarray]:
     """A ReLU network, trained in rounds until the validation rows stop improving.
 
     It predicts with its weights averaged over the round. The host waits once a round, not a step.
     """
-    rows, held, y = fold.tensor(x[fold.train]), fold.tensor(x[fold.held]), fold.tensor(fold.y)
-    emphasis = fold.tensor(fold.emphasis / fold.emphasis.sum())
-    sizes = (x.shape[1], *_HIDDEN, y.shape[1])
-    layers = [
-        fold.tensor(fold.rng.standard_normal(shape) * scale)
-        for wide, narrow in pairwise(sizes)
-        for shape, scale in (((wide, narrow), (wide + narrow) ** -0.5), (narrow, 0.01))
-    ]
-    for layer in layers:
-        layer.grad = torch.zeros_like(layer)
-    optimiser = torch.optim.Adam(layers, _RATE, weight_decay=_DECAY, fused=True)
-    steps = int(np.clip(len(rows) // _BATCH, 16, 128))
-    shares = fold.weights / fold.weights.sum(dtype=np.float64)
-    best, stale = np.zeros(1), 0
+    rows, held = fold.tensor(x[fold.train]), fold.tensor(x[fold.held])
+    y = fold.tensor(fold.y > 0 if fold.categorical else fold.y)
+    emphasis = fold.tensor(np.ones(1) if fold.categorical else fold.emphasis / fold.emphasis.sum())
+    shapes = list(pairwise((x.shape[1], *_HIDDEN, y.shape[1])))
+    start = [fold.rng.standard_normal((a + 1) * b) / math.sqrt(a + b) for a, b in shapes]
+    weights = fold.tensor(np.concatenate(start))
+    gradient, momentum, power, average = (torch.zeros_like(weights) for _ in range(4))
+    layers, slopes, averaged = (_layers(flat, shapes) for flat in (weights, gradient, average))
+    best, stale, taken = np.zeros(1), 0, 0
     for _ in range(_MOST_ROUNDS):
-        # Systematic sampling: each row comes up as often as its weight says, give or take one.
-        points = (np.arange(steps * _BATCH) + fold.rng.random()) / (steps * _BATCH)
-        draws = np.searchsorted(shares.cumsum(), fold.rng.permutation(points))
-        batches = torch.as_tensor(draws.clip(0, len(rows) - 1), device=fold.device).view(steps, -1)
-        average = [torch.zeros_like(layer) for layer in layers]
-        for step, batch in enumerate(batches):
+        for step, batch in enumerate(_batches(fold), 1):
             values = _forward(layers, rows[batch])
-            if fold.categorical:
-                slope = values[-1].softmax(1) - (y[batch] > 0).float()
-            else:
-                slope = (values[-1] - y[batch]) * emphasis
-            _backward(layers, values, slope / _BATCH)
-            optimiser.step()
-            if step % 4 == 0:
-                for mean, layer in zip(average, layers, strict=True):
-                    mean.lerp_(layer, 1 / (step // 4 + 1))
-        for layer in layers:  # the weights of idle units decay to denormals, on which CPUs crawl
-            layer.masked_fill_(layer.abs() < 1e-10, 0)
-        output = _forward(average, held)[-1]
+            error = (values[-1].softmax(1) if fold.categorical else values[-1]) - y[batch]
+            _backward(layers, slopes, values, error.mul_(emphasis / _BATCH))
+            taken += 1
+            gradient.add_(weights, alpha=_DECAY)
+            momentum.lerp_(gradient, 0.1)
+            power.lerp_(gradient.square_().add_(1e-16), max(1e-3, 1 / taken))
+            weights.addcmul_(momentum, torch.rsqrt(power, out=gradient), value=-_RATE)
+            average.lerp_(weights, 1 / step)
+        for each in (weights, momentum):  # idle units decay to denormals, on which CPUs crawl
+            each.masked_fill_(each.abs() < 1e-12, 0)
+        output = _forward(averaged, held)[-1]
         predictions = (output.softmax(1) if fold.categorical else output).cpu().numpy()
         yield predictions
         quality = fold.agreement(predictions)[0].clip(0) ** 2
         stale = 0 if (quality > best + 0.003).any() else stale + 1
         best = np.maximum(best, quality)
-        if stale >= patience:
+        # Only a network that has found nothing yet may be about to break through.
+        if stale >= (patience if best.max() < 0.1 else (patience + 1) // 2):
             return
 
 
-def _forward(layers: list[Tensor], rows: Tensor) -> list[Tensor]:
+def _batches(fold: Fold) -> Tensor:
+    """(steps, batch) rows of one round. Each comes up as often as its weight says, within one."""
+    count = _BATCH * int(np.clip(len(fold.train) // _BATCH, 16, 128))
+    points = fold.rng.permutation(np.arange(count) + fold.rng.random()) / count
+    ends = fold.weights.cumsum(dtype=np.float64)
+    draws = np.searchsorted(ends, points * ends[-1])
+    return torch.as_tensor(draws, device=fold.device).view(-1, _BATCH)
+
+
+def _layers(flat: Tensor, shapes: list[tuple[int, int]]) -> Layers:
+    """Each layer's matrix and bias, as views."""
+    parts = flat.split([(a + 1) * b for a, b in shapes])
+    return [(p[b:].view(a, b), p[:b]) for p, (a, b) in zip(parts, shapes, strict=True)]
+
+
+def _forward(layers: Layers, rows: Tensor) -> list[Tensor]:
     """The input, each hidden layer and the output."""
     values = [rows]
-    for i in range(0, len(layers), 2):
-        value = torch.addmm(layers[i + 1], values[-1], layers[i])
-        values.append(functional.relu_(value) if i + 2 < len(layers) else value)
+    for depth, (matrix, bias) in enumerate(layers, 1):
+        value = torch.addmm(bias, values[-1], matrix)
+        values.append(value.relu_() if depth < len(layers) else value)
     return values
 
 
-def _backward(layers: list[Tensor], values: list[Tensor], slope: Tensor) -> None:
-    """Set each layer's gradient from the output's. This works under a caller's `no_grad` too."""
-    for i in reversed(range(0, len(layers), 2)):
-        torch.mm(values[i // 2].T, slope, out=layers[i].grad)
-        torch.sum(slope, 0, out=layers[i + 1].grad)
-        if i:
-            slope = (slope @ layers[i].T).mul_(values[i // 2].sign())
+def _backward(layers: Layers, slopes: Layers, values: list[Tensor], slope: Tensor) -> None:
+    """Fill `slopes` from the slope of the loss at the output."""
+    for depth in reversed(range(len(layers))):
+        torch.mm(values[depth].T, slope, out=slopes[depth][0])
+        torch.sum(slope, 0, out=slopes[depth][1])
+        if depth:
+            slope = (slope @ layers[depth][0].T).mul_(values[depth].sign())

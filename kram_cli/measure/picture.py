@@ -1,0 +1,35 @@
+"""Rows in two dimensions, placed so that a recoverable concept shows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kram_cli.concepts import Concept
+from kram_cli.measure import probes
+from kram_cli.measure.panel import BLEND, Panel
+
+_POINTS = 700
+
+
+def picture(
+    x: np.ndarray, concept: Concept, *, groups: np.ndarray | None, seed: int, device: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some test rows in random order, and their (rows, 2) places.
+
+    Across is what the probes predict, which a fixed projection would miss for a concept that is
+    held nonlinearly. Up is the rows' own widest direction.
+    """
+    panel = Panel.of(x, concept, groups=groups, seed=seed, device=device, bins=False)
+    if panel is None:
+        return np.empty(0, int), np.empty((0, 2))
+    test = np.flatnonzero(panel.folds == 0)
+    predictions = dict(panel.predict(panel.fold(0), probes.QUICK))[BLEND]
+    shown = panel.rng.permutation(len(test))[:_POINTS]
+    places = [_leading(predictions[shown]), _leading(panel.views.scaled[test[shown]])]
+    return panel.rows[test[shown]], np.stack(places, 1)
+
+
+def _leading(x: np.ndarray) -> np.ndarray:
+    centred = x - x.mean(0)
+    axis = np.linalg.svd(centred, full_matrices=False).Vh[0]
+    return centred @ axis * np.sign(axis[np.abs(axis).argmax()])

@@ -1,0 +1,126 @@
+"""An audit as one page, for someone who was not at the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kram_cli.concepts import Concept
+from kram_cli.measure.audit import Audit
+from kram_cli.measure.neighbours import Alignment
+from kram_cli.measure.picture import picture
+from kram_cli.measure.results import Leakage
+from kram_cli.report import audit as words
+from kram_cli.report.charts import GREY, PALETTE, Axis, Chart
+from kram_cli.report.page import render
+
+_RAMP = ("#440154", "#3b528b", "#21918c", "#5ec962", "#e3c800")
+_LIMIT = PALETTE[1]
+
+
+def audit_page(
+    result: Audit, subject: words.Subject, files: Mapping[str, str], *, seed: int, device: str
+) -> str:
+    """`files` maps each input's name to its SHA-256."""
+    sides = {"The vectors": subject.data.vectors}
+    if subject.original is not None:
+        sides = {"Before": subject.original, "After": subject.data.vectors}
+    sections = []
+    for found, concept in zip(result.concepts, subject.data.concepts, strict=True):
+        section: dict[str, Any] = {"found": found, "pictures": {}}
+        if found.probes:
+            section["chart"] = _probe_chart(found, result.limit)
+            shown = _shown(concept, found)
+            colours, section["legend"] = _colours(shown, found)
+            for title, x in sides.items():
+                rows, points = picture(
+                    x, shown, groups=subject.data.groups, seed=seed, device=device
+                )
+                if len(rows):
+                    section["pictures"][title] = _scatter(title, points, colours[rows])
+            section["coloured_by"] = shown.name
+        sections.append(section)
+    return render(
+        "audit.html",
+        result=result,
+        subject=subject,
+        sections=sections,
+        alignment=result.alignment and _alignment_chart(result.alignment),
+        files=files,
+        seed=seed,
+        words=words,
+        colours={"before": GREY, "after": PALETTE[0], "limit": _LIMIT},
+    )
+
+
+def _probe_chart(found: Leakage, limit: float) -> Chart:
+    after = words.readings(found)
+    series = [(after, PALETTE[0], -0.17 if found.before else 0)]
+    if found.before:
+        series.append((words.readings(found.before), GREY, 0.17))
+    ends = [end for each, _, _ in series for r in each.values() for end in r.interval]
+    x = Axis(max(min(*ends, 0), -0.5) - 0.01, min(max(*ends, limit) * 1.1, 1.01), "leakage")
+    y = Axis(0.4 - len(after), 0.6, ticks=())
+    chart = Chart(f"Leakage of {found.name} by probe", x, y, (720, 64 + 24 * len(after)), left=120)
+    chart.line([(limit, y.low), (limit, y.high)], _LIMIT, dashed=True)
+    for row, name in enumerate(after):
+        chart.label((x.low, -row), name, "end", (-8, 4))
+        for each, colour, offset in series:
+            if reading := each.get(name):
+                chart.line([(end, offset - row) for end in reading.interval], colour)
+                chart.dots([(reading.leakage, offset - row)], colour, 3.5)
+    return chart
+
+
+def _shown(concept: Concept, found: Leakage) -> Concept:
+    """The concept itself, or a vector's worst coordinate."""
+    if concept.kind != "vector":
+        return concept
+    varying = np.ptp(concept.values[concept.labelled], axis=0) > 0
+    index = concept.levels.index(found.worst.name) if found.worst else int(varying.argmax())
+    name, values = (
+        concept.levels[index],
+        np.where(concept.labelled, concept.values[:, index], np.nan),
+    )
+    return Concept(name, "continuous", values[:, None], (name,), concept.columns)
+
+
+def _colours(concept: Concept, found: Leakage) -> tuple[np.ndarray, dict[str, str]]:
+    """Each row's colour, and what each colour means. Numbers show only as broad bands."""
+    if found.classes:
+        named = dict(zip(found.classes, PALETTE, strict=False))
+        colours = np.array([named.get(level, GREY) for level in concept.levels])[concept.values]
+        legend = {colour: name for name, colour in named.items()}
+        return colours, legend | (
+            {GREY: "other classes"} if len(found.classes) > len(named) else {}
+        )
+    values = concept.values[:, 0]
+    known = values[concept.labelled]
+    cuts = np.unique(np.quantile(known, [0.2, 0.4, 0.6, 0.8], method="lower"))
+    cuts = cuts[cuts < known.max()] if cuts[0] < known.max() else known[known < cuts[0]].max()[None]
+    ramp = np.array(_RAMP)[np.linspace(0, len(_RAMP) - 1, len(cuts) + 1).round().astype(int)]
+    names = [*(f"up to {cut:.4g}" for cut in cuts), f"over {cuts[-1]:.4g}"]
+    return ramp[np.searchsorted(cuts, values)], dict(zip(ramp.tolist(), names, strict=True))
+
+
+def _scatter(title: str, points: np.ndarray, colours: np.ndarray) -> Chart:
+    low, high = np.quantile(points, [0.002, 0.998], axis=0)
+    low, high = low - 0.04 * (high - low), high + 0.04 * (high - low)
+    x = Axis(low[0], high[0], "what the probes predict", ticks=())
+    y = Axis(low[1], high[1], "widest direction of the vectors", ticks=())
+    chart = Chart(f"{title}, coloured by the concept", x, y, (360, 300), left=24)
+    for point, colour in zip(points.tolist(), colours.tolist(), strict=True):
+        chart.dots([point], colour, 2.2)
+    return chart
+
+
+def _alignment_chart(alignment: Alignment) -> Chart:
+    ks = [score.k for score in alignment.scores]
+    x, y = Axis(min(ks) / 1.2, max(ks) * 1.2, "k", ks, log=True), Axis(0, 1, "share kept, A_k")
+    chart = Chart("A_k against k", x, y, (720, 280))
+    chart.line([(s.k, s.chance) for s in alignment.scores], GREY, dashed=True)
+    chart.line(points := [(s.k, s.score) for s in alignment.scores], PALETTE[0])
+    chart.dots(points, PALETTE[0])
+    return chart
