@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from kram_cli.commands import options as shared
-from kram_cli.errors import ExitCode, KramError
+from kram_cli.errors import ExitCode
 
 
 def align(
@@ -45,8 +45,6 @@ def align(
     """
     from kram_cli.runtime import set_threads
 
-    if min_score != min_score:
-        raise KramError("--min-score is NaN. Give a number from 0 to 1.")
     set_threads(threads)
     from kram_cli.measure import search
 

@@ -11,6 +11,7 @@ from kram_cli.commands import pairs
 from kram_cli.concepts import parse_spec
 from kram_cli.errors import KramError
 from kram_cli.io import Dataset, Source, load_dataset, read_bytes
+from kram_cli.io.labels import LabelFile
 from kram_cli.io.names import expand
 from kram_cli.report.audit import Subject
 
@@ -61,8 +62,9 @@ def _beside_original(path: str, original: str, embedding: str | None, **reading:
     known = [*erased.schema.names, *before.schema.names]
     columns = [*(part for name in named for part in expand(name, known)), reading["group"], ours]
 
-    def alone(source: Source, other: Source) -> bool:
-        return any(source.find(name) and not other.find(name) for name in filter(None, columns))
+    def alone(source: Source, *others: Source | LabelFile) -> bool:
+        names = filter(None, columns)
+        return any(source.find(n) and not any(other.find(n) for other in others) for n in names)
 
     lead, follow = (before, erased) if alone(before, erased) else (erased, before)
     if ours and not lead.find(ours):
@@ -71,8 +73,8 @@ def _beside_original(path: str, original: str, embedding: str | None, **reading:
     if not key:
         pairs.require_equal_rows(erased, before)
     paths = (path, original) if lead is erased else (original, path)
-    if alone(follow, lead) and not reading["labels"]:
-        reading["labels"] = paths[1:]
+    if alone(follow, lead, *map(LabelFile.at, reading["labels"])):
+        reading["labels"] = [*reading["labels"], paths[1]]
     data = load_dataset(paths[0], embedding=lead.embedding, **reading)
     rows = data.positions
     if key:

@@ -40,7 +40,7 @@ class Audit:
         return worst([concept.verdict for concept in self.concepts])
 
     def to_dict(self) -> dict[str, Any]:
-        data = {
+        data: dict[str, Any] = {
             "verdict": self.verdict,
             "limit": self.limit,
             "rows": self.rows,

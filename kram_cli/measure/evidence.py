@@ -86,7 +86,7 @@ class Evidence:
         probe, column = self.leader
         name = BINS if self.binned[column] else list(self.guesses)[probe]
         leakage = max(float(self.estimate.value[probe, column]), 0.0)
-        return Reading(name, leakage, unit_interval(*self._reading(name, np.True_).interval))
+        return Reading(name, leakage, unit_interval(*self._reading(name, np.array(True)).interval))
 
     @cached_property
     def interval(self) -> Interval:
@@ -113,7 +113,7 @@ class Evidence:
         found = signal > self.margins.errors(len(signal), tail=0.05) * error
         if not found.any():
             return 0.0
-        rows = np.flatnonzero(panel.folds != 0)
+        rows = panel.fold(0).train
         fold = panel.split(rows, rows, rows[:0])
         fitted = panel.target.guesses(choose(linear(panel.views.whitened, fold, [1e-3]), fold)[0])
         trained = panel.target.estimate(fitted, panel.tested(rows)).signal

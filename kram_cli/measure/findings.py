@@ -9,7 +9,7 @@ from scipy.special import gammaincinv
 
 from kram_cli.measure import search
 from kram_cli.measure.evidence import BINS, Evidence
-from kram_cli.measure.panel import FOLDS, Panel
+from kram_cli.measure.panel import FEWEST_UNITS, FOLDS, Panel
 from kram_cli.measure.results import Finding
 from kram_cli.measure.targets import Numbers
 
@@ -19,11 +19,13 @@ _NEAR = 0.3
 """Rows nearer than this share of the usual distance are near-duplicates."""
 
 
-def too_few(rows: int, units: int) -> Finding:
+def too_few(rows: int, units: int, classes: dict[str, int] | None) -> Finding:
     counted = f"{rows:,} labelled rows"
     if units < rows:
-        counted += f", which count as {units:,} once groups and identical vectors are joined,"
-    return Finding("too-few-rows", f"{counted} give too little to train a probe on.", True)
+        counted += f", which count as {units:,} once groups and identical vectors are joined"
+    varied = f"two classes with {FOLDS} or more each" if classes else "values that vary"
+    needs = f"A probe needs {FEWEST_UNITS} independent rows, and {varied}"
+    return Finding("too-few-rows", f"{needs}. There are {counted}.", blocks_pass=True)
 
 
 def rare_classes(names: Sequence[str]) -> Iterator[Finding]:
@@ -64,15 +66,16 @@ def about(evidence: Evidence, limit: float) -> Iterator[Finding]:
                 f"than its value (R² {max(plain, 0):.2f}): the vectors tell {told}. The leakage "
                 "given is that of its quantile bins.",
             )
-    elif (worst := evidence.worst) and worst.interval[0] > max(limit, _EXPOSED):
-        if evidence.interval[0] <= limit:
-            yield Finding(
-                "exposed-class",
-                f"Class {worst.name!r} can be told from the rest (leakage {worst.leakage:.2f}), "
-                f"which the average over {len(target.names):,} classes hides. Erase and audit it "
-                "as a concept of its own.",
-                blocks_pass=True,
-            )
+    worst = evidence.worst
+    exposed = worst and worst.interval[0] > max(limit, _EXPOSED)
+    if target.categorical and worst and exposed and evidence.interval[0] <= limit:
+        yield Finding(
+            "exposed-class",
+            f"Class {worst.name!r} can be told from the rest (leakage {worst.leakage:.2f}), which "
+            f"the average over {len(target.names):,} classes hides. Erase and audit it as a "
+            "concept of its own.",
+            blocks_pass=True,
+        )
 
 
 def near_duplicates(panel: Panel, grouped: bool) -> Iterator[Finding]:

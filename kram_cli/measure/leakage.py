@@ -32,12 +32,17 @@ def measure_leakage(
     seed: int = 0,
     device: str = "cpu",
     quick: bool = False,
+    only: Sequence[probes.Probe] = (),
     task_predictions: np.ndarray | None = None,
     progress: Progress = no_progress,
 ) -> Leakage:
-    """Probe (n, d) rows for a concept. `quick` uses a smaller panel, and fewer test rows."""
+    """Probe (n, d) rows for a concept.
+
+    `quick` takes a smaller panel and fewer test rows, and `only` a panel of the caller's, which
+    must hold the whitened linear probe. Both skip the control and the search for near-duplicates.
+    """
     check_audit(x, [concept], limit)
-    if not quick:
+    if thorough := not (quick or only):
         search.start()
     counts = class_counts(concept)
     result = Leakage(
@@ -48,11 +53,11 @@ def measure_leakage(
     if panel is None:
         units = len(np.unique(splits.units(x, groups)[concept.labelled]))
         # Enough to tell two balanced classes, or a number, from chance.
-        needed = 20 / max(limit, 0.005) ** (2 if concept.categorical else 1)
-        needed = max(needed, 2 * result.labelled_rows, 2 * FOLDS * len(counts or ()))
-        finding = findings.too_few(result.labelled_rows, units)
-        return replace(result, rows_needed=round_up(needed), findings=(finding,))
-    chosen = [*(probes.QUICK if quick else probes.FULL)]
+        rows = 20 / max(limit, 0.005) ** (2 if concept.categorical else 1)
+        rows = max(rows, 2 * result.labelled_rows, 2 * FOLDS * len(counts or ()))
+        finding = findings.too_few(result.labelled_rows, units, counts)
+        return replace(result, rows_needed=round_up(rows), findings=(finding,))
+    chosen = [*(only or (probes.QUICK if quick else probes.FULL))]
     chosen += [] if task_predictions is None else [probes.TASK]
     evidence = _gather(panel, chosen, limit, quick, concept.name, progress)
 
@@ -62,7 +67,7 @@ def measure_leakage(
         # The top allows that the classes which could not be probed are fully recoverable.
         high = ((len(probed) - 1) * high + len(rare)) / (len(probed) - 1 + len(rare))
     found = [*findings.rare_classes(rare), *findings.about(evidence, limit)]
-    if not quick:
+    if thorough:
         found += findings.near_duplicates(panel, grouped=groups is not None)
     verdict, needed = decide((low, high), limit), None
     if any(finding.blocks_pass for finding in found):
@@ -78,7 +83,7 @@ def measure_leakage(
         rows_needed=needed,
         best_probe=evidence.best.name,
         probes=evidence.readings,
-        control=None if quick else _control(panel, evidence.folds).best,
+        control=_control(panel, evidence.folds).best if thorough else None,
         worst=evidence.worst,
         auc=evidence.auc,
         findings=tuple(found),
@@ -122,12 +127,8 @@ def _gather(
     """Test fold after fold, until the rest could hardly change the verdict."""
     guesses, margins = defaultdict(list), defaultdict(list)
     for index in range(folds):
-
-        def starting(probe: probes.Probe, index: int = index) -> None:
-            share = (index + chosen.index(probe) / len(chosen)) / folds
-            progress(f"Probing for {name}: {probe.name}", share)
-
-        for probe, predictions in panel.predict(panel.fold(index), chosen, starting):
+        progress(f"Probing for {name}", index / folds)
+        for probe, predictions in panel.predict(panel.fold(index), chosen):
             guesses[probe].append(panel.target.guesses(predictions))
             if panel.target.categorical and predictions.shape[1] == 2:
                 margins[probe].append(predictions[:, 1] - predictions[:, 0])

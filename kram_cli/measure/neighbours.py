@@ -212,7 +212,7 @@ def _neighbours(
             advance(len(rows))
 
     _, found = search.nearest(prepare(queries), blocks(), min(k + 1 + _SPARE_HITS, n))
-    # FAISS orders ties by id. Among duplicates a row need not be its own first hit, or a hit at all.
+    # FAISS orders ties by id. Among duplicates a row may not be its own first hit, or any.
     others = found != chosen[:, None]
     others[others.all(1), -1] = False
     return found[others].reshape(len(chosen), -1)[:, :k]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from kram_cli.measure import splits
 from kram_cli.measure.probes import Fold, Probe
 from kram_cli.measure.targets import Classes, Numbers, Target, Tested
 from kram_cli.measure.views import Views
+from kram_cli.measure.workers import side_by_side
 from kram_cli.runtime import resolve_device
 
 FOLDS = 5
@@ -53,7 +54,7 @@ class Panel:
         task: np.ndarray | None = None,
         every_row: bool = False,
     ) -> Panel | None:
-        """None where there is too little to learn from. `every_row` predicts unlabelled ones too."""
+        """None if there is too little to learn from. `every_row` predicts unlabelled rows too."""
         where, rng, copies = resolve_device(device), np.random.default_rng(seed), splits.copies(x)
         units = splits.link(copies, groups)
         labelled = _learnable(concept, units)
@@ -93,16 +94,16 @@ class Panel:
             self.device,
         )
 
-    def predict(
-        self, fold: Fold, probes: Sequence[Probe], starting: Callable[[Probe], None] | None = None
-    ) -> Iterable[tuple[str, np.ndarray]]:
+    def predict(self, fold: Fold, probes: Sequence[Probe]) -> Iterator[tuple[str, np.ndarray]]:
         """Each probe's name and (test rows, outputs) predictions, and last those of their blend."""
+        jobs = [
+            (probe.run, getattr(self.views, probe.view), replace(fold, rng=rng))
+            for probe, rng in zip(probes, fold.rng.spawn(len(probes)), strict=True)
+        ]
+        results = side_by_side(lambda job: choose(job[0](*job[1:]), fold), jobs)
         blend = np.zeros((len(fold.held), fold.y.shape[1]), np.float32)
         total = np.zeros(1, np.float32)
-        for probe in probes:
-            if starting:
-                starting(probe)
-            predictions, quality = choose(probe.run(getattr(self.views, probe.view), fold), fold)
+        for probe, (predictions, quality) in zip(probes, results, strict=True):
             weight = np.float32(quality.clip(0.02) ** 8)
             blend += weight * predictions
             total = total + weight

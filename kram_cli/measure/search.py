@@ -69,11 +69,12 @@ def nearest(
 
     FAISS expands |a - b|^2 in float32, so give it rows that are centred and of moderate size.
     """
+    settings = np.array([[k, thread_count()]], np.int64)
     with _lock:
         child = start()
         requests, replies = cast(IO[bytes], child.stdin), cast(IO[bytes], child.stdout)
         try:
-            send(requests, np.asarray(queries, np.float32), np.int64([[k, thread_count()]]))
+            send(requests, np.asarray(queries, np.float32), settings)
             for rows, ids in blocks:
                 if len(rows):
                     send(requests, np.asarray(rows, np.float32), np.asarray(ids, np.int64)[None])

@@ -68,11 +68,10 @@ class Classes:
         """What to regress on, (rows, classes), and row weights that balance the classes."""
         codes = self.values[rows]
         counts = np.bincount(codes, minlength=len(self.names))
-        y = np.tile(-np.float32(counts > 0) / np.count_nonzero(counts), (len(rows), 1))
+        present = np.count_nonzero(counts)
+        y = np.tile(-(counts > 0).astype(np.float32) / np.float32(present), (len(rows), 1))
         y[np.arange(len(rows)), codes] += 1
-        return y.astype(np.float32), np.float32(
-            len(rows) / np.count_nonzero(counts) / counts[codes]
-        )
+        return y, (len(rows) / present / counts[codes]).astype(np.float32)
 
     def guesses(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.argmax(1)
@@ -140,7 +139,8 @@ class Numbers:
                 ]
         names, aspects, values = zip(*(c for c in columns if _varies(c)), strict=True)
         matrix = np.stack(values, 1)
-        return Numbers(np.float32((matrix - matrix.mean(0)) / matrix.std(0)), names, aspects)
+        standard = (matrix - matrix.mean(0)) / matrix.std(0)
+        return Numbers(standard.astype(np.float32), names, aspects)
 
     @property
     def strata(self) -> np.ndarray:

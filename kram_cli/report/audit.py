@@ -54,11 +54,12 @@ def scope(result: Audit, subject: Subject) -> str:
 def summary(result: Audit) -> str:
     """The verdict in plain words."""
     names = ", ".join(repr(c.name) for c in result.concepts if c.verdict == result.verdict)
-    return {
-        "pass": f"No probe recovers {names} beyond the limit of {result.limit:g}.",
-        "fail": f"A probe recovers {names} beyond the limit of {result.limit:g}.",
-        "inconclusive": f"These rows cannot show that {names} is under the limit of {result.limit:g}.",
+    claim = {
+        "pass": f"No probe recovers {names} beyond",
+        "fail": f"A probe recovers {names} beyond",
+        "inconclusive": f"These rows cannot show that {names} is under",
     }[result.verdict]
+    return f"{claim} the limit of {result.limit:g}."
 
 
 def outcome(concept: Leakage) -> str:

@@ -40,7 +40,7 @@ class Fold:
         if self.categorical:
             codes = self.y[kept].argmax(1)
             weights = 1 / np.bincount(codes)[codes]
-        return self.train[kept], self.y[kept], np.float32(weights / weights.mean())
+        return self.train[kept], self.y[kept], (weights / weights.mean()).astype(np.float32)
 
     def agreement(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The correlation with the validation labels, and the slope of the labels on predictions.

@@ -111,12 +111,13 @@ def quadratic(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
         mixing = fold.rng.standard_normal((y.shape[1], affordable)) * fold.emphasis[:, None]
         signed = signed @ fold.tensor(mixing)
     hessians = (train.T @ (train * column[:, None]) for column in signed.T)
-    axes = torch.linalg.eigh(sum(h @ h for h in hessians).double()).eigenvectors
+    squares = sum((h @ h for h in hessians), train.new_zeros(1))
+    axes = torch.linalg.eigh(squares).eigenvectors
     needed = np.concatenate([fold.train, fold.held])
     places = np.arange(len(needed))
     fold = replace(fold, train=places[: len(fold.train)], held=places[len(fold.train) :])
     whole = fold.tensor(x[needed])
-    z = (whole @ axes.flip(1)[:, :32].float()).cpu().numpy()
+    z = (whole @ axes.flip(1)[:, :32]).cpu().numpy()
     radius = whole.norm(dim=1, keepdim=True).cpu().numpy()
     radius = (radius - radius.mean()) / (radius.std() + 1e-6)
     for count in (0, 2, 8, 32):

@@ -1,0 +1,43 @@
+"""Independent jobs on threads, sharing out the CPUs.
+
+A probe takes thousands of small steps. Splitting each step over the cores gains little, and on a
+busy machine the cores spend most of their time waiting for each other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from threadpoolctl import ThreadpoolController
+
+from kram_cli.runtime import thread_count
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_MOST_WORKERS = 4
+"""More would wait for the interpreter's lock, and each holds its own kernel matrices."""
+
+
+def side_by_side(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """Results in order. The last job starts first, so list the long ones last."""
+    workers = min(thread_count(), _MOST_WORKERS)
+    share, usual = thread_count() // workers, torch.get_num_threads()
+    libraries = ThreadpoolController()
+
+    def settle() -> None:  # OpenMP keeps a count for each thread
+        torch.set_num_threads(share)
+        libraries.limit(limits=share, user_api="openmp")
+
+    with libraries.limit(limits=share, user_api="blas"):
+        pool = ThreadPoolExecutor(workers, initializer=settle)
+        try:
+            waiting = [pool.submit(work, job) for job in reversed(jobs)]
+            while waiting:
+                yield waiting.pop().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(usual)

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from fairlearn.metrics import demographic_parity_difference, true_positive_rate_difference
+
+from kram_cli.concepts import make_concept
+from kram_cli.errors import KramError
+from kram_cli.measure.fairness import (
+    demographic_parity,
+    generalised_parity,
+    measure_task,
+    true_positive_gap,
+)
+
+
+@pytest.mark.parametrize(("classes", "groups"), [(2, 2), (2, 4), (3, 3)])
+def test_dp_and_the_tpr_gap_agree_with_fairlearn(classes, groups):
+    rng = np.random.default_rng(0)
+    group, truth = rng.integers(groups, size=500), rng.integers(classes, size=500)
+    guess = np.where(rng.random(500) < 0.3, group % classes, truth)
+
+    def by_class(metric):
+        return [metric(truth == c, guess == c, sensitive_features=group) for c in range(classes)]
+
+    dp, gaps = by_class(demographic_parity_difference), by_class(true_positive_rate_difference)
+    assert demographic_parity(guess, group) == pytest.approx(sum(dp))
+    assert true_positive_gap(guess, truth, group) == pytest.approx(max(gaps))
+
+
+def test_gdp_follows_its_definition_in_any_units():
+    rng = np.random.default_rng(0)
+    a = rng.beta(1, 4, 700)
+    a = (a - a.min()) / np.ptp(a)
+    guess = a + rng.normal(0, 0.2, 700)
+    kernel = np.exp(-((a - a[:, None]) ** 2) / (2 * 700**-0.4))
+    expected = np.abs(kernel @ guess / kernel.sum(1) - guess.mean()).mean()
+    assert generalised_parity(guess, 365 * a + 20) == pytest.approx(expected, rel=2e-3)
+    assert generalised_parity(rng.permutation(guess), a) < expected / 5
+
+
+def test_a_task_is_unfair_to_the_concepts_that_it_follows():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((600, 4), "f4")
+    task = make_concept("task", np.where(rng.random(600) < 0.2, None, x[:, 0] > 0))
+    concepts = [
+        make_concept("same", x[:, 0] > 0),
+        make_concept("other", x[:, 1] > 0),
+        make_concept("vector", x[:, [0, 2]]),
+    ]
+    result = measure_task(x, task, concepts)
+    same, other, first, second = result.fairness
+    assert result.metric == "balanced accuracy" and result.score > 0.95
+    assert same.dp > 1.8 and other.dp < 0.25 and other.tpr_gap < 0.1
+    assert (first.coordinate, second.coordinate) == ("vector[0]", "vector[1]")
+    assert first.gdp > 4 * second.gdp
+
+
+def test_a_numeric_task_is_scored_by_r2_and_its_gdp_is_in_its_own_units():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((600, 4), "f4")
+    task = make_concept("pay", 100 * (x[:, 0] + rng.standard_normal(600)))
+    result = measure_task(x, task, [make_concept("sign", x[:, 0] > 0)])
+    assert result.metric == "R2" and result.interval[0] < 0.5 < result.interval[1] < 0.65
+    assert result.fairness[0].gdp == pytest.approx(100 * (2 / np.pi) ** 0.5, rel=0.2)
+
+
+def test_a_task_that_cannot_be_learned_is_refused():
+    x = np.random.default_rng(0).random((12, 3), "f4")
+    with pytest.raises(KramError, match="is a vector"):
+        measure_task(x, make_concept("t", x), [])
+    with pytest.raises(KramError, match="too few"):
+        measure_task(x, make_concept("t", x[:, 0]), [])

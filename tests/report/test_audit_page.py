@@ -1,0 +1,77 @@
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from kram_cli.measure import probes
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+CLASS = '"><img src=x onerror="document.title=1">'
+
+
+@pytest.fixture(scope="module")
+def report(kram, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    x = np.random.default_rng(0).standard_normal((400, 5), "f4")
+    columns = {"<script>": np.where(x[:, 0] > 0, CLASS, "plain"), "<b>": x[:, 1], "w": x[:, 2] > 1}
+    columns["w"] = columns["w"].astype(float)
+    pq.write_table(pa.table({"embedding": list(x), **columns}), folder / "x.parquet")
+    np.save(folder / "z.npy", x[:, 2:])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(probes, "FULL", (probes.LINEAR, probes.WHITENED_LINEAR))
+        run = kram(
+            *("audit", folder / "z.npy", "--original", folder / "x.parquet", "--json"),
+            *("--concept", "<script>", "--concept", "<b>,w", "--report", folder / "r.html"),
+        )
+    return folder / "r.html", run.json
+
+
+def test_names_from_the_file_are_escaped(report):
+    page = report[0].read_text("utf-8")
+    assert "&lt;script&gt;" in page and "<script" not in page and "<img" not in page
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
+def test_the_page_in_a_browser(report):
+    from playwright.sync_api import sync_playwright
+
+    path, found = report
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE).new_page()
+        requests, complaints = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto(path.as_uri())
+        assert (requests, complaints) == ([path.as_uri()], [])
+        assert page.title() == "Embedding audit: fail" and not page.locator("script, img").count()
+        assert "recovers '<b>,w' beyond" in page.inner_text("#verdict")
+        assert page.inner_text("h2").startswith("<script>")
+        text = page.inner_text("body")
+        assert CLASS in text and f"{found['concepts'][0]['before']['leakage']:.3f}" in text
+        assert "What a pass does not prove" in text
+
+        def split(title):
+            """How far apart the two colours lie, in standard deviations."""
+            dots = page.get_by_role("img", name=title).first.locator("circle")
+            marks = dots.evaluate_all(
+                "ds => ds.map(d => [d.getAttribute('fill'), d.cx.baseVal.value])"
+            )
+            colours, across = map(np.array, zip(*marks, strict=True))
+            first = colours == colours[0]
+            return abs(across[first].mean() - across[~first].mean()) / across.std()
+
+        assert split("Before, coloured") > 1.5 and split("After, coloured") < 0.8
+        assert page.get_by_role("img", name="A_k against k").is_visible()
+        page.click("summary")
+        assert page.get_by_role("cell", name="shuffled labels").first.is_visible()
+        page.set_viewport_size({"width": 360, "height": 640})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
