@@ -74,7 +74,7 @@ class Eraser:
                 block[:count] = rows[start : start + count]
                 hashes = torch.from_numpy(row_hashes(block).view(np.int64)).to(where)
                 z = torch.from_numpy(block).to(where).sub_(mean).div_(spread)
-                origin = Origin(z, hashes)
+                origin = Origin(z, hashes, [])
                 for stage in self._placed[where]:
                     z = stage(z, origin)
                 erased[start : start + count] = torch.addcmul(mean, z, spread)[:count].cpu().numpy()

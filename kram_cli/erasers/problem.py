@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,12 +10,14 @@ import torch
 from torch import Tensor
 
 from kram_cli.concepts import Concept
+from kram_cli.measure.splits import holdout
 from kram_cli.runtime import Progress, no_progress
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     x: Tensor  # (n, d) centred and of unit spread, on the device to train on
+    zero: Tensor  # (d,) where the input's origin lies in those coordinates
     concepts: tuple[Concept, ...]
     generator: torch.Generator  # on the CPU, so that every device starts from the same weights
     preserve: tuple[Concept, ...] = ()
@@ -27,6 +30,20 @@ class Problem:
 
     def permutation(self, count: int) -> Tensor:
         return torch.randperm(count, generator=self.generator).to(self.x.device)
+
+    def labelled_rows(self) -> Tensor:
+        """The indexes, on the CPU, of rows with a label for any concept."""
+        labelled = np.any([concept.labelled for concept in self.concepts], axis=0)
+        return torch.from_numpy(np.flatnonzero(labelled))
+
+    def validation_slice(self, fraction: float) -> np.ndarray:
+        """(n,) True for rows to choose settings on, apart from their duplicates and groups."""
+        x, strata = self.x.cpu().numpy(), strata_of(self.concepts)
+        return holdout(x, fraction, groups=self.groups, strata=strata, seed=self.new_seed())
+
+    def device_generator(self) -> torch.Generator:
+        """For draws that a training step makes, which must not cross from the CPU."""
+        return torch.Generator(self.x.device).manual_seed(self.new_seed())
 
     def new_seed(self) -> int:
         return int(torch.randint(2**31, (), generator=self.generator))
@@ -43,3 +60,11 @@ def design_matrix(concept: Concept) -> Tensor:
     design = np.zeros((len(concept), values.shape[1]))
     design[labelled] = (values - values.mean(0)) / values.std(0)
     return torch.from_numpy(design)
+
+
+def strata_of(concepts: Sequence[Concept]) -> np.ndarray:
+    """(n,) codes to balance a split over: the first categorical concept, else having a label."""
+    for concept in concepts:
+        if concept.categorical:
+            return concept.values + 1
+    return concepts[0].labelled.astype(np.int64)

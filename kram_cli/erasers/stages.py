@@ -13,12 +13,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kram_cli.rowhash import word_stream
+
 
 class Origin(NamedTuple):
     """What a stage may know of a block's rows, besides what the stages before made of them."""
 
     rows: Tensor  # (n, d) the input, centred and of unit spread
     hashes: Tensor  # (n,) int64, of the input's float32 values
+    routes: list[Tensor]  # an (n, r) matrix of weights from each `Router` so far
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,12 @@ class Relu(Stage):
 
 
 @dataclass(frozen=True, eq=False)
+class Blank(Stage):
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        return torch.zeros_like(z)
+
+
+@dataclass(frozen=True, eq=False)
 class Removal(Stage):
     """A projection, oblique or not, that takes r directions out: z - (z - centre) read write."""
 
@@ -69,14 +78,96 @@ class Removal(Stage):
 
 
 @dataclass(frozen=True, eq=False)
+class Router(Stage):
+    """Share each row among r routes by what its input predicts of a concept. z is unchanged."""
+
+    first: Tensor  # (d, h)
+    first_length: Tensor  # (h,) weights of the row's log length
+    first_bias: Tensor  # (h,)
+    second: Tensor  # (h, r)
+    second_bias: Tensor  # (r,)
+
+    def hidden(self, rows: Tensor) -> Tensor:
+        inputs = torch.addmm(self.first_bias, rows, self.first)
+        return functional.gelu(inputs.addcmul_(log_length(rows), self.first_length))
+
+    def scores(self, rows: Tensor) -> Tensor:
+        return torch.addmm(self.second_bias, self.hidden(rows), self.second)
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        # Weights too small to matter become zero, as denormal floats are very slow.
+        origin.routes.append(functional.threshold(self.scores(origin.rows).softmax(1), 1e-12, 0.0))
+        return z
+
+
+def log_length(rows: Tensor) -> Tensor:
+    """(n, 1), near 0 for a typical row of unit spread."""
+    return (torch.linalg.vector_norm(rows, dim=1, keepdim=True) / rows.shape[1] ** 0.5 + 0.01).log()
+
+
+@dataclass(frozen=True, eq=False)
+class Shift(Stage):
+    """Take each route's offset away from the rows on it."""
+
+    offsets: Tensor  # (routes of every router, d)
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        return torch.addmm(z, torch.cat(origin.routes, 1), self.offsets, alpha=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Transport(Stage):
+    """Reshape each route's rows by its own map, I + read write, of low rank."""
+
+    read: Tensor  # (d, m)
+    write: Tensor  # (m, d)
+    owners: Tensor  # (m,) int64, the route that each of the m directions belongs to
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        weights = torch.cat(origin.routes, 1).gather(1, self.owners.expand(len(z), -1))
+        return torch.addmm(z, (z @ self.read).mul_(weights), self.write)
+
+
+@dataclass(frozen=True, eq=False)
+class Residual(Stage):
+    """Add a small network's correction, computed from the input, and scale the sum."""
+
+    first: Tensor  # (d, h)
+    first_bias: Tensor  # (h,)
+    second: Tensor  # (h, d)
+    second_bias: Tensor  # (d,)
+    gain: Tensor  # ()
+
+    def correction(self, rows: Tensor) -> Tensor:
+        hidden = functional.gelu(torch.addmm(self.first_bias, rows, self.first))
+        return torch.addmm(self.second_bias, hidden, self.second)
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        return self.correction(origin.rows).add_(z).mul_(self.gain)
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Stage):
+    """Go only a share of the way from the input to z."""
+
+    share: Tensor  # ()
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        return torch.lerp(origin.rows, z, self.share)
+
+
+@dataclass(frozen=True, eq=False)
 class Sphere(Stage):
     """Move each row, along its ray from the centre, onto a sphere."""
 
     centre: Tensor  # (d,)
     radius: Tensor  # ()
 
-    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+    def project(self, z: Tensor) -> Tensor:
         return torch.addcmul(self.centre, functional.normalize(z - self.centre), self.radius)
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        return self.project(z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +176,10 @@ class Noise(Stage):
 
     scale: Tensor  # (d,) standard deviations
     keys: Tensor  # (2, d) int32, drawn from the model's seed
+
+    @staticmethod
+    def seeded(scale: Tensor, seed: int) -> Noise:
+        return Noise(scale, torch.from_numpy(word_stream(seed, len(scale)).view("i4")).view(2, -1))
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         return torch.addcmul(z, hashed_normals(origin.hashes, self.keys), self.scale)

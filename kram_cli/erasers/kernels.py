@@ -1,0 +1,105 @@
+"""K: how alike two rows' concepts are. Every kernel is positive semidefinite, with unit diagonal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kram_cli.concepts import Concept
+from kram_cli.errors import KramError
+
+_PROFILES: dict[str, Callable[[Tensor], Tensor]] = {
+    "rbf": lambda r: (-r.square() / 2).exp(),
+    "laplace": lambda r: (-r).exp(),
+    "cauchy": lambda r: 1 / (1 + r.square()),
+    "cosine": lambda r: (-r).exp(),
+    "delta": lambda r: (r == 0).to(r.dtype),
+}
+"""K as a function of r, the distance between two concepts in bandwidths."""
+
+_SAMPLE_ROWS = 1000
+_FAINTEST = 1e-12
+"""Smaller entries are zero: products of them would be denormal floats, which are very slow."""
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A kernel bound to the labels of some rows."""
+
+    name: str
+    bandwidth: float
+    points: Tensor  # (n, k) class codes, standardised numbers or, for cosine, unit vectors
+    labelled: Tensor  # (n,) bool
+    categorical: bool
+
+    def distances(self, rows: Tensor, others: Tensor) -> Tensor:
+        """1 between two classes; 1 - cos for cosine; otherwise in standard deviations."""
+        a, b = self.points[rows], self.points[others]
+        if self.categorical:
+            return (a != b.T).float()
+        if a.shape[1] == 1:
+            return (a - b.T).abs()
+        lengths = torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
+        return lengths.square() / 2 if self.name == "cosine" else lengths
+
+    def between(self, rows: Tensor, others: Tensor) -> Tensor:
+        """(len(rows), len(others)), with 0 wherever either row has no label."""
+        values = _PROFILES[self.name](self.distances(rows, others).div_(self.bandwidth))
+        values = functional.threshold(values, _FAINTEST, 0.0, inplace=True)
+        return values.mul_(self.labelled[rows, None]).mul_(self.labelled[others])
+
+    def matrix(self, rows: Tensor) -> Tensor:
+        """K of a batch, in which a row with no label is like itself alone."""
+        return self.between(rows, rows).fill_diagonal_(1)
+
+
+def make_kernel(
+    concept: Concept, name: str, bandwidth: float | None, share: float, device: torch.device
+) -> Kernel:
+    """Without a `bandwidth`, take `share` of the median distance between unequal labels."""
+    if name == "auto":
+        name = "delta" if concept.categorical else "rbf"
+    if name == "delta" and not concept.categorical:
+        known = concept.values[concept.labelled]
+        if len(np.unique(known, axis=0)) > 0.8 * len(known):
+            raise KramError(
+                f"Nearly every value of {concept.name!r} is distinct, so the delta kernel would "
+                "find no two rows alike. Use --kernel rbf."
+            )
+    points = torch.from_numpy(_points(concept, name)).float().to(device)
+    labelled = torch.from_numpy(concept.labelled).to(device)
+    kernel = Kernel(name, 1.0, points, labelled, concept.categorical)
+    if name == "delta":
+        return kernel
+    if bandwidth is None:
+        rows = labelled.nonzero()[:, 0]
+        rows = rows[points[rows, 0].argsort(stable=True)]
+        rows = rows[torch.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE_ROWS)).long()]
+        distances = kernel.distances(rows, rows)
+        apart = distances[distances > 1e-6]
+        bandwidth = share * (float(apart.median()) if len(apart) else 1.0)
+    return Kernel(name, bandwidth, points, labelled, concept.categorical)
+
+
+def _points(concept: Concept, kernel: str) -> np.ndarray:
+    if concept.categorical:
+        return concept.values[:, None]
+    labelled = concept.labelled
+    values = np.where(labelled[:, None], concept.values, 0)
+    if kernel != "cosine":
+        deviations = values[labelled].std(0)
+        standard = (values - values[labelled].mean(0)) / np.where(deviations, deviations, 1)
+        return standard * labelled[:, None]
+    if values.shape[1] == 1:
+        raise KramError(
+            f"The cosine kernel sees only the sign of the number {concept.name!r}. "
+            "Use --kernel rbf, or give a vector concept."
+        )
+    lengths = np.linalg.norm(values, axis=1, keepdims=True)
+    # All-zero rows have no direction, so they get one of their own: alike, and unlike the rest.
+    return np.hstack([values / np.where(lengths, lengths, 1), lengths == 0])

@@ -1,0 +1,52 @@
+"""Small matrix functions that several methods need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """(len(a), len(b)) of |a_i - b_j|^2. The rows should be near the origin."""
+    norms = a.square().sum(1, keepdim=True) + b.square().sum(1)
+    return torch.addmm(norms, a, b.T, alpha=-2).clamp_min(0)
+
+
+def power(matrix: Tensor, exponent: float) -> Tensor:
+    """A power of a symmetric positive semidefinite matrix."""
+    values, axes = torch.linalg.eigh(matrix)
+    return (axes * values.clamp_min(1e-9 * values[-1]) ** exponent) @ axes.T
+
+
+def gram(a: Tensor, b: Tensor) -> Tensor:
+    """a^T b in float64, summed from float32 blocks: nearly as exact, with no float64 copy."""
+    total = a.new_zeros(a.shape[1], b.shape[1], dtype=torch.float64)
+    for left, right in zip(a.split(4096), b.split(4096), strict=True):
+        total += left.T @ right
+    return total
+
+
+def principal_axes(z: Tensor, count: int, randn: Callable[[int, int], Tensor]) -> Tensor:
+    """An orthonormal (d, min(d, count)) basis near the leading axes of centred rows."""
+    if z.shape[1] <= count:
+        return torch.eye(z.shape[1], device=z.device)
+    basis = randn(z.shape[1], count)
+    for _ in range(3):
+        basis = torch.linalg.qr(z.T @ (z @ basis)).Q
+    return basis
+
+
+def k_means(points: Tensor, count: int) -> Tensor:
+    """Centres by Lloyd's method, starting from equal slices along the leading axis."""
+    axis = torch.linalg.eigh(gram(points, points))[1][:, -1].float()
+    axis = axis * axis[axis.abs().argmax()].sign()
+    slices = points[(points @ axis).argsort()].tensor_split(min(count, len(points)))
+    centres = torch.stack([each.mean(0) for each in slices])
+    for _ in range(30):
+        members = functional.one_hot(squared_distances(points, centres).argmin(1), len(centres))
+        sizes = members.sum(0)[:, None]
+        centres = torch.where(sizes > 0, members.T.float() @ points / sizes, centres)
+    return centres

@@ -1,0 +1,96 @@
+"""The table of methods: where each lives, and the options it takes with their defaults."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kram_cli.errors import KramError
+
+KERNELS = ("auto", "rbf", "laplace", "cauchy", "cosine", "delta")
+
+
+@dataclass(frozen=True)
+class Method:
+    target: str
+    """`module.function` under this package, taking a `Problem` and the settings by keyword."""
+    defaults: Mapping[str, Any]
+
+    def load(self) -> Callable[..., Any]:
+        module, function = self.target.rsplit(".", 1)
+        return getattr(importlib.import_module(f"{__package__}.{module}"), function)
+
+
+_KERNEL = {"kernel": "auto", "bandwidth": None}
+_RATE = {"epsilon": math.sqrt(0.5), "epochs": None, "batch_size": 512, "lr": 1e-3}
+_CLASSES = {"bins": 8}
+
+METHODS = {
+    "kram": Method(
+        "kram.method.fit", {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 512, "lr": 2e-3}
+    ),
+    "kram-paper": Method("paper.fit", {**_KERNEL, **_RATE, "lambda_": 0.7, "layers": 3}),
+    "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 0.7, "lr": 5e-3}),
+    "leace": Method("leace.fit", {}),
+    "inlp": Method("inlp.fit", _CLASSES),
+    "rlace": Method("rlace.fit", {**_CLASSES, "rank": None, "epochs": 80}),
+    "kce": Method(
+        "kce.fit", {**_CLASSES, "rank": None, "epochs": None, "batch_size": 256, "lr": 1e-3}
+    ),
+    "farm": Method("farm.fit", {**_CLASSES, **_RATE, "layers": 3}),
+    "random": Method("unrelated.fit", {}),
+}
+
+
+def _whole(low: int, high: int) -> tuple[Callable[[Any], bool], str]:
+    return (lambda v: v == int(v) and low <= v <= high), f"a whole number from {low} to {high:,}"
+
+
+_POSITIVE = (lambda v: 0 < v < math.inf), "a number above 0"
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "kernel": (KERNELS.__contains__, f"one of {', '.join(KERNELS)}"),
+    "bandwidth": _POSITIVE,
+    "strength": (lambda v: 0 <= v <= 1, "from 0 to 1"),
+    "lambda_": (lambda v: 0 <= v < math.inf, "0 or more"),
+    "epsilon": (lambda v: 1e-6 <= v <= 1e6, "from 1e-6 to 1e6"),
+    "lr": _POSITIVE,
+    "epochs": _whole(1, 100_000),
+    "batch_size": _whole(8, 8_192),
+    "layers": _whole(1, 32),
+    "rank": _whole(1, 8_192),
+    "bins": _whole(2, 1_000),
+}
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.rstrip("_").replace("_", "-")
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise KramError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+
+
+def resolve_settings(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The method's defaults under what was `given`, in which None means not given."""
+    check_method(method)
+    settings = dict(METHODS[method].defaults)
+    for name, value in given.items():
+        if name not in _RULES:
+            raise KramError(f"Unknown setting {name!r}. The settings are {', '.join(_RULES)}.")
+        if value is None:
+            continue
+        if name not in settings:
+            users = ", ".join(key for key, each in METHODS.items() if name in each.defaults)
+            raise KramError(
+                f"The method {method} does not use {flag(name)}. "
+                f"Leave it out, or choose a --method that does: {users}."
+            )
+        allowed, wanted = _RULES[name]
+        if not allowed(value):
+            raise KramError(f"{flag(name)} must be {wanted}, not {value!r}.")
+        settings[name] = value.item() if hasattr(value, "item") else value
+    return settings

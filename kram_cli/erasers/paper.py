@@ -1,0 +1,121 @@
+"""KRaM as published (Basu Roy Chowdhury et al., 2023): maximise R(Z|K) - lambda |R(Z) - R(X)|."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kram_cli.erasers.kernels import Kernel, make_kernel
+from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.rate import Rate, block_rate, kernelized_rate, precision, rate
+from kram_cli.erasers.stages import Affine, Sphere, Stage
+from kram_cli.erasers.training import AdamW, Network, Schedule, diverged, send
+
+_BANDWIDTH_SHARE = 0.25
+_STEPS = 1000
+_MOST_BLOCKS = 16
+"""With more classes than this, one dense determinant is quicker than one for each class."""
+
+
+def fit(problem: Problem, *, layers: int, **settings: Any) -> list[Stage]:
+    """f is a ReLU network as wide as its input, with rows put on a sphere."""
+    width = problem.x.shape[1]
+    network = Network.random(problem, [width] * (layers + 1))
+    _train(problem, network, functional.normalize, **settings)
+    return [*network.stages(), Sphere(torch.zeros(width), torch.tensor(math.sqrt(width)))]
+
+
+def fit_linear(problem: Problem, *, epsilon: float, **settings: Any) -> list[Stage]:
+    """f is one matrix. Batches are scaled as a whole, as scaling each row would not be linear."""
+    x = problem.x
+    network = Network([(torch.eye(x.shape[1], device=x.device), x.new_zeros(x.shape[1]))])
+    _train(problem, network, _unit_batch, epsilon=epsilon, **settings)
+    weight = network.layers[0][0].detach()
+    weight = weight / (x @ weight).square().mean().sqrt()
+    # An invertible matrix hides nothing from a probe that whitens. Directions that training shrank
+    # to a small part of the distortion eps^2 carry next to no rate, so they are removed outright.
+    stretch, scales, axes = torch.linalg.svd(weight)
+    kept = (x @ stretch * scales).var(0) > 0.1 * epsilon**2
+    weight = (stretch * scales * (kept | (scales > 0.5 * scales.median()))) @ axes
+    return [Affine(weight, problem.zero - problem.zero @ weight)]
+
+
+def _unit_batch(z: Tensor) -> Tensor:
+    centred = z - z.mean(0)
+    return centred / centred.square().sum(1).mean().sqrt()
+
+
+class Objective:
+    """The paper's objective on a batch, with R(Z|K) averaged over the concepts."""
+
+    def __init__(self, kernels: Sequence[Kernel], lambda_: float, epsilon: float) -> None:
+        self.kernels, self.lambda_, self.epsilon = kernels, lambda_, epsilon
+        self._classes = [_few_classes(kernel) for kernel in kernels]
+
+    def __call__(self, z: Tensor, rows: Tensor, target: Tensor) -> Rate:
+        """`rows` indexes the labels and is on the CPU; `target` is b."""
+        c = precision(z, self.epsilon)
+        whole = rate(z, c)
+        pull = -self.lambda_ * (whole.bits - target).sign()
+        bits, gradient = pull * (whole.bits - target), whole.gradient.mul_(pull)
+        for kernel, classes in zip(self.kernels, self._classes, strict=True):
+            if classes is None:
+                part = kernelized_rate(z, kernel.matrix(send(rows, z.device)), c)
+                gradient.add_(part.gradient, alpha=1 / len(self.kernels))
+            else:
+                codes, order = classes[rows].sort(stable=True)
+                order = send(order, z.device)
+                part = block_rate(z[order], codes.unique(return_counts=True)[1].tolist(), c)
+                gradient.index_add_(0, order, part.gradient, alpha=1 / len(self.kernels))
+            bits = bits + part.bits / len(self.kernels)
+        return Rate(bits, gradient)
+
+
+def _few_classes(kernel: Kernel) -> Tensor | None:
+    """Each row's class, on the CPU, if K is made of a few blocks."""
+    if kernel.name != "delta" or not kernel.categorical or not kernel.labelled.all():
+        return None
+    codes = kernel.points[:, 0].long().cpu()
+    return codes if len(codes.unique()) <= _MOST_BLOCKS else None
+
+
+def input_rate(x: Tensor, epsilon: float) -> Tensor:
+    """b = R(X), on a batch that is normalised as Z is, so that the input's scale drops out."""
+    return rate(x, precision(x, epsilon)).bits
+
+
+def _train(
+    problem: Problem,
+    network: Network,
+    normalise: Callable[[Tensor], Tensor],
+    *,
+    kernel: str,
+    bandwidth: float | None,
+    lambda_: float,
+    epsilon: float,
+    batch_size: int,
+    lr: float,
+    epochs: int | None,
+) -> None:
+    x, device = problem.x, problem.x.device
+    kernels = [
+        make_kernel(concept, kernel, bandwidth, _BANDWIDTH_SHARE, device)
+        for concept in problem.concepts
+    ]
+    objective, optimiser = Objective(kernels, lambda_, epsilon), AdamW(network.parameters())
+    schedule = Schedule.of(problem, problem.labelled_rows(), batch_size, epochs, _STEPS)
+    # R(X) hardly varies between batches of one size, so it is measured once and not at each step.
+    sample = schedule.epoch()[:16]
+    target = torch.stack([input_rate(normalise(x[rows]), epsilon) for rows in sample]).mean()
+    for rows, left in schedule.run("Maximising the rate", optimiser):
+        z = normalise(network(x[send(rows, device)]))
+        bits, gradient = objective(z.detach(), rows, target)
+        ascent = torch.autograd.grad(z, optimiser.parameters, gradient.neg_())
+        optimiser.step(ascent, lr * min(1, 3 * left))
+    if not bits.isfinite():
+        raise diverged()

@@ -1,0 +1,69 @@
+"""R-LACE (Ravfogel et al., 2022): a game between a linear predictor and a rank-k removal."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kram_cli.erasers.classes import as_classes
+from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.stages import Removal, Stage
+from kram_cli.erasers.training import AdamW
+from kram_cli.errors import KramError
+
+_PREDICTOR_STEPS = 5
+_PENALTY = 0.03
+"""On the predictor's weights, which could otherwise undo any removal that is not yet whole."""
+
+
+def fit(problem: Problem, *, rank: int | None, bins: int, epochs: int) -> list[Stage]:
+    basis = play(problem, problem.x, rank, bins, epochs)
+    return [Removal(torch.zeros(len(basis)), basis, basis.T)]
+
+
+def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) -> Tensor:
+    """An orthonormal (d, rank) basis whose removal from `x` most hurts a linear classifier.
+
+    The removal P is relaxed to the Fantope, climbs the loss that the predictor descends, and is
+    rounded to its leading eigenvectors. `rank` defaults to the classes less one, over all concepts.
+    """
+    width = x.shape[1]
+    labels = [torch.from_numpy(codes).to(x.device) for codes in as_classes(problem, bins)]
+    sizes = [int(codes.max()) + 1 for codes in labels]
+    if rank is None:
+        rank = max(1, min(sum(sizes) - len(sizes), width // 2))
+    if rank >= width:
+        raise KramError(f"--rank {rank} would leave nothing of {width} dimensions. Lower it.")
+    weights = x.new_zeros(width, sum(sizes), requires_grad=True)
+    biases = x.new_zeros(sum(sizes), requires_grad=True)
+    optimiser = AdamW([weights, biases])
+
+    def loss(removal: Tensor) -> Tensor:
+        logits = torch.addmm(biases, x, weights - removal @ weights).split(sizes, 1)
+        pairs = zip(logits, labels, strict=True)
+        errors = [functional.cross_entropy(*pair, ignore_index=-1) for pair in pairs]
+        return torch.stack(errors).sum() + _PENALTY * weights.square().sum()
+
+    removal = torch.eye(width, device=x.device) * rank / width
+    for index in range(rounds):
+        problem.progress("Playing the minimax game", index / rounds)
+        left = 1 - index / rounds
+        for _ in range(_PREDICTOR_STEPS):
+            optimiser.descend(loss(removal), 0.02 * left)
+        (slope,) = torch.autograd.grad(loss(removal.requires_grad_()), removal)
+        slope = slope + slope.T
+        step = 0.3 * left**2 * slope / slope.norm().clamp_min(1e-12)
+        values, axes = torch.linalg.eigh(removal.detach() + step)
+        removal = (axes * onto_fantope(values, rank)) @ axes.T
+    return axes[:, -rank:]
+
+
+def onto_fantope(values: Tensor, rank: int) -> Tensor:
+    """The nearest eigenvalues that lie in [0, 1] and sum to `rank`, by bisection on a shift."""
+    low, high = values.min() - 1, values.max()
+    for _ in range(30):
+        middle = (low + high) / 2
+        over = (values - middle).clamp(0, 1).sum() > rank
+        low, high = torch.where(over, middle, low), torch.where(over, high, middle)
+    return (values - high).clamp(0, 1)

@@ -1,0 +1,116 @@
+"""The pieces of a training loop that the methods share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, count, islice, pairwise
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.stages import Affine, Relu, Stage
+from kram_cli.errors import KramError
+
+_CHECK_EVERY = 100
+
+
+class Network:
+    """A ReLU network whose weights come from the problem's generator, not the global one."""
+
+    def __init__(self, layers: Iterable[tuple[Tensor, Tensor]]) -> None:
+        self.layers = [(w.requires_grad_(), b.requires_grad_()) for w, b in layers]
+
+    @staticmethod
+    def random(problem: Problem, widths: Sequence[int]) -> Network:
+        return Network(
+            (problem.randn(a, b) / math.sqrt(3 * a), problem.x.new_zeros(b))
+            for a, b in pairwise(widths)
+        )
+
+    def __call__(self, z: Tensor) -> Tensor:
+        for index, (weight, bias) in enumerate(self.layers):
+            z = torch.addmm(bias, z.relu_() if index else z, weight)
+        return z
+
+    def parameters(self) -> list[Tensor]:
+        return [tensor for layer in self.layers for tensor in layer]
+
+    def stages(self) -> list[Stage]:
+        steps = [(Relu(), Affine(w.detach(), b.detach())) for w, b in self.layers]
+        return [stage for step in steps for stage in step][1:]
+
+
+class AdamW:
+    """torch's fused AdamW step. Its optimiser classes import the compiler, which takes seconds."""
+
+    def __init__(self, parameters: Sequence[Tensor], decay: float = 0.0, beta1: float = 0.9):
+        self.parameters, self.decay, self.beta1 = list(parameters), decay, beta1
+        self._means = [torch.zeros_like(p) for p in parameters]
+        self._squares = [torch.zeros_like(p) for p in parameters]
+        self._counts = [torch.zeros((), device=p.device) for p in parameters]
+
+    def step(self, gradients: Sequence[Tensor], lr: float) -> None:
+        with torch.no_grad():
+            torch._foreach_mul_(self.parameters, 1 - lr * self.decay)
+            adam(
+                self.parameters, [g.contiguous() for g in gradients], self._means, self._squares,
+                [], self._counts, fused=True, amsgrad=False, beta1=self.beta1, beta2=0.99, lr=lr,
+                weight_decay=0.0, eps=1e-8, maximize=False,
+            )  # fmt: skip
+
+    def descend(self, loss: Tensor, lr: float) -> None:
+        self.step(torch.autograd.grad(loss, self.parameters), lr)
+
+    def check_finite(self) -> None:
+        """Waits for the device, so it is not for every step."""
+        if not all(bool(p.isfinite().all()) for p in self.parameters):
+            raise diverged()
+
+
+def diverged() -> KramError:
+    return KramError(
+        "Training diverged: the weights or the rate stopped being finite. "
+        "Lower --lr, or raise --epsilon where the method has one."
+    )
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Shuffled batches of one size, for some epochs or, by default, for a number of steps."""
+
+    problem: Problem
+    rows: Tensor  # (m,) indexes on the CPU
+    batch_size: int
+    steps: int
+
+    @staticmethod
+    def of(
+        problem: Problem, rows: Tensor, batch_size: int, epochs: int | None, steps: int
+    ) -> Schedule:
+        size = min(batch_size, len(rows))
+        return Schedule(problem, rows, size, epochs * (len(rows) // size) if epochs else steps)
+
+    def epoch(self) -> tuple[Tensor, ...]:
+        order = self.rows[torch.randperm(len(self.rows), generator=self.problem.generator)]
+        return order[: len(order) // self.batch_size * self.batch_size].split(self.batch_size)
+
+    def run(self, doing: str, optimiser: AdamW) -> Iterator[tuple[Tensor, float]]:
+        """Each batch with the share of the steps left; reports progress, stops on divergence."""
+        batches = chain.from_iterable(self.epoch() for _ in count())
+        for step, batch in enumerate(islice(batches, self.steps)):
+            self.problem.progress(doing, step / self.steps)
+            yield batch, 1 - step / self.steps
+            if step % _CHECK_EVERY == _CHECK_EVERY - 1:
+                optimiser.check_finite()
+        optimiser.check_finite()
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a CPU tensor to the device without waiting for the device."""
+    if device.type == "cpu":
+        return tensor
+    return tensor.pin_memory().to(device, non_blocking=True)

@@ -1,0 +1,12 @@
+"""The floor to compare with: each row becomes noise that keeps nothing of it but its identity."""
+
+from __future__ import annotations
+
+import torch
+
+from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.stages import Blank, Noise, Stage
+
+
+def fit(problem: Problem) -> list[Stage]:
+    return [Blank(), Noise.seeded(torch.ones(problem.x.shape[1]), problem.new_seed())]
