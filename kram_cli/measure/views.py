@@ -10,6 +10,7 @@ import torch
 from kram_cli.measure.geometry import blocks, covariance
 
 QUANTILES = 64
+_COMPONENTS = 32
 _FAR = 4
 """Rows this many times farther out than nine in ten are pulled in, lest they set the scale."""
 _ROUNDING = 4e-15
@@ -57,14 +58,30 @@ class Views:
         return _tamed([_single((b - self._mean) @ whitening) for b in blocks(self.x)])
 
     @cached_property
+    def independent(self) -> np.ndarray:
+        """The least Gaussian directions of the whitened rows, the least first, by FastICA.
+
+        Clumps or heavy tails along one direction can hold a concept in no mean and no covariance.
+        """
+        z = torch.from_numpy(self.whitened[:: 1 + self.whitened.size // 10**7])
+        axes = torch.eye(z.shape[1], min(z.shape[1], _COMPONENTS))
+        for _ in range(30):
+            bent = (z @ axes).tanh_()
+            step = z.T @ bent / len(z) - axes * (1 - bent.square()).mean(0)
+            # Ordered by how non-Gaussian they are, so that an axis still adrift upsets no other.
+            order = (step * axes).sum(0).abs().argsort(descending=True)
+            axes = torch.linalg.qr(step[:, order]).Q
+        return self.whitened @ axes.numpy()
+
+    @cached_property
     def binned(self) -> np.ndarray:
-        """uint8 quantiles of each raw coordinate, each whitened one, and a few whole-row sums."""
+        """uint8 quantiles of the raw, whitened and independent coordinates, and of some sums."""
         sums = [np.einsum("ij,ij->i", v, v) for v in (self.scaled, self.whitened)]
         summaries = [
             np.stack([np.linalg.norm(b, axis=1), b.sum(1), b.max(1), (b == 0).sum(1)], 1)
             for b in blocks(self.x)
         ]
-        extras = np.column_stack([*sums, np.concatenate(summaries)])
+        extras = np.column_stack([*sums, np.concatenate(summaries), self.independent[:, :8]])
         return np.hstack([_quantiles(part) for part in (self.x, self.whitened, extras)])
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kram_cli.measure.probes.fold import Fold
-from kram_cli.measure.probes.kernels import knn, linear, quadratic, rbf
+from kram_cli.measure.probes.kernels import knn, leading, linear, quadratic, rbf
 from kram_cli.measure.probes.network import mlp
 from kram_cli.measure.probes.trees import boosted_trees
 
@@ -32,6 +32,7 @@ WHITENED_LINEAR = Probe("linear-whitened", "whitened", linear)
 FULL = (
     LINEAR,
     WHITENED_LINEAR,
+    Probe("rbf-independent", "independent", leading),
     Probe("knn", "scaled", knn),
     Probe("knn-whitened", "whitened", knn),
     Probe("rbf", "scaled", partial(rbf, sharpness=(1, 3, 8))),

@@ -95,6 +95,12 @@ def _kernel_ridge(kernel: Tensor, y: Tensor, roots: Tensor) -> Iterator[Tensor]:
             yield roots * solution
 
 
+def leading(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
+    """Narrow kernels on the first few features alone."""
+    for count in (2, 6):
+        yield from rbf(x[:, :count], fold, sharpness=(3, 30), rows=1500)
+
+
 def quadratic(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
     """Find the few directions whose variance depends on the label, and look closely at those.
 
