@@ -99,7 +99,7 @@ def apply(
     set_threads(threads)
     from kram_cli.erasers.eraser import Eraser
     from kram_cli.io import check_output, read_bytes
-    from kram_cli.io.names import counted
+    from kram_cli.io.names import counted, listed
     from kram_cli.pipeline import executors
     from kram_cli.pipeline.plan import make_plan
     from kram_cli.pipeline.run import run_plan
@@ -120,8 +120,11 @@ def apply(
     )
     if not plan.is_folder:
         check_output(output, force=force, inputs=[model, path])
-    for note in plan.notes:
-        terminal.note(note)
+    if others := plan.source.choice.set_aside:
+        terminal.note(f"Erasing {plan.source.embedding!r}, not {listed(others, 'or')}.")
+    if plan.dropped_columns:
+        keep = "" if keep_concepts else " To keep the concept columns, add --keep-concepts."
+        terminal.note(f"Dropping {listed(plan.dropped_columns)}.{keep}")
     if workers > 1 and len(plan.tasks) == 1:
         terminal.note("One output file is written by one process; --workers spreads shards.")
     warnings = list(plan.warnings)

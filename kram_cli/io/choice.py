@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
-import numpy as np
 import pyarrow as pa
 
 from kram_cli.errors import KramError
@@ -36,6 +37,8 @@ class Candidate:
     """0 where no row tells."""
     braced: bool = False
     """Text in PostgreSQL's braces."""
+    set_aside: tuple[str, ...] = ()
+    """The less likely ones that it was chosen over."""
 
 
 def candidates(table: Table) -> list[Candidate]:
@@ -63,21 +66,17 @@ def candidates(table: Table) -> list[Candidate]:
 
 
 def _single(table: Table, field: pa.Field, head: pa.Array | None) -> Candidate:
-    shape, layout = vectors.fixed_shape(field.type), vectors.layout_of([field])
-    if shape or head is None or layout is None:
-        return Candidate(field.name, (field.name,), math.prod(shape or [0]))
-    later = (batch[0] for batch in table.read([field.name], _PEEK))
-    rows = (
-        head
-        if head.null_count < len(head)
-        else next((a for a in later if a.null_count < len(a)), head)
-    )
-    lengths = layout.decode([rows], MAX_WIDTH).lengths
-    sizes, counts = np.unique(lengths[lengths > 0], return_counts=True)
-    braced = layout is vectors.TEXT and any(str(text).startswith("{") for text in rows.to_pylist())
-    return Candidate(
-        field.name, (field.name,), int(sizes[counts.argmax()]) if len(sizes) else 0, braced
-    )
+    """A column whose width is in its type, or else the commonest in its first rows with any."""
+    name, layout = field.name, vectors.layout_of([field])
+    if head is None or layout is None:
+        return Candidate(name, (name,), math.prod(vectors.fixed_shape(field.type) or [0]))
+    for rows in chain([head], (batch[0] for batch in table.read([name], _PEEK))):
+        lengths = layout.decode([rows], MAX_WIDTH).lengths
+        if lengths.any():
+            width = Counter(lengths[lengths > 0].tolist()).most_common(1)[0][0]
+            braced = layout is vectors.TEXT and str(rows.drop_null()[0]).startswith("{")
+            return Candidate(name, (name,), width, braced)
+    return Candidate(name, (name,), 0)
 
 
 def choose(
@@ -95,6 +94,7 @@ def choose(
             and not any(loose(leaf(name)) in spoken_for for name in each.columns)
         ]
         chosen = _only(file, table, _likeliest(table, options, width))
+        chosen = replace(chosen, set_aside=tuple(o.name for o in options if o != chosen))
     shape = vectors.fixed_shape(table.schema.field(chosen.columns[0]).type) or ()
     if sum(size > 1 for size in shape) > 1:
         raise KramError(
@@ -143,19 +143,20 @@ def missing_column(
 
 def _likeliest(table: Table, options: list[Candidate], width: int | None) -> list[Candidate]:
     """Set aside what only resembles vectors, as long as something is left."""
+    widest = max((each.width for each in options if len(each.columns) == 1), default=0)
 
-    def token_ids(option: Candidate) -> bool:
+    def lookalike(option: Candidate) -> bool:
         element = vectors.element_type(table.schema.field(option.columns[0]).type)
-        if pa.types.is_boolean(element) or leaf(option.name).endswith(("_mask", "_ids")):
-            return True
-        named = re.search("emb|vec", option.name, re.IGNORECASE)
-        return pa.types.is_integer(element) and element.bit_width > 8 and not named
+        wide_integers = pa.types.is_integer(element) and element.bit_width > 8
+        return (
+            0 < option.width <= _FEW
+            or (len(option.columns) > 1 and option.width < widest)  # such as answers q1 to q9
+            or option.name.endswith(("_mask", "_ids"))
+            or (wide_integers and not re.search("(?i)emb|vec", option.name))  # such as tokens
+        )
 
     options = [each for each in options if each.width == width] or options
-    options = [each for each in options if not token_ids(each)] or options
-    options = [each for each in options if not 0 < each.width <= _FEW] or options
-    widest = max((each.width for each in options if len(each.columns) == 1), default=0)
-    return [each for each in options if len(each.columns) == 1 or each.width >= widest]
+    return [each for each in options if not lookalike(each)] or options
 
 
 def _only(file: File, table: Table, options: list[Candidate]) -> Candidate:

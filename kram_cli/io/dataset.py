@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,12 +10,13 @@ import numpy as np
 
 from kram_cli.concepts import Concept, Kind, make_concept, parse_spec
 from kram_cli.errors import KramError
-from kram_cli.io.labels import ById, ByPosition, LabelFile, stack
+from kram_cli.io.joins import ByFolder, ById, ByPosition, Inline, Join
+from kram_cli.io.labels import LabelFile, Wanted
 from kram_cli.io.names import counted, expand, find, listed, no_column
 from kram_cli.io.readers.table import UNTYPED
 from kram_cli.io.sample import Sample
 from kram_cli.io.source import Source, open_source
-from kram_cli.io.values import MAYBE_MISSING, has_label, read_labels
+from kram_cli.io.values import MAYBE_MISSING, has_label, stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,25 +76,22 @@ def load_dataset(
     files = [LabelFile.at(each) for each in labels]
     concept_specs = [_resolve(spec, source, files) for spec in concepts]
     task_specs = [_resolve(spec, source, files) for spec in tasks]
-    if len({spec.columns for spec in concept_specs}) < len(concept_specs):
+    if len({tuple(c[:2] for c in spec.columns) for spec in concept_specs}) < len(concept_specs):
         raise KramError(f"A concept is named twice among {listed(concepts)}. Name each once.")
     # The input's own column has a group for every row, and a label file only for those it lists.
     holders = [] if group and source.find(group) else files
     grouping = [_locate(group, "categorical", source, holders)] if group else []
-    columns = {*grouping, *(c for spec in concept_specs + task_specs for c in spec.columns)}
-    inline, joins = _joins(source, files, columns, missing, their_id or our_id)
+    every = [*grouping, *(column for spec in concept_specs + task_specs for column in spec.columns)]
+    columns = list(dict.fromkeys(every))
+    joins = _joins(source, files, columns, missing, their_id or our_id)
 
     sample = Sample(max_rows, seed)
     labelled = dict.fromkeys((spec.name for spec in concept_specs), 0)
-    needs = [column.name for column in inline] + [name for join in joins for name in join.needs]
     total = 0
-    for batch in source.batches(our_id or None, needs):
+    for batch in source.batches(our_id or None, [name for join in joins for name in join.needs]):
         total += (rows := len(batch.vectors))
         arrays: dict = {"vectors": batch.vectors, "positions": batch.start + np.arange(rows)}
         arrays |= {"ids": batch.ids} if our_id else {}
-        for column in inline:
-            cells, field = batch.columns[column.name], batch.columns.field(column.name)
-            arrays[column] = read_labels(cells, field, column.kind, missing, source.name)
         for join in joins:
             arrays |= join.take(batch)
         gaps = np.zeros(rows)
@@ -109,10 +107,14 @@ def load_dataset(
     built = [_build(spec, values) for spec in concept_specs + task_specs]
     positions = np.concatenate(sample.pop("positions"))
     notes = [note for join in joins for note in join.notes]
+    if others := source.choice.set_aside:
+        notes.append(
+            f"The vectors are {source.embedding!r}, not {listed(others, 'or')}; see --embedding."
+        )
     notes += [_note(each, total - labelled.get(each.name, total), total) for each in built]
     notes += [
         f"{column.name!r} is taken from {files[column.file].name}, not from the input's own column."
-        for column in sorted(columns, key=str)
+        for column in columns
         if column.file is not None and column.name in source.schema.names
     ]
     if len(positions) < total:
@@ -137,9 +139,14 @@ def load_dataset(
     )
 
 
+def _names(source: Source, files: list[LabelFile]) -> list[str]:
+    schemas = [*(file.schema for file in files), source.schema]
+    return list(dict.fromkeys(name for schema in schemas for name in schema.names))
+
+
 def _resolve(spec: str, source: Source, files: list[LabelFile]) -> _Spec:
     name, kind = parse_spec(spec)
-    parts = expand(name, [n for holder in (source, *files) for n in holder.schema.names])
+    parts = expand(name, _names(source, files))
     each_kind = "vector" if len(parts) > 1 else kind
     return _Spec(name, kind, tuple(_locate(part, each_kind, source, files) for part in parts))
 
@@ -161,30 +168,37 @@ def _locate(wanted: str, kind: Kind | None, source: Source, files: list[LabelFil
     for file in files:
         if unread := find(wanted, list(file.unread), file.name):
             raise KramError(f"{file.name}: {unread!r} {file.unread[unread]}")
-    names = dict.fromkeys(name for holder in (*files, source) for name in holder.schema.names)
     where = f"{source.name}, with {' and '.join(file.name for file in files)},"
-    raise no_column(wanted, list(names), where)
+    raise no_column(wanted, _names(source, files), where)
 
 
 def _joins(
-    source: Source, files: list[LabelFile], columns: set[_Column], missing: Sequence[str], key: str
-) -> tuple[list[_Column], list[ById | ByPosition]]:
-    """The columns that stream with the vectors, and the joins that bring the others."""
-    joins: list[ById | ByPosition] = []
-    for index, file in enumerate(files):
-        if wanted := {c: (c.name, c.kind) for c in sorted(columns, key=str) if c.file == index}:
-            joins.append(
-                ById(source, file, wanted, missing, key)
-                if key
-                else ByPosition(source, file, wanted, missing)
-            )
-    own = [column for column in sorted(columns, key=str) if column.file is None]
+    source: Source, files: list[LabelFile], columns: list[_Column], missing: Sequence[str], key: str
+) -> list[Join]:
+    """What brings each column's labels to the vectors."""
+
+    def wanted(test: Callable[[_Column], bool]) -> Wanted:
+        return {column: (column.name, column.kind) for column in columns if test(column)}
+
+    def untyped(column: _Column) -> bool:
+        return column.file is None and UNTYPED in (source.schema.field(column.name).metadata or {})
+
     # Whether text from a CSV or a folder's name is numbers shows only in the whole column.
-    untyped = [c for c in own if UNTYPED in (source.schema.field(c.name).metadata or {})]
-    if untyped:
+    folders = source.sample_file.partitions
+    joins: list[Join] = [
+        Inline(source, wanted(lambda c: c.file is None and not untyped(c)), missing),
+        ByFolder(source, wanted(lambda c: untyped(c) and c.name in folders), missing),
+    ]
+    if text := wanted(lambda c: untyped(c) and c.name not in folders):
         itself = LabelFile(source.name, source.files, source.schema, {})
-        joins.append(ByPosition(source, itself, {c: (c.name, c.kind) for c in untyped}, missing))
-    return [column for column in own if column not in untyped], joins
+        joins.append(ByPosition(source, text, missing, itself))
+    for index, file in enumerate(files):
+        theirs: Wanted = {c: (c.name, c.kind) for c in columns if c.file == index}
+        if theirs and key:
+            joins.append(ById(source, theirs, missing, file, key))
+        elif theirs:
+            joins.append(ByPosition(source, theirs, missing, file))
+    return joins
 
 
 def _build(spec: _Spec, values: dict[_Column, np.ndarray]) -> Concept:
@@ -220,11 +234,11 @@ def _doubts(concept: Concept) -> Iterator[str]:
         return
     spellings: dict[str, list[str]] = {}
     for level in concept.levels:
-        spellings.setdefault(level.casefold(), []).append(level)
+        spellings.setdefault(level.casefold().rstrip("."), []).append(level)
         if level.casefold() in MAYBE_MISSING | {"unknown", "missing"}:
             yield (
                 f"{level!r} is taken as a class of {concept.name!r}. "
                 f"If it means no label, add --missing {level!r}."
             )
     if twins := next((group for group in spellings.values() if len(group) > 1), None):
-        yield f"{concept.name!r} has the separate classes {listed(twins)}. Merge them if they are one."
+        yield f"{concept.name!r} has separate classes {listed(twins)}. If they are one, merge them."

@@ -26,14 +26,18 @@ def leaf(name: str) -> str:
     return name.rpartition("/")[2]
 
 
+def group_of(name: str) -> str:
+    """The rest of it, up to and with the last slash."""
+    return name.removesuffix(leaf(name))
+
+
 def find(wanted: str, names: Sequence[str], where: object) -> str | None:
     """The column of that name: as typed, else spelled loosely, else inside an HDF5 group."""
+    if wanted in names:
+        return wanted
     key = loose(wanted)
-    found = (
-        [name for name in names if name == wanted]
-        or [name for name in names if loose(name) == key]
-        or [name for name in names if loose(name).endswith(f"/{key}")]
-    )
+    found = [name for name in names if loose(name) == key]
+    found = found or [name for name in names if loose(name).endswith(f"/{key}")]
     if len(found) > 1:
         raise KramError(
             f"{wanted!r} is ambiguous in {where}: it could be {listed(found)}. Name one exactly."
@@ -43,7 +47,7 @@ def find(wanted: str, names: Sequence[str], where: object) -> str | None:
 
 def expand(spec: str, names: Sequence[str]) -> list[str]:
     """The names that a spec stands for: itself, the matches of a glob, or a comma's parts."""
-    if any(loose(spec) in (loose(name), loose(leaf(name))) for name in names):
+    if spec in names or any(loose(spec) in (loose(name), loose(leaf(name))) for name in names):
         return [spec]
     if "," in spec:
         return [name for part in spec.split(",") for name in expand(part.strip(), names)]

@@ -14,9 +14,9 @@ from kram_cli.errors import KramError
 from kram_cli.io import vectors
 from kram_cli.io.choice import Candidate, choose, missing_column
 from kram_cli.io.listing import File, input_name
-from kram_cli.io.names import find, leaf, listed, no_column
+from kram_cli.io.names import find, group_of, leaf, listed, no_column
 from kram_cli.io.readers import data_files, open_table
-from kram_cli.io.readers.table import Hints, Table
+from kram_cli.io.readers.table import PER_ID, Hints, Table
 from kram_cli.io.values import as_text
 from kram_cli.limits import MAX_WIDTH
 
@@ -56,6 +56,9 @@ class Source:
     schema: pa.Schema
     """The columns with one entry per vector, as the first shard with any rows has them."""
     sample_file: File
+    """That shard."""
+    ordered: bool
+    """False where each row is a dataset of its own, so that the file gives them no order."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -179,7 +182,7 @@ def open_source(
     name = input_name(files)
     for file in files:
         with open_table(file, Hints()) as table:
-            empty = not any(next(table.read([n], 1), None) for n in table.schema.names)
+            empty = not any(map(table.length, table.schema.names))
             if empty and file is not files[-1]:
                 continue
             if empty and width is None:
@@ -190,7 +193,7 @@ def open_source(
                     f"{file}: {choice.name!r} has no vector: its rows are null or empty, or have a "
                     f"length over the limit of {MAX_WIDTH:,}."
                 )
-            if not next(table.read(choice.columns[:1], 1), None) and width is None:
+            if width is None and not table.length(choice.columns[0]):
                 raise KramError(f"{file}: {choice.name!r} is empty: it has no rows.")
             schema = aligned(table, choice)
             break
@@ -202,6 +205,7 @@ def open_source(
         choice.width or width or 0,
         schema,
         file,
+        table.layout != PER_ID,
         tuple(skipped if passed else ()),
     )
 
@@ -212,19 +216,13 @@ def aligned(table: Table, choice: Candidate) -> pa.Schema:
         return table.schema
     anchor = choice.columns[0]
     # test/gender is not about train/embedding, even where both splits are as long.
-    rivals = tuple(
-        name.removesuffix(leaf(name))
-        for name in table.schema.names
-        if leaf(name) == leaf(anchor) and not anchor.startswith(name.removesuffix(leaf(name)))
-    )
-    return pa.schema(
-        [
-            each
-            for each in table.schema
-            if each.name in table.in_path
-            or (
-                table.length(each.name) == table.length(anchor) and not each.name.startswith(rivals)
-            )
-        ],
-        table.schema.metadata,
-    )
+    splits = {group_of(name) for name in table.schema.names if leaf(name) == leaf(anchor)}
+    other_splits = tuple(split for split in splits if not anchor.startswith(split))
+
+    def belongs(name: str) -> bool:
+        if table.layout == PER_ID and group_of(name) != group_of(anchor):
+            return False  # datasets have no order for another array to follow
+        return table.length(name) == table.length(anchor) and not name.startswith(other_splits)
+
+    fields = [each for each in table.schema if each.name in table.in_path or belongs(each.name)]
+    return pa.schema(fields, table.schema.metadata)

@@ -13,12 +13,12 @@ from kram_cli.errors import KramError
 from kram_cli.io import provenance, vectors
 from kram_cli.io.choice import Candidate, Unsettled, candidates
 from kram_cli.io.dataset import describe
-from kram_cli.io.labels import label_hints, stack
+from kram_cli.io.labels import label_hints
 from kram_cli.io.listing import File, input_name
 from kram_cli.io.readers import data_files, format_of, open_table
 from kram_cli.io.readers.table import Hints
 from kram_cli.io.source import BATCH_BYTES, Source, open_source
-from kram_cli.io.values import has_label, read_labels
+from kram_cli.io.values import has_label, read_labels, stack
 from kram_cli.rowhash import row_hashes
 from kram_cli.runtime import Progress
 
@@ -121,7 +121,7 @@ def _hints(file: File, source: Source | None) -> Hints:
 
 
 def _as_vectors(candidate: Candidate, source: Source | None) -> tuple[str, str]:
-    chosen = ", chosen" if source and candidate == source.choice else ""
+    chosen = ", chosen" if source and candidate.columns == source.choice.columns else ""
     return "vectors", f"vectors of width {candidate.width:,}{chosen}"
 
 

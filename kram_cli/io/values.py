@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -96,7 +97,7 @@ def read_labels(
         numbers = _quantities(column)
     else:
         texts, codes = _distinct(column)
-        texts = [None if t is None or _is_missing(t, tokens, sentinels) else t for t in texts]
+        texts = [_label(text or "", tokens, sentinels) for text in texts]
         if CLASSES in facts and kind in (None, "categorical"):
             classes = {str(i): str(name) for i, name in enumerate(json.loads(facts[CLASSES]))}
             texts = [None if t in (None, "-1") else classes.get(str(t), t) for t in texts]
@@ -111,10 +112,12 @@ def read_labels(
     return np.where(np.isin(numbers, sentinels), np.nan, numbers)
 
 
-def _is_missing(text: str, tokens: set[str], sentinels: list[float]) -> bool:
-    if text.casefold() in tokens or text.casefold() in _NEVER_A_LABEL:
-        return True
-    return bool(sentinels and re.fullmatch(vectors.NUMBER, text, re.A)) and float(text) in sentinels
+def _label(text: str, tokens: set[str], sentinels: list[float]) -> str | None:
+    """Text that looks the same made the same, or None where it means no label."""
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    number = sentinels and re.fullmatch(vectors.NUMBER, text, re.ASCII)
+    absent = text.casefold() in tokens or text.casefold() in _NEVER_A_LABEL
+    return None if absent or (number and float(text) in sentinels) else text
 
 
 def _is_quantity(kind: pa.DataType) -> bool:
@@ -184,3 +187,21 @@ def _parse(
     plain = str.maketrans({",": None} if mark == "." else {".": None, ",": "."})
     numbers[list(cells)] = [float(cell.translate(plain)) for cell in cells.values()]
     return numbers
+
+
+def stack(parts: Sequence[np.ndarray], name: str) -> np.ndarray:
+    """Labels from several batches, of which those without any may have another type or shape."""
+    telling = [part for part in parts if has_label(part).any()] or parts[:1]
+    if len({(part.dtype, part.shape[1:]) for part in telling}) > 1:
+        raise KramError(
+            f"{name!r} changes its type or length from one part of the input to another. "
+            f"Make them agree, or write {name}:categorical."
+        )
+    return np.concatenate(
+        [part if has_label(part).any() else blank(len(part), telling[0]) for part in parts]
+    )
+
+
+def blank(rows: int, like: np.ndarray) -> np.ndarray:
+    """Rows without a label."""
+    return np.full((rows, *like.shape[1:]), None if like.dtype == object else np.nan, like.dtype)

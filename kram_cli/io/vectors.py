@@ -16,7 +16,8 @@ Faults = list[tuple[np.ndarray, str]]
 """Masks of rows that hold no usable vector, each with the reason."""
 
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
-_VECTOR_TEXT = re.compile(rf"\s*(?:\w*\()?[\[{{(\s]*\"?{NUMBER}\"?(?:[,;\s]+\"?{NUMBER}\"?)", re.A)
+_ITEM = rf"(?:np\.float\d+\(|\")?{NUMBER}[)\"]?"
+_VECTOR_TEXT = re.compile(rf"\s*(?:\w*\()?[\[{{(\s]*{_ITEM}[,;\s]+{_ITEM}", re.ASCII)
 _NULL = "has no vector (null)"
 
 
@@ -262,6 +263,7 @@ def to_matrix(ragged: Ragged, width: int, dtype: type = np.float32) -> tuple[np.
     """(n, width) numbers, NaN in rows of another length, and every fault that some row has."""
     fits = ragged.lengths == width
     faults = list(ragged.faults)
+    matrix: np.ndarray
     with np.errstate(over="ignore", invalid="ignore"):
         if fits.all():
             matrix = ragged.values.astype(dtype, copy=False).reshape(len(fits), width)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kram_cli.errors import KramError
@@ -63,7 +63,7 @@ class Folder:
         if foreign := [name for name in present if extension(name) and name not in ours]:
             raise KramError(
                 f"{self.root} holds {listed(foreign, most=4)}, which kram did not write and will "
-                "not delete, and which would pass for erased shards. Move them, or choose another name."
+                "not delete, and which would pass for erased shards. Choose another folder."
             )
         done = self._whole(files) if resuming else {}
         if len(done) < len(self.record["shards"]):
@@ -121,11 +121,12 @@ class Folder:
     def _delete(self, names: Sequence[str], files: dict[str, File]) -> None:
         for name in filter(files.__contains__, names):
             files[name].place.delete()
-            if not self.root.store:  # an emptied gender=female/ would stay behind
-                folders = name.split("/")[:-1]
-                for depth in range(len(folders), -1, -1):
-                    with suppress(OSError):
-                        os.rmdir("/".join([self.root.path, *folders[:depth]]))
+        # An emptied gender=female/ would stay behind. rmdir leaves any that is not empty.
+        inside = (name for name in names if name in files or name in self.record["shards"])
+        folders = {folder for name in inside for folder in PurePosixPath(name).parents}
+        for folder in () if self.root.store else sorted(folders, reverse=True):
+            with suppress(OSError):
+                Path(self.root.path, folder).rmdir()
 
     def _make_folders(self) -> None:
         if not self.root.is_object_store:

@@ -74,7 +74,7 @@ def in_columns(table: Table, shape: Shape, clues: Clues) -> Iterator[str]:
             reason = f"holds the classes of {concept!r}"
         else:
             continue
-        yield f"The column {name!r} {reason}, and is copied as it is. To leave it out, add --drop {name!r}."
+        yield f"The column {name!r} {reason}, and is copied. To leave it out, add --drop {name!r}."
 
 
 def _keys(value: object) -> Iterator[str]:

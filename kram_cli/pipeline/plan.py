@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +15,13 @@ from kram_cli import __version__
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.io import provenance, vectors
-from kram_cli.io.listing import File
-from kram_cli.io.names import expand, listed
-from kram_cli.io.readers import extension
+from kram_cli.io.names import expand, listed, natural
+from kram_cli.io.readers import FORMATS, extension
+from kram_cli.io.readers.table import Table
 from kram_cli.io.source import Source, open_source
 from kram_cli.io.storage import Location, locate
+from kram_cli.io.untyped import plain_numbers
+from kram_cli.io.writers.shape import Shape
 from kram_cli.pipeline import leaks
 from kram_cli.pipeline.task import Settings, Task
 
@@ -34,7 +37,6 @@ class Plan:
     """By each shard's path within the folder. A single file has the one key ''."""
     erased_by: list[dict[str, Any]]
     dropped_columns: tuple[str, ...]
-    notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
     @property
@@ -67,54 +69,63 @@ def make_plan(
         "embedding": source.embedding,
         "version": __version__,
     }
+    given, target = locate(path), locate(output)
+    in_folder = _wants_folder(source, given, target)
+    typed = not in_folder and FORMATS[extension(target.base)] != "csv"
     settings = Settings(
         concepts=() if keep_concepts else eraser.concept_columns,
         drop=_columns_to_drop(source, drop),
+        numbers=plain_numbers(source) if typed else {},
         dtype=dtype,
         drop_bad_rows=drop_bad_rows,
         erased_by=json.dumps([*history, record], sort_keys=True),
         device=device,
     )
-    target = locate(output)
-    tasks = _tasks(source, locate(path), target, settings)
+    tasks = (
+        _shards(source, target, settings)
+        if in_folder
+        else {"": Task(source, target, False, settings)}
+    )
     first = next(task for task in tasks.values() if source.sample_file in task.source.files)
-    shape, clues = first.shape(), leaks.Clues(concepts)
+    shape, clues, rows = first.shape(), leaks.Clues(concepts), _first_rows(source)
     with source.open(source.sample_file) as table:
-        names = [n for n in first.columns(table).names if n not in source.choice.columns]
-        dropped = settings.dropped(names)
-        no_room = [name for name in names if name not in (*dropped, *shape.carried.values())]
-        unaligned = [name for name in table.schema.names if name not in source.schema.names]
-        unread = [
-            name for name in table.unread if not (name == "var" and shape.extension == ".h5ad")
+        held = set(source.choice.columns)
+        others = [name for name in first.columns(table).names if name not in held]
+        dropped = settings.dropped(others)
+        warnings = [
+            *source.warnings,
+            *_losses(first, table, shape, [name for name in others if name not in dropped]),
+            *leaks.in_columns(table, shape, clues),
+            *leaks.in_metadata(shape, clues),
+            *leaks.in_paths([*filter(None, tasks)], clues),
+            *(_already_erased(history, record) or eraser.input_warnings(rows)),
         ]
-        warnings = [*source.warnings, *leaks.in_columns(table, shape, clues)]
-    warnings += [*leaks.in_metadata(shape, clues), *leaks.in_paths([*filter(None, tasks)], clues)]
-    if no_room:
-        warnings.append(
+    return Plan(source, target, tasks, [*history, record], tuple(dropped), tuple(warnings))
+
+
+def _losses(task: Task, table: Table, shape: Shape, wanted: list[str]) -> Iterator[str]:
+    """Where the output is not the input that the user would expect."""
+    source = task.source
+    if no_room := [name for name in wanted if name not in shape.carried.values()]:
+        yield (
             f"A .npy file holds only the vectors, so it leaves out {listed(no_room)}. "
             "To keep other columns, write .parquet, .npz or .h5."
         )
+    unaligned = sorted(set(table.schema.names) - set(source.schema.names), key=natural)
+    unread = [name for name in table.unread if not (name == "var" and shape.extension == ".h5ad")]
     if unaligned or unread:
-        warnings.append(
+        yield (
             f"The output leaves out {listed(unaligned + unread)}: only plain arrays with an entry "
             f"for each row of {source.embedding!r} are copied."
         )
-    rows = _first_rows(source)
-    warnings += _already_erased(history, record) or (
-        eraser.input_warnings(rows) if len(rows) else []
-    )
-    notes = [f"Dropping {listed(dropped)}."] if dropped else []
-    if set(dropped) - set(settings.drop):
-        notes[0] += " To keep the concept columns, add --keep-concepts."
+    if task.in_folder and (stuck := [name for name in task.settings.drop if name in table.in_path]):
+        yield f"--drop cannot remove {listed(stuck)} from the folders' names."
     element = vectors.element_type(source.schema.field(source.choice.columns[0]).type)
-    if not dtype and (pa.types.is_integer(element) or pa.types.is_boolean(element)):
-        warnings.append(
-            f"{source.embedding!r} holds {element} and is written as float32, since rounding would "
+    if not task.settings.dtype and (pa.types.is_integer(element) or pa.types.is_boolean(element)):
+        yield (
+            f"{source.embedding!r} holds {element} and is written as floats, since rounding would "
             "undo part of the erasure. If you quantise it again, audit the result."
         )
-    return Plan(
-        source, target, tasks, [*history, record], tuple(dropped), tuple(notes), tuple(warnings)
-    )
 
 
 def _columns_to_drop(source: Source, specs: Sequence[str]) -> tuple[str, ...]:
@@ -124,25 +135,23 @@ def _columns_to_drop(source: Source, specs: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def _tasks(
-    source: Source, given: Location, target: Location, settings: Settings
-) -> dict[str, Task]:
-    if given.is_folder() and given.holds(target):
-        raise KramError(f"{target} is inside the input {given}. Write it somewhere else.")
-    if not _wants_folder(source, given, target):
-        return {"": Task(source, target, False, settings)}
+def _shards(source: Source, target: Location, settings: Settings) -> dict[str, Task]:
     if any(target.holds(file.place) for file in source.files):
         raise KramError(
             f"{target} holds the input, which is never overwritten. Choose another name."
         )
-    tasks = {}
-    for file in source.files:
-        name = _shard_name(file)
-        tasks[name] = Task(replace(source, files=(file,)), target / name, True, settings)
-    return tasks
+    named = {re.sub(r"(?i)\.mat$", ".h5", file.relative): file for file in source.files}
+    if len(named) < len(source.files):
+        raise KramError(f"{source.name} has a .mat and a .h5 shard of one name. Rename one.")
+    return {
+        name: Task(replace(source, files=(file,)), target / name, True, settings)
+        for name, file in named.items()
+    }
 
 
 def _wants_folder(source: Source, given: Location, target: Location) -> bool:
+    if given.is_folder() and given.holds(target):
+        raise KramError(f"{target} is inside the input {given}. Write it somewhere else.")
     suffix, sharded = extension(target.base), bool(source.files[0].relative)
     # Spark names its folders out.parquet.
     like_input = suffix and given.is_folder() and suffix == extension(given.base)
@@ -154,12 +163,6 @@ def _wants_folder(source: Source, given: Location, target: Location) -> bool:
             "End its name with .parquet, .npy, .npz, .h5, .h5ad, .csv or .tsv."
         )
     return False
-
-
-def _shard_name(file: File) -> str:
-    if extension(file.relative) == ".mat":
-        return f"{file.relative[:-4]}.h5"
-    return file.relative
 
 
 def _already_erased(history: list[dict[str, Any]], record: dict[str, Any]) -> list[str]:

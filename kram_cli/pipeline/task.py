@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +19,10 @@ from kram_cli.io.readers import extension
 from kram_cli.io.readers.table import Table
 from kram_cli.io.source import Source, aligned
 from kram_cli.io.storage import Location
+from kram_cli.io.threads import ahead
 from kram_cli.io.writers import write_table
 from kram_cli.io.writers.shape import Shape, shape_output
 from kram_cli.runtime import resolve_device
-
-T = TypeVar("T")
 
 _SLICE_ROWS = 512  # the eraser's own block
 
@@ -37,6 +35,8 @@ class Settings:
     """Columns to drop wherever they are, under any spelling."""
     drop: tuple[str, ...]
     """Columns to drop by their exact names."""
+    numbers: dict[str, pa.DataType]
+    """Columns of untyped text that are written as numbers."""
     dtype: str | None
     drop_bad_rows: bool
     erased_by: str
@@ -58,8 +58,11 @@ class Task:
 
     def columns(self, table: Table) -> pa.Schema:
         """The columns of one shard that have a place in the target, if they are not dropped."""
-        schema = aligned(table, self.source.choice)
-        return pa.schema(f for f in schema if not (self.in_folder and f.name in table.in_path))
+        return pa.schema(
+            field.with_type(self.settings.numbers.get(field.name, field.type))
+            for field in aligned(table, self.source.choice)
+            if not (self.in_folder and field.name in table.in_path)
+        )
 
     def shape(self) -> Shape:
         source = self.source
@@ -98,8 +101,8 @@ def run_task(task: Task, eraser: Eraser, threads: int, advance: Callable[[int], 
     shape, outcome = task.shape(), Outcome()
     with (
         _erasing(eraser, task.settings.device, threads) as erase,
-        closing(_ahead(_read(task, shape, outcome))) as read,
-        closing(_ahead(shape.batch(erase(rows), others) for rows, others in read)) as erased,
+        closing(ahead(_read(task, shape, outcome))) as read,
+        closing(ahead(shape.batch(erase(rows), others) for rows, others in read)) as erased,
     ):
 
         def counted() -> Iterator[pa.RecordBatch]:
@@ -179,12 +182,3 @@ def _erasing(
             yield erase
     finally:
         torch.set_num_threads(before)
-
-
-def _ahead(items: Generator[T]) -> Generator[T]:
-    """The same items, each made on another thread while the one before is being used."""
-    with closing(items), ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item

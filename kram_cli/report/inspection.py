@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -30,7 +31,7 @@ def survey_views(survey: Survey) -> list[RenderableType]:
     rows = [
         (
             column.name,
-            column.type.replace("element: ", "").replace("item: ", ""),
+            re.sub(r"(element|item): |values=|, indices=\w+, ordered=\d", "", column.type),
             column.detail + ("" if column.rows == survey.rows else f"; {column.rows:,} rows"),
         )
         for column in survey.columns
@@ -49,11 +50,9 @@ def survey_views(survey: Survey) -> list[RenderableType]:
         ("Erased of", f"{listed(r['concepts'])}, by the {r['method']} model {r['model'][:12]}")
         for r in survey.erased_by
     ]
-    return [
-        plain(f"{title}, {decimal(survey.bytes)}\n"),
-        table(["Column", "Type", "What kram sees"], rows, labels=3),
-        *([plain(""), _facts(facts)] if facts else []),
-    ]
+    views: list[RenderableType] = [plain(f"{title}, {decimal(survey.bytes)}\n")]
+    views.append(table(["Column", "Type", "What kram sees"], rows, labels=3))
+    return [*views, plain(""), _facts(facts)] if facts else views
 
 
 def model_views(info: dict[str, Any]) -> list[RenderableType]:

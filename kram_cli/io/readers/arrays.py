@@ -68,7 +68,10 @@ def to_arrow(array: Any) -> pa.Array:
     elif flat.dtype.kind == "f" and flat.dtype.itemsize > 8:
         flat = flat.astype(np.float64)
     if flat.dtype.kind in "SUO":
-        text = (v.decode() if isinstance(v, bytes) else v for v in flat.tolist())
+        text = (
+            v.decode(errors="backslashreplace") if isinstance(v, bytes) else v
+            for v in flat.tolist()
+        )
         column = pa.array(text, pa.string(), size=len(flat))
     else:
         column = pa.array(flat.astype(flat.dtype.newbyteorder("="), copy=False))

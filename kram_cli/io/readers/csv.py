@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache, reduce
 from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,7 +35,7 @@ def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
             return "skip"
         problems.append(
             f"{file}: the line {row.text[:60]!r} has {row.actual_columns} cells and the header has "
-            f"{row.expected_columns}. Correct or remove it, and quote cells that hold {delimiter!r}."
+            f"{row.expected_columns}. Correct or remove it, or quote cells with {delimiter!r}."
         )
         return "error"
 
@@ -84,45 +85,55 @@ def _without_blank_rows(block: pa.RecordBatch) -> pa.RecordBatch:
     return block.filter(pc.invert(reduce(pc.and_, blank, first))) if first.true_count else block
 
 
+class _Header(NamedTuple):
+    uneven_rows: int
+    line: int
+    delimiter: str
+    cells: list[str]
+
+
 def _find_header(file: File) -> tuple[str, int, list[str]]:
     """The delimiter, the lines up to the end of the header, and the columns' names."""
-    csv.field_size_limit(max(csv.field_size_limit(), _BLOCK))
-    with io.TextIOWrapper(_stream(file), "utf-8-sig", newline="") as text:
+    with io.TextIOWrapper(_stream(file), "utf-8-sig", newline="") as stream:
         try:
-            lines = list(islice(io.StringIO(text.read(_BLOCK), newline=""), 50))
+            text = stream.read(_BLOCK)
         except UnicodeDecodeError as error:
             raise _not_utf8(file) from error
+    lines = list(islice(io.StringIO(text, newline=""), 50))
     if any("\0" in line for line in lines):
-        raise _not_utf8(file)
-    options = [found for each in _DELIMITERS if (found := _header_by(each, lines))]
-    if not options:
+        raise KramError(f"{file} has NUL bytes, so it is not UTF-8 text. Save it as 'CSV UTF-8'.")
+    csv.field_size_limit(max(csv.field_size_limit(), _BLOCK))
+    splits = {delimiter: _rows(lines, delimiter) for delimiter in _DELIMITERS}
+    if not all(splits.values()):
         raise KramError(f"{file} is empty: it has no header line.")
-    # The header that comes first, so that commas in vectors or decimals do not outvote it.
-    _, delimiter, skipped, cells = min(options, key=lambda option: option[0])
-    names = [
-        cell.strip() or f"unnamed {chr(97 + i % 26) * (1 + i // 26)}"
-        for i, cell in enumerate(cells)
-    ]
-    return delimiter, skipped, names
+    options = [found for each, rows in splits.items() if (found := _header(each, rows))]
+    line, cells = splits["\t"][0]  # where nothing splits the lines, there is one column
+    best = min(options, key=lambda option: option[:2], default=_Header(0, line, "\t", cells))
+    names = [cell.strip() or f"(column {number})" for number, cell in enumerate(best.cells, 1)]
+    return best.delimiter, best.line, names
 
 
-def _header_by(
-    delimiter: str, lines: list[str]
-) -> tuple[tuple[bool, int, int], str, int, list[str]] | None:
-    """The first line that is as wide as most are and is not a title, with a rank to choose by."""
+def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    """Each row with its last line's number, less blank ones, comments and Excel's sep= line."""
     reader = csv.reader(lines, delimiter=delimiter)
-    rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    rows = [(line, row) for line, row in rows if not re.match(r"sep=|#.*", row[0]) or any(row[1:])]
-    if not rows:
-        return None
-    width = Counter(len(row) for _, row in rows).most_common(1)[0][0]
-    for position, (line, row) in enumerate(rows):
-        filled = [cell.strip() for cell in row if cell.strip()]
-        if width == 1:  # only where nothing splits the lines; a bare number is then a value
-            return (True, len(row), 0), delimiter, line, row
-        if len(filled) > 1 or (len(row) == width and not row[0].strip()):
-            # Decimal commas in a single column split its values but not its header.
-            if position and all(re.fullmatch(r"-?\d+", cell) for cell in filled) and width == 2:
-                return None
-            return (False, line + 50 * (len(row) != width), -len(row)), delimiter, line, row
-    return (True, 1, 0), delimiter, rows[0][0], rows[0][1]
+    return [
+        (reader.line_num, row)
+        for row in reader
+        if "".join(row[1:]).strip() or (row and not re.match(r"sep=|#|\s*$", row[0]))
+    ]
+
+
+def _header(delimiter: str, rows: list[tuple[int, list[str]]]) -> _Header | None:
+    """The first row that is about as wide as most are, and is not a title."""
+    width = Counter(len(row) for _, row in rows[1:] or rows).most_common(1)[0][0]
+    has_pairs = any(any(row[1:]) for _, row in rows)
+    for position, (line, row) in enumerate(rows if width > 1 else ()):
+        if len(row) < width - 1 or (has_pairs and not any(row[1:])):
+            continue
+        if position and all(cell.lstrip("-").isdigit() for cell in row):
+            return None  # one column, and these commas are decimal commas
+        below = [row for _, row in rows[position + 1 :]]
+        if len(row) == width - 1:  # R names no column for row names; others end rows with a mark
+            row = ["", *row] if any(each[-1] for each in below) else [*row, ""]
+        return _Header(sum(len(each) != len(row) for each in below), line, delimiter, row)
+    return None

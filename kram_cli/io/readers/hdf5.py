@@ -18,18 +18,26 @@ from kram_cli.io.listing import File
 from kram_cli.io.names import natural
 from kram_cli.io.readers import pytables
 from kram_cli.io.readers.arrays import Block, Columns, fields, sized, table_of, to_arrow
-from kram_cli.io.readers.table import Hints, Table
+from kram_cli.io.readers.table import ANNDATA, PER_ID, Hints, Table
 
+_MAX_CACHE = 400 << 20
 _NOT_PER_CELL = {"var", "varm", "varp", "obsp", "uns", "raw"}
 """The parts of an AnnData file whose first axis is not its rows, even where it is as long."""
 
 
 def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
     source = stack.enter_context(file.place.open()) if file.place.store else file.place.path
-    # The cache holds a whole row of chunks, or each batch would decompress them again.
-    root = stack.enter_context(h5py.File(source, "r", rdcc_nbytes=64 << 20, rdcc_w0=1))
-    walk = _Walk(file, hints, "anndata" if _text(root, "encoding-type") == "anndata" else "")
+    root = stack.enter_context(h5py.File(source, "r"))
+    walk = _Walk(file, hints, ANNDATA if _text(root, "encoding-type") == "anndata" else "")
     blocks = list(walk.group(root, ""))
+    lengths = {block.rows for block in blocks}
+    for group, prefix in walk.vector_groups:
+        # labels/age and labels/income are columns where something else has as many rows.
+        if len(group) not in lengths and group[next(iter(group))].size in lengths:
+            blocks += walk.members(group, prefix)
+        else:
+            walk.layout = PER_ID
+            blocks.append(_per_id(file, group, prefix))
     return table_of(blocks, walk.unread, _text(root, provenance.KEY).encode(), walk.layout)
 
 
@@ -44,6 +52,8 @@ class _Walk:
     def __init__(self, file: File, hints: Hints, layout: str) -> None:
         self.file, self.hints, self.layout = file, hints, layout
         self.unread: dict[str, str] = {}
+        self.vector_groups: list[tuple[h5py.Group, str]] = []
+        """Groups of nothing but single vectors, which are left for the caller to judge."""
 
     def group(self, group: h5py.Group, path: str) -> Iterator[Block]:
         encoding, prefix = _text(group, "encoding-type"), f"{path}/" if path else ""
@@ -56,16 +66,18 @@ class _Walk:
         elif encoding.endswith("_matrix") or "MATLAB_sparse" in group.attrs:
             self.unread[path] = "is a sparse matrix. Save it as a dense one."
         elif not (encoding or self.hints.labels) and _one_per_id(group):
-            self.layout = "per id"
-            yield _per_id(self.file, group, prefix)
+            self.vector_groups.append((group, prefix))
         else:
-            for key in sorted(group, key=natural):
-                yield from self.child(group.get(key), prefix + key)
+            yield from self.members(group, prefix)
+
+    def members(self, group: h5py.Group, prefix: str) -> Iterator[Block]:
+        for key in sorted(group, key=natural):
+            yield from self.child(_open(group, key), prefix + key)
 
     def child(self, node: h5py.HLObject | None, path: str) -> Iterator[Block]:
         if path.startswith("#"):  # where MATLAB keeps the contents of cells
             return
-        if self.layout == "anndata" and path in _NOT_PER_CELL:
+        if self.layout == ANNDATA and path in _NOT_PER_CELL:
             if isinstance(node, h5py.Group) and len(node):
                 self.unread[path] = "does not have one entry per row."
         elif isinstance(node, h5py.Group):
@@ -74,12 +86,32 @@ class _Walk:
             yield from self.group(node, path)
         elif not isinstance(node, h5py.Dataset) or not node.shape:
             self.unread[path] = "is not an array of rows."
+        elif "MATLAB_object_decode" in node.attrs or not _cells_are_text(node):
+            self.unread[path] = "is a MATLAB object or cell array. Save a matrix, or a cellstr."
         elif "MATLAB_class" in node.attrs:
             yield _matlab(self.file, node, path)
         elif h5py.check_ref_dtype(node.dtype):
             self.unread[path] = "holds references, not values."
         else:
             yield _dataset(self.file, node, path)
+
+
+def _open(group: h5py.Group, key: str) -> h5py.HLObject | None:
+    """A member. A dataset caches a row of its chunks, or every batch would inflate them anew."""
+    node = group.get(key)
+    if not (isinstance(node, h5py.Dataset) and node.chunks):
+        return node
+    band = math.prod(node.shape[1:]) * node.chunks[0] * node.dtype.itemsize
+    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    access.set_chunk_cache(10_007, min(band + (2 << 20), _MAX_CACHE), 1)
+    node.id.close()  # the cache is set by whoever opens it first
+    return h5py.Dataset(h5py.h5d.open(group.id, key.encode(), access))
+
+
+def _cells_are_text(dataset: h5py.Dataset) -> bool:
+    if _text(dataset, "MATLAB_class") != "cell" or not h5py.check_ref_dtype(dataset.dtype):
+        return True
+    return _text(dataset.file[dataset[(0,) * dataset.ndim]], "MATLAB_class") == "char"
 
 
 def _check_stored(file: File, dataset: h5py.Dataset) -> None:
@@ -136,16 +168,19 @@ def _nullable(path: str, values: h5py.Dataset, mask: h5py.Dataset) -> Block:
     return Block(len(values), 64, read)
 
 
+def _is_vector(node: h5py.HLObject | None) -> bool:
+    return (
+        isinstance(node, h5py.Dataset)
+        and (node.dtype.kind == "f" or node.dtype.str[1:] in ("i1", "u1", "V2"))
+        and sum(size > 1 for size in node.shape or ()) == 1
+    )
+
+
 def _one_per_id(group: h5py.Group) -> bool:
-    """Whether a group's first members are all single vectors, as no table's columns are."""
+    """Whether a group's first members are all single vectors."""
     members = [group.get(key) for key in islice(group, 64)]
     return len(members) > 1 and all(
-        isinstance(member, h5py.Dataset)
-        and (member.dtype.kind == "f" or member.dtype.str[1:] in ("i1", "u1", "V2"))
-        and member.dtype == members[0].dtype
-        and sum(size > 1 for size in member.shape or ()) == 1
-        and "MATLAB_class" not in member.attrs
-        for member in members
+        _is_vector(member) and "MATLAB_class" not in member.attrs for member in members
     )
 
 
@@ -155,7 +190,7 @@ def _per_id(file: File, group: h5py.Group, prefix: str) -> Block:
 
     def vector(key: str) -> np.ndarray:
         member = group[key]
-        if not isinstance(member, h5py.Dataset) or sum(n > 1 for n in member.shape or ()) != 1:
+        if not _is_vector(member):
             raise KramError(
                 f"{file}: {member.name!r} is not one vector, as the datasets beside it are. "
                 "Move it to another group."

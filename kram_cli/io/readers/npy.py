@@ -15,7 +15,7 @@ from numpy.lib import format as npy_format
 from kram_cli.errors import KramError
 from kram_cli.io.listing import File
 from kram_cli.io.readers.arrays import Block, Columns, fields, sized, table_of
-from kram_cli.io.readers.table import Hints, Table
+from kram_cli.io.readers.table import RECORDS, Hints, Table
 
 _MAX_HEADER = 1 << 20
 
@@ -49,7 +49,7 @@ def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
             f"{file} holds several arrays, one after another, as repeated np.save calls leave "
             "them. Save each to a file of its own, or concatenate them."
         )
-    return table_of([block], {}, layout="" if name else "records")
+    return table_of([block], {}, layout="" if name else RECORDS)
 
 
 def read_header(stream: IO[bytes]) -> Header:

@@ -14,6 +14,9 @@ CLASSES = b"kram.classes"
 STORED = b"kram.stored"
 """Field metadata: the NumPy type in the file, where Arrow has no such type."""
 
+RECORDS, PER_ID, ANNDATA = "records", "per id", "anndata"
+"""The values of `Table.layout`."""
+
 
 @dataclass(frozen=True)
 class Hints:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from typing import Any
 
 import h5py
 import numpy as np
@@ -12,34 +14,73 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kram_cli.io import provenance
-from kram_cli.io.names import leaf
+from kram_cli.io.names import group_of, leaf
+from kram_cli.io.readers.table import ANNDATA, PER_ID
+from kram_cli.io.threads import helper_thread
 from kram_cli.io.writers.shape import Shape
 from kram_cli.io.writers.spool import Column, Spool, spooled
 
 _TEXT = h5py.string_dtype()
 
 
+class _Shield(io.FileIO):
+    """Keeps failures from HDF5, which crashes on closing a file that it could not write."""
+
+    failure: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+    def watch(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            if self.failure:
+                raise self.failure
+            yield batch
+
+
 def write(path: str, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
-    with ExitStack() as stack:
-        # Through a Python file, a full disk is an OSError and not a crash when HDF5 closes.
-        root = stack.enter_context(h5py.File(stack.enter_context(open(path, "w+b")), "w"))
+    # On a thread of its own, where Ctrl-C cannot land inside one of HDF5's calls to the file.
+    with _Shield(path, "w+") as file, helper_thread() as thread:
+        try:
+            thread.submit(_write, file, file.watch(batches), shape).result()
+        except BaseException as error:
+            file.failure = file.failure or error
+    if file.failure:
+        raise file.failure
+
+
+def _write(file: _Shield, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
+    with h5py.File(file, "w") as root, ExitStack() as stack:
         template = None
         if shape.template:
             template = stack.enter_context(
                 h5py.File(stack.enter_context(shape.template.place.open()))
             )
-        if shape.arrangement == "per id" and len(shape.carried) == 1:
+        if shape.arrangement == PER_ID and len(shape.carried) == 1:
             _per_id(root, batches, shape)
         else:
             anndata = shape.extension == ".h5ad"
             paths = {f.name: _anndata_path(f, shape) if anndata else f.name for f in shape.schema}
+            vectors = paths[shape.vector_columns[0]]
             others = pa.schema(map(shape.schema.field, shape.carried))
-            rest = _vectors(root, paths[shape.vector_columns[0]], batches, shape)
-            spool = stack.enter_context(spooled(path, others, rest))
-            _columns(root, paths, spool, anndata)
+            with spooled(str(file.name), others, _vectors(root, vectors, batches, shape)) as spool:
+                _columns(root, paths, spool, file, anndata)
             if anndata:
-                _dress_as_anndata(root, template, len(root[paths[shape.vector_columns[0]]]))
-        if template and shape.arrangement != "anndata":
+                _dress_as_anndata(root, template, len(root[vectors]))
+        if template and shape.arrangement != ANNDATA:
             _copy_attributes(template, root, shape)
         root.attrs[provenance.KEY] = shape.schema.metadata[provenance.KEY.encode()].decode()
 
@@ -61,7 +102,9 @@ def _vectors(
         yield batch.select(list(shape.carried))
 
 
-def _columns(root: h5py.File, paths: dict[str, str], spool: Spool, anndata: bool) -> None:
+def _columns(
+    root: h5py.File, paths: dict[str, str], spool: Spool, file: _Shield, anndata: bool
+) -> None:
     categories, datasets = {}, {}
     for name, column in spool.columns.items():
         path, dtype = paths[name], column.dtype
@@ -79,7 +122,7 @@ def _columns(root: h5py.File, paths: dict[str, str], spool: Spool, anndata: bool
         dtype = _TEXT if dtype.kind == "U" else dtype
         datasets[name] = root.create_dataset(path, (spool.rows, *(column.shape or ())), dtype)
     start = 0
-    for batch in spool.batches():
+    for batch in file.watch(spool.batches()):
         for name, column in spool.columns.items():
             if name in categories:
                 rows = (
@@ -97,7 +140,7 @@ def _columns(root: h5py.File, paths: dict[str, str], spool: Spool, anndata: bool
 
 def _per_id(root: h5py.File, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
     (name,), (ids,) = shape.vector_columns, shape.carried
-    column, group = Column(shape.schema.field(name)), name.removesuffix(leaf(name))
+    column, group = Column(shape.schema.field(name)), group_of(name)
     for batch in batches:
         for key, row in zip(batch[ids].to_pylist(), column.to_numpy(batch[name]), strict=True):
             root[group + key] = row
@@ -113,7 +156,7 @@ def _copy_attributes(template: h5py.File, root: h5py.File, shape: Shape) -> None
 
 
 def _anndata_path(field: pa.Field, shape: Shape) -> str:
-    if shape.arrangement == "anndata":
+    if shape.arrangement == ANNDATA:
         return str(field.name)
     return f"{'obs' if Column(field).shape == () else 'obsm'}/{leaf(field.name)}"
 

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy_format
 
+from kram_cli.io.readers.table import RECORDS
 from kram_cli.io.writers.shape import Shape
 from kram_cli.io.writers.spool import Column, spooled
 
 
 def write(path: str, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
-    if shape.arrangement == "records":
+    if shape.arrangement == RECORDS:
         _write_records(path, batches, shape)
         return
     column, rows = Column(shape.schema.field(0)), 0

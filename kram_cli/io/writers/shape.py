@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kram_cli.errors import KramError
 from kram_cli.io import provenance, vectors
 from kram_cli.io.choice import Candidate
 from kram_cli.io.listing import File
-from kram_cli.io.names import leaf
+from kram_cli.io.names import group_of, leaf
 from kram_cli.io.readers import FORMATS, format_of
-from kram_cli.io.readers.table import STORED, Table
+from kram_cli.io.readers.table import RECORDS, STORED, Table
 
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
@@ -48,6 +49,8 @@ class Shape:
         columns = dict(zip(self.vector_columns, encoded, strict=True))
         for name, origin in self.carried.items():
             column, kind = others[origin], self.schema.field(name).type
+            if pa.types.is_string(column.type) and vectors.is_number(kind):
+                column = pc.if_else(pc.equal(column, ""), None, column)
             columns[name] = column if column.type == kind else column.cast(kind)
         return pa.RecordBatch.from_arrays(
             [columns[n] for n in self.schema.names], schema=self.schema
@@ -73,10 +76,13 @@ def shape_output(
     held = [columns.field(name) for name in choice.columns]
     element = np.dtype(dtype or _float_type(held))
     layout, fields = _vector_fields(held, choice, width, element, target, same, bool(dtype))
-    if layout is vectors.WIDE and target not in ("parquet", "csv") and arrangement != "records":
-        layout, fields = vectors.LISTS, [_matrix_field(_sibling(held[0].name), width, element)]
+    if layout is vectors.WIDE and target not in ("parquet", "csv") and arrangement != RECORDS:
+        layout, fields = (
+            vectors.LISTS,
+            [_matrix_field(f"{group_of(held[0].name)}embedding", width, element)],
+        )
 
-    vectors_only = target == "npy" and arrangement != "records"
+    vectors_only = target == "npy" and arrangement != RECORDS
     new = {field.name: field for field in fields}
     ordered = []
     for field in columns:
@@ -117,10 +123,6 @@ def _float_type(held: list[pa.Field]) -> str:
     """The input's own. Integers would round the erasure away, so they become float32."""
     kinds = [vectors.element_type(field.type) for field in held]
     return f"float{max(kind.bit_width if pa.types.is_floating(kind) else 32 for kind in kinds)}"
-
-
-def _sibling(column: str) -> str:
-    return f"{column.removesuffix(leaf(column))}embedding"
 
 
 def _matrix_field(name: str, width: int, element: np.dtype) -> pa.Field:

@@ -37,6 +37,8 @@ class Column:
     @property
     def element(self) -> pa.DataType:
         kind = vectors.element_type(self.field.type)
+        if pa.types.is_decimal(kind):
+            return pa.float64() if kind.scale else pa.int64()
         return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     @property
@@ -74,8 +76,8 @@ class Column:
             }
             if column.null_count or not even:
                 raise KramError(
-                    f"The rows of {self.field.name!r} differ in length, which an array cannot hold. "
-                    f"Write parquet, or add --drop {self.field.name}."
+                    f"The rows of {self.field.name!r} differ in length, which an array cannot "
+                    f"hold. Write parquet, or add --drop {self.field.name}."
                 )
             column = column.flatten()
         return column.cast(pa.large_string() if self.text else self.element)

@@ -1,0 +1,218 @@
+"""Label files, their cells, and how they are matched to the vectors."""
+
+import datetime
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from kram_cli.errors import KramError
+from kram_cli.io import load_dataset
+
+NAN = np.nan
+
+
+@pytest.fixture(autouse=True)
+def vectors(in_tmp_path):
+    x = np.eye(4, 6)
+    pq.write_table(pa.table({"id": ["007", "b", "c", "007"], "v": list(x)}), "x.parquet")
+    np.save("x.npy", x)
+
+
+def load(text, *concepts, path="x.npy", **options):
+    Path("l.csv").write_bytes(text.encode())
+    return load_dataset(path, labels=["l.csv"], concepts=concepts, **options)
+
+
+def names(concept):
+    return [concept.levels[code] if code >= 0 else None for code in concept.values]
+
+
+def column(cells, delimiter=",", spec="n:continuous", **options):
+    text = "".join(f'{i}{delimiter}"{cell}"\n' for i, cell in enumerate(["n", *cells]))
+    return load(text, spec, **options)
+
+
+CLEAN = "age,sex\n20.5,f\n31,m\n42,f\n53,m\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("20.5", '"20,5"'),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "\n" + CLEAN.replace("31,m\n", "31,m\n\n,\n  \n") + ",\n\n",
+        "Staff,\n,\n" + CLEAN,
+        "Staff, May\n\n" + CLEAN.replace(",", ";").replace(".", ","),
+        "# exported today\n" + CLEAN,
+        CLEAN.replace("age,sex", " AGE , Sex").replace(",f", ", f "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", ",\n").replace("sex,", "sex"),
+        '"age","sex"\n"1",20.5,"f"\n"2",31,"m"\n"3",42,"f"\n"4",53,"m"\n',
+    ],
+)
+def test_a_csv_as_people_save_it(text):
+    age, sex = load(text, "age", "sex").concepts
+    assert age.values[:, 0].tolist() == [20.5, 31, 42, 53] and names(sex) == list("fmfm")
+
+
+@pytest.mark.parametrize(
+    "text", ["n\n1.5\n2\n3\n4\n\n", "n\n1,5\n2,0\n3,0\n4,0\n", "n,\n1.5,\n2,\n3,\n4,\n"]
+)
+def test_a_csv_of_one_column(text):
+    assert load(text, "n").concepts[0].values[:, 0].tolist() == [1.5, 2, 3, 4]
+
+
+def test_a_blank_row_is_an_unlabelled_one_where_the_count_needs_it():
+    data = load("age,sex\n20.5,f\n,\n42,m\n53,m\n", "sex")
+    assert names(data.concepts[0]) == ["f", None, "m", "m"] and "blank rows" in data.warnings[0]
+    assert data.labelled_rows == {"sex": 3} and "1 of 4 rows have no label" in data.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "delimiter", "numbers"),
+    [
+        (["1,234.5", "2", "NA", "1e3"], ",", [1234.5, 2, NAN, 1000]),
+        (["1.234,5", "2", "#N/A", "\u22123"], ";", [1234.5, 2, NAN, -3]),
+        (["1,234", "2", "-", "3"], ";", [1.234, 2, NAN, 3]),
+        (["1.234", "2", "NULL", "3"], ",", [1.234, 2, NAN, 3]),
+        (["$1 200", "1\xa0300,5 €", "\\N", "\uff13"], ";", [1200, 1300.5, NAN, 3]),
+        (["TRUE", "no", "", "1"], ",", [1, 0, NAN, 1]),
+    ],
+)
+def test_numbers_as_people_write_them(cells, delimiter, numbers):
+    np.testing.assert_array_equal(column(cells, delimiter).concepts[0].values[:, 0], numbers)
+
+
+@pytest.mark.parametrize(("cell", "delimiter"), [("1,234", ","), ("1.234", ";")])
+def test_an_ambiguous_separator_is_not_guessed(cell, delimiter):
+    with pytest.raises(KramError, match="decimal or a thousands"):
+        column([cell, "950", "2", "3"], delimiter)
+
+
+def test_a_stray_word_does_not_turn_numbers_into_classes():
+    np.save("x.npy", np.eye(40))
+    cells = [*range(20, 39), "refused"] * 2
+    with pytest.raises(KramError, match="add --missing 'refused'"):
+        column(cells, spec="n")
+    (age,) = column(cells, spec="n", missing=["Refused"]).concepts
+    assert age.kind == "continuous" and age.labelled.sum() == 38
+
+
+def test_codes_and_doubtful_classes_stay_classes():
+    assert names(column(["02134", "2134"] * 2, spec="n").concepts[0]) == ["02134", "2134"] * 2
+    data = column(["NA", "EU", "eu", "EU"], spec="n")
+    assert data.concepts[0].levels == ("EU", "NA", "eu")
+    assert "--missing 'NA'" in data.warnings[0] and "'EU' and 'eu'" in data.warnings[1]
+    look_alike = ["S\xe3o Paulo", "Sa\u0303o\xa0Paulo", "Rio", "Rio"]
+    assert column(look_alike, spec="n").concepts[0].levels == ("Rio", "S\xe3o Paulo")
+
+
+@pytest.mark.parametrize(
+    ("cells", "spec", "missing", "kind", "labelled"),
+    [
+        (pa.array([1.5, 2, -1, None]), "c", ["-1"], "continuous", 2),
+        (pa.array([1.5, 2, -9.9, NAN], pa.float32()), "c", ["-9.9"], "continuous", 2),
+        (pa.array([1, 2, -1, None]), "c:categorical", ["-1.0"], "categorical", 2),
+        (pa.array(["a", "b", "Unknown", ""]), "c", ["unknown"], "categorical", 2),
+        (pa.array(["1.5", "2", "3", "4"]), "c", [], "categorical", 4),
+        (pa.array(["1.5", "2", "3", "NA"]), "c:continuous", [], "continuous", 3),
+        (pa.array([True, False, None, True]), "c", [], "categorical", 3),
+        (
+            pa.array([datetime.date(2000, 1, 1 + i) for i in range(4)]),
+            "c:continuous",
+            [],
+            "continuous",
+            4,
+        ),
+        (pa.array([[1, 0], [0, 0], None, [0, None]]), "c", [], "vector", 2),
+        (pa.array(["[1,0]", "[0,0]", None, "[0,1]"]), "c:vector", [], "vector", 3),
+    ],
+)
+def test_kinds_and_missing_labels(cells, spec, missing, kind, labelled):
+    pq.write_table(pa.table({"v": list(np.eye(4, 6)), "c": cells}), "x.parquet")
+    data = load_dataset("x.parquet", concepts=[spec], missing=missing)
+    assert data.concepts[0].kind == kind
+    assert data.concepts[0].labelled.sum() == data.labelled_rows["c"] == labelled
+
+
+@pytest.mark.parametrize("spec", ["is_2, IS_10", "is_*"])
+def test_several_columns_make_one_vector(spec):
+    (both,) = load("is_10,is_2\n1,True\n0,True\n,False\n1,False\n", spec).concepts
+    assert both.kind == "vector" and both.columns == ("is_2", "is_10")
+    np.testing.assert_array_equal(both.values, [[1, 1], [1, 0], [0, NAN], [0, 1]])
+
+
+def test_labels_in_other_formats():
+    pd.DataFrame({"a": [0.5, 1, 2, 3]}).to_parquet("l.parquet")
+    with h5py.File("l.h5", "w") as file:
+        file["b"], file["unused"] = [1.5, 1, 2, 3], np.ones(4)
+    np.save("c.npy", [2.5, 1, 2, 3]), np.save("d.npy", np.eye(4, 2))
+    labels = ["l.parquet", "l.h5", "c.npy", "d.npy"]
+    data = load_dataset("x.npy", labels=labels, concepts=list("abc"), tasks=["d"])
+    assert [each.values[0, 0] for each in data.concepts] == [0.5, 1.5, 2.5]
+    assert data.tasks[0].kind == "vector"
+
+
+def test_a_join_keeps_the_order_and_counts_both_sides():
+    text = "user,sex\nb,m\n7,m\n007,\n007,f\n,m\n007,f\n"
+    data = load(text, "sex", path="x.parquet", id_column="id=user", group="id")
+    assert names(data.concepts[0]) == ["f", "m", None, "f"]
+    assert data.ids.tolist() == ["007", "b", "c", "007"] and data.groups.tolist() == [0, 1, 2, 0]
+    assert "3 rows matched by id and 1 unmatched; 1 of its ids are not" in data.warnings[0]
+
+
+def test_ids_are_compared_as_text():
+    big = 2**60 + 1
+    pq.write_table(pa.table({"id": [1, big, None, big - 1], "v": list(np.eye(4))}), "x.parquet")
+    data = load(f"id,sex\n{big},m\n1,f\n,f\n", "sex", path="x.parquet", id_column="id")
+    assert names(data.concepts[0]) == ["f", "m", None, None]
+
+
+def test_rows_without_a_group_are_each_their_own():
+    assert load("g,n\na,1\n,2\n,1\na,2\n", "n", group="g").groups.tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("id,sex\nb,m\n007,f\nb,f\n", {"id_column": "id"}, "the id 'b' appears more than once"),
+        ("id,sex\n7,m\n8,f\n", {"id_column": "id"}, "No id .* matches .* '007', the labels '7'"),
+        ("user,sex\nb,m\n", {"id_column": "id"}, "l.csv has no column 'id'"),
+        ("id,sex\nb,m\n", {"id_column": "id", "path": "x.npy"}, "x.npy has no column 'id'"),
+        ("sex\nf\nm\nf\n", {}, "l.csv has 3 rows and x.parquet has 4"),
+        ("ID,sex\n007,f\nc,m\nb,f\n007,f\n", {}, "another order .* row 1 .* --id id"),
+        ("id,sexe\n007,f\n", {}, "no column 'sex'. Did you mean 'sexe'"),
+        ("Sex,SEX\nf,m\n", {}, "ambiguous"),
+    ],
+)
+def test_labels_that_do_not_fit_are_refused(text, options, message):
+    with pytest.raises(KramError, match=message):
+        load(text, "sex", **{"path": "x.parquet"} | options)
+
+
+def test_label_shards_must_match_one_by_one():
+    for part, (ours, theirs) in enumerate([(3, 2), (2, 3)]):
+        np.save(f"x_{part}.npy", np.eye(ours, 6)), np.save(f"age_{part}.npy", np.arange(theirs))
+    with pytest.raises(KramError, match=r"age_0\.npy has 2 rows and its shard of vectors has 3"):
+        load_dataset("x_*.npy", labels=["age_*.npy"], concepts=["age"])
+
+
+def test_partition_values_are_typed_as_a_whole():
+    for value in ("1.5", "2", "__HIVE_DEFAULT_PARTITION__"):
+        Path(f"in/n={value}/place=a%2F{value[0]}").mkdir(parents=True)
+        np.save(f"in/n={value}/place=a%2F{value[0]}/0.npy", np.eye(2, 6))
+    n, place = load_dataset("in", concepts=["n", "place"]).concepts
+    np.testing.assert_array_equal(n.values[:, 0], [1.5, 1.5, 2, 2, NAN, NAN])
+    assert place.levels == ("a/1", "a/2", "a/_")
