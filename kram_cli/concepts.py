@@ -44,6 +44,13 @@ class Concept:
         """(n,) True for rows with a label; a vector needs all of its coordinates."""
         return self.values >= 0 if self.categorical else ~np.isnan(self.values).any(1)
 
+    def check_rows(self, rows: int) -> None:
+        if len(self) != rows:
+            raise KramError(
+                f"{self.name!r} has {len(self):,} values for {rows:,} rows. "
+                "Give one for each row, with None or NaN where it is unknown."
+            )
+
     def take(self, rows: np.ndarray) -> Concept:
         """The concept on some rows. `levels` is kept, so a class may be left with no row."""
         return replace(self, values=self.values[rows])
@@ -90,11 +97,15 @@ def make_concept(
 
 def _missing(array: np.ndarray) -> np.ndarray:
     if array.dtype == object:
-        # NaN is not equal to itself, and pandas' NA answers a comparison with itself.
-        absent = [v is None or (same := v == v) is False or same is v is not True
-                  or same is np.False_ for v in array.ravel().tolist()]  # fmt: skip
-        return np.array(absent, dtype=bool).reshape(array.shape)
+        return np.array([_absent(v) for v in array.ravel().tolist()], bool).reshape(array.shape)
     return array != array
+
+
+def _absent(value: object) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas' NA is neither true nor false
+        return True
 
 
 def _infer_kind(array: np.ndarray, missing: np.ndarray) -> Kind:

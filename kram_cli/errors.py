@@ -3,10 +3,6 @@
 from enum import IntEnum
 
 
-class KramError(Exception):
-    """Bad usage or input. The message names the cause and the fix."""
-
-
 class ExitCode(IntEnum):
     """What a script may rely on; 0 means done, with any gate passed."""
 
@@ -14,3 +10,17 @@ class ExitCode(IntEnum):
     BAD_INPUT = 2
     GATE_FAILED = 3
     GATE_UNDECIDED = 4
+
+
+class KramError(Exception):
+    """Bad usage or input, or a gate not passed. The message names the cause and the fix."""
+
+    exit_code = ExitCode.BAD_INPUT
+
+
+class GateFailed(KramError):
+    exit_code = ExitCode.GATE_FAILED
+
+
+class GateUndecided(KramError):
+    exit_code = ExitCode.GATE_UNDECIDED

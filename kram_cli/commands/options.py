@@ -73,6 +73,9 @@ MaxRows = Annotated[
         rich_help_panel=_INPUT,
     ),
 ]
+Report = Annotated[
+    str | None, Option("--report", metavar="FILE.html", help="Write a self-contained page as well.")
+]
 Json = Annotated[
     bool, Option("--json", help="Print one JSON object and nothing else.", rich_help_panel=_RUN)
 ]

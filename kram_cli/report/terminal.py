@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -42,6 +42,16 @@ class Terminal:
 
     def warn(self, message: str) -> None:
         self._err.print(Text("Warning: ", "yellow") + plain(message), soft_wrap=True)
+
+    def tell(self, notes: Iterable[str], warnings: Iterable[str]) -> None:
+        for note in notes:
+            self.note(note)
+        for warning in warnings:
+            self.warn(warning)
+
+    def command(self, line: str) -> None:
+        """Show a command line, unwrapped so that it can be copied."""
+        self._out.print(plain(f"\n$ {line}", "bold"), soft_wrap=True)
 
     def error(self, message: str) -> None:
         self._err.print(Text("Error: ", "red") + plain(message), soft_wrap=True)

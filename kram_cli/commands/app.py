@@ -1,0 +1,67 @@
+"""The `kram` command."""
+
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from kram_cli import __version__
+from kram_cli.commands import align, apply, audit, compare, demo, fit, inspect
+from kram_cli.errors import KramError
+
+app = typer.Typer(
+    name="kram",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"kram {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Remove a concept from embeddings, and measure what is left.
+
+    Example: kram fit emb.parquet --concept age
+    """
+
+
+def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except KramError as error:
+            from kram_cli.report.terminal import Terminal
+
+            Terminal().error(str(error))
+            raise typer.Exit(error.exit_code) from error
+
+    return run
+
+
+for _command in (
+    fit.fit,
+    apply.apply,
+    audit.audit,
+    align.align,
+    compare.compare,
+    inspect.inspect,
+    demo.demo,
+):
+    app.command()(_reporting_errors(_command))
+
+
+def main() -> None:
+    app(prog_name="kram")

@@ -1,0 +1,115 @@
+"""The fold: lay the routes on top of each other, by their means and then their covariances."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from kram_cli.erasers.linalg import gram, power, principal_axes
+from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.stages import Removal, Shift, Transport
+
+_SUBSPACE = 384
+"""Covariances are matched along this many principal axes at most."""
+_RANK = 512
+"""Directions in a concept's maps, over all its routes, so size does not grow with the classes."""
+_MOST_ROUTES = 32
+_FEWEST_ROWS = 20
+_SHRINKAGE = 0.2
+_RIDGE = 0.01
+_CHEAP = 16
+
+
+def match_means(z: Tensor, routes: Tensor) -> Shift:
+    """Least squares of z on the (n, r) route weights, of all concepts at once."""
+    overlap = gram(routes, routes)
+    overlap.diagonal().add_(_RIDGE)
+    return Shift(torch.linalg.solve(overlap, gram(routes, z)).float())
+
+
+def match_covariances(problem: Problem, z: Tensor, routes: Tensor, first: int) -> Transport | None:
+    """Optimal transport of each route's Gaussian to the routes' Wasserstein barycentre.
+
+    `routes` is one concept's (n, r) weights and `first` is the index of its first route. Only the
+    busiest routes get a map, and each map keeps the directions along which it moves rows most.
+    """
+    counts, busiest = routes.sum(0).topk(min(routes.shape[1], _MOST_ROUTES))
+    busiest, counts = busiest[counts >= _FEWEST_ROWS], counts[counts >= _FEWEST_ROWS].double()
+    if not len(busiest):
+        return None
+    axes = principal_axes(z, _SUBSPACE, problem.randn)
+    y = z @ axes
+    pooled = gram(y, y) / len(y)
+    floor = 1e-3 * torch.eye(len(pooled), device=z.device)
+    covariances = []
+    for route, count in zip(busiest, counts, strict=True):
+        on = routes[:, route] > 1e-3
+        own = gram(y[on] * routes[on, route, None], y[on]) / count
+        shrinkage = max(_SHRINKAGE, float(len(pooled) / (len(pooled) + 4 * count)))
+        covariances.append(torch.lerp(own, pooled, shrinkage) + floor)
+    root = power(barycentre(covariances, counts / counts.sum()), 0.5)
+
+    rank = min(len(root), _RANK // len(busiest))
+    reads, writes = [], []
+    for covariance in covariances:
+        move = root @ power(root @ covariance @ root, -0.5) @ root
+        move.diagonal().sub_(1)
+        directions = torch.linalg.eigh(move @ covariance @ move)[1][:, -rank:]
+        reads.append(axes @ (move @ directions).float())
+        writes.append((axes @ directions.float()).T)
+    owners = (busiest + first).repeat_interleave(rank)
+    return Transport(torch.cat(reads, 1), torch.cat(writes), owners)
+
+
+def barycentre(covariances: list[Tensor], shares: Tensor, steps: int = 1) -> Tensor:
+    """S <- S^-1/2 (sum_i w_i (S^1/2 C_i S^1/2)^1/2)^2 S^-1/2, from the weighted mean."""
+    pairs = list(zip(shares, covariances, strict=True))
+    centre = torch.stack([share * c for share, c in pairs]).sum(0)
+    for _ in range(steps):
+        root = power(centre, 0.5)
+        mixed = torch.stack([share * power(root @ c @ root, 0.5) for share, c in pairs]).sum(0)
+        half = torch.linalg.solve(root, mixed)
+        centre = half @ half.T
+    return centre
+
+
+def remove_linear(z: Tensor, labels: Tensor) -> Removal | None:
+    """LEACE, for as many of the (n, m) labels' directions as are cheap or clearly needed.
+
+    With hundreds of classes or a narrow input, all of LEACE would leave nothing of the rows.
+    """
+    (count, width), mean = z.shape, z.mean(0)
+    centred = z - mean
+    covariance = gram(centred, centred) / count
+    covariance.diagonal().add_(_RIDGE)
+    factor = torch.linalg.cholesky(covariance)
+    scales, axes = torch.linalg.eigh(gram(labels, labels) / count)
+    whitening = (axes / scales.clamp_min(1e-12).sqrt())[:, scales > 1e-5 * scales[-1]]
+    cross = gram(centred, labels) @ whitening / count
+    basis, correlations, _ = torch.linalg.svd(
+        torch.linalg.solve_triangular(factor, cross, upper=False), full_matrices=False
+    )
+    by_chance = (width**0.5 + cross.shape[1] ** 0.5 + 2) / count**0.5
+    needed = min(int((correlations > by_chance).sum()), width // 2)
+    rank = len(correlations) if len(correlations) <= width // _CHEAP else needed
+    if not rank:
+        return None
+    read = torch.linalg.solve_triangular(factor.T, basis[:, :rank], upper=True)
+    return Removal(mean, read.float(), (factor @ basis[:, :rank]).T.float())
+
+
+def balance(z: Tensor, routes: Tensor, labels: Tensor) -> Shift:
+    """The least shift of the routes after which z is centred and uncorrelated with the labels.
+
+    It does LEACE's job without losing rank. What the routes hardly predict is left alone.
+    """
+    mean = routes.mean(0)
+    centred = routes - mean
+    whitening = power(gram(centred, centred) / len(z) + 1e-4 * mean.diag().double() + 1e-9, -0.5)
+    labels = labels / labels.std(0).clamp_min(1e-6)
+    reach = whitening @ gram(centred, labels) / len(z)  # (r, m)
+    overlap = reach.T @ reach
+    overlap.diagonal().add_(_RIDGE)
+    offsets = (whitening @ reach @ torch.linalg.solve(overlap, gram(labels, z) / len(z))).float()
+    # Each router's weights sum to 1, so a constant can ride on all the routes.
+    return Shift(offsets + (z.mean(0) - mean @ offsets) / mean.sum())

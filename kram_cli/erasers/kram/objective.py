@@ -1,0 +1,79 @@
+"""The terms of the refiner's loss on a batch. The two on distances have closed-form slopes."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kram_cli.erasers.linalg import squared_distances
+from kram_cli.erasers.rate import bits_and_inverse
+
+_SHARPNESS = 3.0
+_DISTORTION = 0.3
+_TEMPERATURE = 0.25
+_LOWEST_EXPONENT = -25.0
+"""Exponentials are cut off here: smaller ones lead to denormal floats, which are very slow."""
+
+
+def relative_distances(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows centred and scaled so that squared distances average 1, and those distances."""
+    centred = rows - rows.mean(0)
+    unit = centred * (2 * centred.square().sum(1).mean() + 1e-12).rsqrt()
+    return unit, squared_distances(unit.detach(), unit.detach())
+
+
+def rate_gap(distances: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """How much cheaper the concept is to code, given the rows, than a shuffled concept would be.
+
+    With G the rows' RBF Gram matrix, M = I + G / distortion and K = y y^T, adding t K to M raises
+    the rate log det M by t tr(K M^-1). Under a shuffled K that is t mean(K_ii) tr(M^-1). The gap is
+    the log of their ratio, 0 when rows and concept are independent.
+
+    Returns the gap and its (n, n) slope with respect to the squared `distances`.
+    """
+    gram = (distances * -_SHARPNESS).clamp_min_(_LOWEST_EXPONENT).exp_().div_(_DISTORTION)
+    _, inverse = bits_and_inverse(gram.clone())
+    inverse = functional.hardshrink(inverse, 1e-12)
+    weights = inverse @ y
+    shuffled, actual = inverse.trace(), (weights * y).sum() + 1e-12
+    slope = torch.addmm((inverse @ inverse).div_(shuffled), weights, weights.T / -actual)
+    gap = (shuffled * y.square().sum() / len(y) / actual).log()
+    return gap, slope.mul_(gram).mul_(_SHARPNESS)
+
+
+def neighbour_slope(before: Tensor, after: Tensor, zoom: Tensor) -> Tensor:
+    """The (n, n) slope, with respect to `after`, of the cross-entropy between who is near whom.
+
+    Each row spreads its attention over the batch by a softmax of squared distances, at a
+    temperature set by the gaps between its own nearest rows. `after` is multiplied by `zoom`.
+    """
+    nearest = before.topk(min(17, len(before)), largest=False).values
+    coldness = -1 / (_TEMPERATURE * (nearest[:, -1:] - nearest[:, min(2, len(before) - 1), None]) + 1e-4)
+    wanted, found = _attention(before * coldness), _attention(after * (coldness * zoom))
+    return found.sub_(wanted).mul_(coldness * zoom / len(before))
+
+
+def _attention(logits: Tensor) -> Tensor:
+    logits = logits.fill_diagonal_(-math.inf)
+    logits.sub_(logits.amax(1, keepdim=True)).clamp_min_(_LOWEST_EXPONENT).exp_()
+    return logits.div_(logits.sum(1, keepdim=True))
+
+
+def pull_back(slope: Tensor, rows: Tensor) -> Tensor:
+    """The gradient with respect to `rows`, from a slope with respect to their squared distances."""
+    both = slope + slope.T
+    return torch.addmm(rows * both.sum(1, keepdim=True), both, rows, beta=2, alpha=-2)
+
+
+def marginal_dependence(columns: Tensor, y: Tensor, generator: torch.Generator) -> Tensor:
+    """HSIC between the concept and each standardised coordinate alone, by random features."""
+    shape = (2, 1, columns.shape[1])
+    frequency = 3 * torch.randn(shape, generator=generator, device=y.device)
+    phase = 2 * math.pi * torch.rand(shape, generator=generator, device=y.device)
+    features = torch.addcmul(phase, columns, frequency).cos()
+    features = features - features.mean(1, keepdim=True)
+    own = y.square().sum(1) @ features.square()
+    return ((y.T @ features).square().sum() - own.sum()) / (2 * len(y) ** 2)

@@ -1,0 +1,1 @@
+"""Jobs that both erase and measure. They take arrays and return values."""

@@ -1,0 +1,106 @@
+"""What a user should be told about a fit, beyond its figures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from kram_cli.concepts import Concept
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.measure.results import Leakage
+from kram_cli.measure.splits import numbered
+from kram_cli.workflows.sample import Sample
+
+_RARE = 20
+_ROWS_PER_DIMENSION = 50
+_ENTANGLED = 0.1
+
+
+def about_rows(train: Sample) -> Iterator[str]:
+    width = train.x.shape[1]
+    for concept in train.concepts:
+        values = concept.values[concept.labelled]
+        if len(values) < width:
+            yield (
+                f"{concept.name!r} has fewer labelled training rows ({len(values):,}) than the "
+                f"vectors have dimensions ({width:,}), so much of it will survive in new rows. "
+                "Label more rows."
+            )
+        if concept.categorical:
+            counts = np.bincount(values, minlength=len(concept.levels))
+            if rare := int((counts < _RARE).sum()):
+                yield (
+                    f"{rare:,} of the classes of {concept.name!r}, such as "
+                    f"{concept.levels[counts.argmin()]!r}, have under {_RARE} training rows and "
+                    "may stay recoverable. Label more of them, or merge them."
+                )
+        for task in train.tasks:
+            if (given := revealed(task, concept)) > _ENTANGLED:
+                yield (
+                    f"{task.name!r} and {concept.name!r} are too correlated to keep one and erase "
+                    f"the other: the task's labels alone give leakage {given:.2f}. Expect a "
+                    "compromise, with more leakage than without --preserve."
+                )
+
+
+def revealed(task: Concept, concept: Concept) -> float:
+    """The concept's leakage through a lookup table on the task, scored on every other row."""
+    rows = task.labelled & concept.labelled
+    if rows.sum() < 2 * _RARE:
+        return 0.0
+    values = concept.values[rows]
+    if concept.categorical:
+        values = numbered(values)
+        values = np.eye(values.max() + 1, dtype=np.float32)[values]
+    values = values[:, values[::2].std(0) * values[1::2].std(0) > 0]
+    if not values.shape[1]:
+        return 0.0
+    learn, test, found = values[::2], values[1::2], []
+    for cells in _cells(task, rows):
+        table = np.zeros((cells.max() + 1, values.shape[1]))
+        np.add.at(table, cells[::2], learn)
+        table = (table + learn.mean(0)) / (np.bincount(cells[::2], None, len(table))[:, None] + 1)
+        guess = table[cells[1::2]]
+        if concept.categorical and values.shape[1] > 1:
+            recall = (test.T @ test[range(len(test)), (guess / learn.mean(0)).argmax(1)]) / test.sum(0)
+            found.append((recall.sum() - 1) / (len(recall) - 1))
+        else:
+            found.append((1 - np.square(guess - test).mean(0) / test.var(0)).max())
+    return float(max(found))
+
+
+def _cells(task: Concept, rows: np.ndarray) -> Sequence[np.ndarray]:
+    values = task.values[rows]
+    if task.categorical:
+        return [values]
+    return [np.searchsorted(np.quantile(v, np.arange(1, 10) / 10), v) for v in values.T]
+
+
+def about_collapse(eraser: Eraser, x: np.ndarray) -> Iterator[str]:
+    rows = x[:: max(1, len(x) // 1000)]
+    (spread, dimensions), (left, kept) = _extent(rows), _extent(eraser.transform(rows))
+    if left < 0.01 * spread or kept < 0.15 * dimensions:
+        yield (
+            f"The erased rows have collapsed: they have {left / spread:.0%} of the input's "
+            f"variance, over about {kept:.0f} dimensions where it had {dimensions:.0f}. They will "
+            "be of little use. Try the default method or, if training, a lower --lr."
+        )
+
+
+def _extent(rows: np.ndarray) -> tuple[float, float]:
+    """The total variance, and the number of dimensions it is spread over (participation ratio)."""
+    centred = rows - rows.mean(0, dtype=np.float64)
+    gram = centred.T @ centred if len(rows) > rows.shape[1] else centred @ centred.T
+    total = float(gram.trace())
+    return total / len(rows) or 1e-300, total**2 / (float(np.square(gram).sum()) or 1)
+
+
+def about_leakage(train: Sample, after: Sequence[Leakage]) -> Iterator[str]:
+    for concept, found in zip(train.concepts, after, strict=True):
+        rows, width = int(concept.labelled.sum()), train.x.shape[1]
+        if found.interval[0] > 0.05 and width <= rows < _ROWS_PER_DIMENSION * width:
+            yield (
+                f"Some of {concept.name!r} is left, and {rows:,} labelled rows are few for width "
+                f"{width:,}. More labels would lower the leakage at no cost in neighbours."
+            )

@@ -1,0 +1,89 @@
+"""The check that closes a fit, on its held-out rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.errors import KramError
+from kram_cli.measure.fairness import measure_task
+from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.neighbours import align
+from kram_cli.measure.results import Leakage
+from kram_cli.measure.splits import units
+from kram_cli.runtime import Progress
+from kram_cli.workflows.gate import gentlest
+from kram_cli.workflows.sample import Sample
+from kram_cli.workflows.trainer import Trainer
+
+_NEIGHBOURS = 10
+
+
+@dataclass(frozen=True)
+class Check:
+    held: Sample
+    limit: float | None
+    seed: int
+    device: str
+    progress: Progress
+
+    def run(self, trainer: Trainer) -> tuple[Eraser, list[Leakage]]:
+        """The eraser and what it leaks; with a limit, the gentlest one that passes."""
+        if self.limit is not None:
+            return gentlest(trainer.at_strength, self.held, self._audit, self.limit, self.seed)
+        eraser = trainer.eraser()
+        return eraser, self._audit(eraser, self.held)
+
+    def figures(self, eraser: Eraser, after: list[Leakage]) -> dict[str, Any] | None:
+        """As the model file records them. None where the rows are too few to measure."""
+        held = self.held
+        if len(held) <= _NEIGHBOURS or not any(found.tested_rows for found in after):
+            return None
+        erased = eraser.transform(held.x, self.device)
+        pairs = zip(self._leakages(held.x, held), after, strict=True)
+        return {
+            "rows": len(held),
+            "max_leakage": self.limit,
+            "a10": align(held.x, erased, [_NEIGHBOURS], seed=self.seed).scores[0].score,
+            "concepts": [
+                {
+                    "name": found.name,
+                    "before": before.leakage if before.tested_rows else None,
+                    "leakage": found.leakage if found.tested_rows else None,
+                    "interval": list(found.interval),
+                }
+                for before, found in pairs
+            ],
+            "tasks": [
+                {"name": task.name, "before": self._score(held.x, i), "score": self._score(erased, i)}
+                for i, task in enumerate(held.tasks)
+            ],
+        }
+
+    def _audit(self, eraser: Eraser, rows: Sample) -> list[Leakage]:
+        return self._leakages(eraser.transform(rows.x, self.device), rows)
+
+    def _leakages(self, x: np.ndarray, rows: Sample) -> list[Leakage]:
+        return [
+            measure_leakage(
+                x,
+                concept,
+                groups=units(rows.x, rows.groups),
+                limit=0.05 if self.limit is None else self.limit,
+                seed=self.seed,
+                device=self.device,
+                quick=self.limit is None,
+                progress=self.progress,
+            )
+            for concept in rows.concepts
+        ]
+
+    def _score(self, x: np.ndarray, index: int) -> float | None:
+        task, groups = self.held.tasks[index], self.held.groups
+        try:
+            return measure_task(x, task, (), groups=groups, seed=self.seed, device=self.device).score
+        except KramError:  # a vector, or too few labels: it was preserved but has no single score
+            return None

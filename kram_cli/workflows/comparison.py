@@ -1,0 +1,160 @@
+"""Every method on one split of one data set, each audited alike."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from kram_cli.erasers.methods import resolve_settings
+from kram_cli.errors import KramError
+from kram_cli.measure.fairness import measure_task
+from kram_cli.measure.geometry import rank
+from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.neighbours import align
+from kram_cli.measure.splits import units
+from kram_cli.runtime import Progress, no_progress
+from kram_cli.workflows.sample import Sample
+from kram_cli.workflows.trainer import Trainer
+
+ORIGINAL = "original"
+STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+HOLDOUT = 0.4
+_FEWEST_ROWS = 100
+_HALF_QUERIES = 300
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method's figures, averaged over the seeds. With several concepts, the leakiest's."""
+
+    method: str
+    strength: float | None = None
+    leakage: float | None = None
+    interval: tuple[float, float] | None = None
+    a10: float | None = None
+    a_half: float | None = None
+    rank: int | None = None
+    task: float | None = None
+    dp: float | None = None
+    gdp: float | None = None
+    seconds: float | None = None
+    spread: dict[str, float] = field(default_factory=dict)
+    """Standard deviations over the seeds, where there are several."""
+    unbeaten: bool = False
+    error: str | None = None
+
+    @property
+    def merits(self) -> np.ndarray:
+        """Higher is better in each."""
+        return np.array([-(self.leakage or 0), self.a10 or 0, self.task or 0])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    training_rows: int
+    held_out_rows: int
+    entries: tuple[Entry, ...]
+    """The untouched rows first."""
+
+    @property
+    def suggested(self) -> Entry | None:
+        """The unbeaten method nearest to no leakage with every neighbour kept."""
+        start = max(self.entries[0].leakage or 0, 0.05)
+
+        def distance(entry: Entry) -> float:
+            return np.hypot(2 * max(entry.leakage or 0, 0) / start, 1 - (entry.a10 or 0))
+
+        return min((e for e in self.entries[1:] if e.unbeaten), key=distance, default=None)
+
+
+def compare(
+    sample: Sample,
+    methods: Sequence[str],
+    *,
+    seeds: int = 1,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = no_progress,
+) -> Comparison:
+    """`sample` has at most one task, which is scored and not preserved."""
+    train, held = sample.split(HOLDOUT, seed)
+    if min(concept.labelled.sum() for concept in held.concepts) < _FEWEST_ROWS * HOLDOUT:
+        raise KramError(
+            f"Comparing methods needs at least {_FEWEST_ROWS} labelled rows, in enough groups to "
+            "hold some out. Label more rows."
+        )
+    train = replace(train, tasks=())
+    choices = [(m, s) for m in methods for s in (STRENGTHS if m == "kram" else [None])]
+    entries = [Entry(ORIGINAL, seconds=0, **_measure(held.x, held, seed, device))]
+    for index, (method, strength) in enumerate(choices):
+
+        def run(offset: int, index: int = index) -> dict[str, Any]:
+            method, strength = choices[index]
+            done = (index + offset / seeds) / len(choices)
+            started = time.perf_counter()
+            eraser = Trainer(
+                train,
+                method,
+                resolve_settings(method, {"strength": strength}),
+                seed=seed + offset,
+                device=device,
+                progress=lambda step, _: progress(f"{method}: {step}", done),
+            ).eraser()
+            seconds = time.perf_counter() - started
+            progress(f"{method}: Auditing", done)
+            erased = eraser.transform(held.x, device)
+            return _measure(erased, held, seed, device) | {"seconds": seconds}
+
+        try:
+            entries.append(Entry(method, strength, **_average(list(map(run, range(seeds))))))
+        except Exception as error:  # one method's fault must not lose the others' results
+            said = str(error) if isinstance(error, KramError) else repr(error)
+            entries.append(Entry(method, strength, error=said))
+    return Comparison(len(train), len(held), tuple(_mark_unbeaten(entries)))
+
+
+def _measure(z: np.ndarray, held: Sample, seed: int, device: str) -> dict[str, Any]:
+    shared: dict[str, Any] = {"groups": units(held.x, held.groups), "seed": seed, "device": device}
+    leakages = [measure_leakage(z, concept, quick=True, **shared) for concept in held.concepts]
+    if unmeasured := [found.name for found in leakages if not found.tested_rows]:
+        raise KramError(
+            f"Too few independent rows of {unmeasured[0]!r} are held out to measure its leakage. "
+            "Label more rows or groups."
+        )
+    worst = max(leakages, key=lambda found: found.leakage)
+    figures = {
+        "leakage": worst.leakage,
+        "interval": worst.interval,
+        "a10": align(held.x, z, [10], seed=seed).scores[0].score,
+        "a_half": align(held.x, z, ["50%"], queries=_HALF_QUERIES, seed=seed).scores[0].score,
+        "rank": rank(z),
+    }
+    for task in held.tasks:
+        result = measure_task(z, task, held.concepts, **shared)
+        figures["task"] = result.score
+        for gap in ("dp", "gdp"):
+            if known := [v for each in result.fairness if (v := getattr(each, gap)) is not None]:
+                figures[gap] = max(known)
+    return figures
+
+
+def _average(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    columns = {name: np.array([run[name] for run in runs], float) for name in runs[0]}
+    intervals = columns.pop("interval")
+    figures: dict[str, Any] = {name: float(values.mean()) for name, values in columns.items()}
+    figures["rank"] = round(figures["rank"])
+    figures["interval"] = (float(intervals[:, 0].min()), float(intervals[:, 1].max()))
+    if len(runs) > 1:
+        figures["spread"] = {name: float(values.std(ddof=1)) for name, values in columns.items()}
+    return figures
+
+
+def _mark_unbeaten(entries: list[Entry]) -> Iterator[Entry]:
+    merits = np.array([entry.merits for entry in entries if not entry.error])
+    for entry in entries:
+        beaten = ((merits >= entry.merits).all(1) & (merits > entry.merits).any(1)).any()
+        yield replace(entry, unbeaten=not (beaten or entry.error))

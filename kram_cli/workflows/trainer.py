@@ -1,0 +1,130 @@
+"""From training rows and a method to a frozen eraser."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from kram_cli import __version__
+from kram_cli.concepts import Concept
+from kram_cli.erasers import memory
+from kram_cli.erasers.checkpoint import FORMAT_VERSION
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.erasers.kram.method import Dial
+from kram_cli.erasers.methods import METHODS
+from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.profile import Profile
+from kram_cli.erasers.stages import Stage
+from kram_cli.erasers.training import diverged
+from kram_cli.errors import KramError
+from kram_cli.limits import MAX_FIT_WIDTH
+from kram_cli.runtime import Progress, resolve_device
+from kram_cli.workflows.sample import Sample
+
+FEWEST_ROWS = 10
+_WITNESS_ROWS = 2000
+
+
+class Trainer:
+    """One method on one set of rows. `tasks` in the sample are preserved."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        method: str,
+        settings: dict[str, Any],
+        *,
+        seed: int,
+        device: str,
+        progress: Progress,
+    ) -> None:
+        _check(sample, settings)
+        self._sample, self._method, self._settings, self._seed = sample, method, settings, seed
+        self._profile = profile = Profile.of(sample.x)
+        where = resolve_device(device)
+        self._problem = Problem(
+            profile.standardise(sample.x).to(where),
+            (-profile.mean / profile.spread).to(where),
+            sample.concepts,
+            torch.Generator().manual_seed(seed),
+            sample.tasks,
+            sample.groups,
+            progress,
+        )
+
+    def eraser(self) -> Eraser:
+        stages = METHODS[self._method].load()(self._problem, **self._settings)
+        return self._freeze(stages, self._settings)
+
+    def at_strength(self, strength: float) -> Eraser:
+        """For the default method: what `eraser` gives at that strength, reusing shared work."""
+        return self._freeze(self._dial.at(strength), self._settings | {"strength": strength})
+
+    @cached_property
+    def _dial(self) -> Dial:
+        return Dial(self._problem, **{k: v for k, v in self._settings.items() if k != "strength"})
+
+    def _freeze(self, stages: list[Stage], settings: dict[str, Any]) -> Eraser:
+        if not all(t.isfinite().all() for stage in stages for t in stage.tensors().values()):
+            raise diverged()
+        sample = self._sample
+        info = {
+            "format_version": FORMAT_VERSION,
+            "method": self._method,
+            "settings": {name.rstrip("_"): value for name, value in settings.items()}
+            | {"seed": self._seed, "preserve": [task.name for task in sample.tasks]},
+            "concepts": [_describe(concept) for concept in sample.concepts],
+            "width": sample.x.shape[1],
+            "training_rows": len(sample),
+            "versions": {"kram": __version__, "numpy": np.__version__, "torch": torch.__version__},
+            "held_out": None,
+        }
+        frozen = tuple(stage.to("cpu") for stage in stages)
+        eraser = Eraser(info, self._profile, frozen, memory.remember(sample.x))
+        rows = sample.x[:: max(1, len(sample) // _WITNESS_ROWS)]
+        try:
+            erased = eraser.transform(rows)
+        except KramError as overflow:
+            raise diverged() from overflow
+        return replace(eraser, profile=self._profile.with_witness(rows, erased))
+
+
+def _describe(concept: Concept) -> dict[str, Any]:
+    return {
+        "name": concept.name,
+        "kind": concept.kind,
+        "columns": list(concept.columns),
+        "levels": list(concept.levels),
+    }
+
+
+def _check(sample: Sample, settings: dict[str, Any]) -> None:
+    width = sample.x.shape[1]
+    if not 2 <= width <= MAX_FIT_WIDTH:
+        raise KramError(
+            f"The vectors have width {width:,}, and fit takes widths from 2 to {MAX_FIT_WIDTH:,}. "
+            "Check --embedding, or reduce wide vectors to their leading principal components."
+        )
+    for concept in (*sample.concepts, *sample.tasks):
+        values = concept.values[concept.labelled]
+        if len(values) < FEWEST_ROWS:
+            raise KramError(
+                f"Only {len(values)} training rows have a label for {concept.name!r}, and fit "
+                f"needs at least {FEWEST_ROWS}. Label more rows, or lower --holdout."
+            )
+        if (values == values[0]).all():
+            raise KramError(
+                f"{concept.name!r} is constant on the training rows. "
+                "Use more rows or more groups, or lower --holdout."
+            )
+    by_class = all(concept.categorical for concept in sample.concepts)
+    kernel = settings.get("kernel")
+    if settings.get("bandwidth") and (kernel == "delta" or (kernel == "auto" and by_class)):
+        raise KramError(
+            "--bandwidth has no effect on the delta kernel, which classes get by default. "
+            "Leave it out, or choose another --kernel."
+        )

@@ -1,0 +1,96 @@
+import json
+import os
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import kram_cli
+from kram_cli.commands.app import app
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(scope="session")
+def kram():
+    """Run a command in this process and check its exit code; `code=None` takes any."""
+
+    def run(*args, code=0):
+        done = CliRunner().invoke(app, [str(arg) for arg in args], catch_exceptions=False)
+        assert code in (None, done.exit_code), done.output
+        return Run(done.exit_code, done.stdout, " ".join(done.stderr.split()))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def erase():
+    """Fit on the first half of the rows, and give the model and the erased second half."""
+
+    def run(x, labels, **options):
+        half = len(x) // 2
+        named = labels if isinstance(labels, dict) else {"concept": labels}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)
+            training = {name: values[:half] for name, values in named.items()}
+            eraser = kram_cli.fit(x[:half], training, holdout=0, **options)
+        return eraser, eraser.transform(x[half:])
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def readable():
+    """Leakage by probes that share no code with kram. `labels` may be longer: its end is used."""
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.metrics import balanced_accuracy_score, r2_score
+
+    def run(z, labels, linear=False):
+        labels, cut = np.asarray(labels)[-len(z) :], len(z) * 3 // 5
+        z = (z - z.mean(0)) / (z - z.mean(0)).std()
+        classes = labels.dtype.kind in "Ub"
+        y = np.float64(labels[:, None] == np.unique(labels)) if classes else labels
+        y = y / y.mean(0) - 1 if classes else y - y.mean(0)
+        probes = [KernelRidge(alpha=1, kernel="linear")]
+        probes += [] if linear else [KernelRidge(alpha=1, kernel="rbf", gamma=1 / z.shape[1])]
+        guesses = [p.fit(np.float64(z[:cut]), y[:cut]).predict(z[cut:]) for p in probes]
+        if classes:
+            truth = y[cut:].argmax(1)
+            return max(balanced_accuracy_score(truth, g.argmax(1), adjusted=True) for g in guesses)
+        return max(r2_score(y[cut:], g, multioutput="raw_values").max() for g in guesses)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def planted():
+    """Rows that hold a class, a number and a vector, each linearly and not, and a task."""
+    rng = np.random.default_rng(7)
+    n, width = 3000, 24
+    labels = {
+        "class": np.array(["a", "b", "c"])[rng.integers(3, size=n)],
+        "number": rng.random(n) * 60 + 20,
+        "vector": rng.standard_normal((n, 2)),
+        "task": rng.random(n) < 0.5,
+    }
+    x = rng.standard_normal((n, width))
+    x[:, 0] += 3 * (labels["class"] == "a")
+    x[:, 1] *= np.where(labels["class"] == "b", 2.5, 0.5)
+    t = (labels["number"] - 50) / 17
+    x[:, 2], x[:, 3] = 1.5 * t + 0.4 * x[:, 2], np.cos(2 * t) + 0.4 * x[:, 3]
+    x[:, 4:6] = 1.5 * labels["vector"] + 0.4 * x[:, 4:6]
+    x[:, 6] += 3 * labels["task"]
+    return np.float32(x @ np.linalg.qr(rng.standard_normal((width, width)))[0]), labels
