@@ -123,6 +123,8 @@ def audit(
         for finding in concept.findings:
             if as_json or finding.kind == "near-duplicates":
                 terminal.warn(f"{concept.name}: {finding.message}")
+    if result.verdict == "inconclusive" and data.total_rows > max_rows:
+        terminal.note(f"The input has {data.total_rows:,} rows: a larger --max-rows may decide.")
     terminal.result(audit_data(result, subject), *audit_views(result, subject))
     if report:
         terminal.note(f"Wrote {report}.")

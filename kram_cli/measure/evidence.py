@@ -14,7 +14,7 @@ from kram_cli.measure.interval import Interval, Margins, unit_interval
 from kram_cli.measure.panel import Panel, choose
 from kram_cli.measure.probes import WHITENED_LINEAR, linear
 from kram_cli.measure.results import Reading
-from kram_cli.measure.targets import Classes, Estimate, Numbers, Tested
+from kram_cli.measure.targets import Estimate, Numbers, Tested
 
 BINS = "quantile-bins"
 """The name under which the best probe of a number's bins is listed."""
@@ -146,8 +146,8 @@ class Evidence:
 
     @property
     def auc(self) -> float | None:
-        target = self.panel.target
-        if not (isinstance(target, Classes) and self.leanings):
+        truth = self.panel.target.values[self.tested.rows]
+        if not (self.leanings and np.ptp(truth)):
             return None
-        truth, leaning = target.values[self.tested.rows], self.leanings[self.best.name]
+        leaning = self.leanings[self.best.name]
         return float(roc_auc_score(truth, leaning, sample_weight=self.tested.weights))

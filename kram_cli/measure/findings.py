@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.special import gammaincinv
 
 from kram_cli.measure import search
 from kram_cli.measure.evidence import BINS, Evidence
@@ -16,7 +15,7 @@ from kram_cli.measure.targets import Numbers
 _EXPOSED = 0.5
 """The leakage of one class against the rest at which no average may excuse it."""
 _NEAR = 0.3
-"""Rows nearer than this share of the usual distance are near-duplicates."""
+"""Rows nearer than this share of a neighbourhood's radius are near-duplicates."""
 
 
 def too_few(rows: int, units: int, classes: dict[str, int] | None) -> Finding:
@@ -78,16 +77,22 @@ def about(evidence: Evidence, limit: float) -> Iterator[Finding]:
         )
 
 
+def _twinned(z: np.ndarray, test: np.ndarray, train: np.ndarray) -> float:
+    """The share of test rows that are far nearer to one training row than to the nearest 5%."""
+    k = min(1 + len(train) // 20, 500)
+    squares, _ = search.nearest(z[test], [(z[train], train)], k)
+    products = (z[test] @ z[test].T).astype(np.float64)
+    dimensions = np.trace(products) ** 2 / (np.square(products).sum() + 1e-30)
+    # In few dimensions unrelated rows come close too: by chance, one test row in 1,000 may.
+    chance = (1e-3 / k) ** (2 / max(dimensions, 1))
+    return float((squares[:, 0] < min(_NEAR**2, chance) * squares[:, -1]).mean())
+
+
 def near_duplicates(panel: Panel, grouped: bool) -> Iterator[Finding]:
     """Whether test rows have close twins among the training rows, whose labels they give away."""
-    z = panel.views.whitened
     test, train = np.flatnonzero(panel.folds == 0), np.flatnonzero(panel.folds != 0)
-    test = test[:: 1 + len(test) // 500]
-    distances, _ = search.nearest(z[test], [(z[train], train)], 1)
-    # In few dimensions unrelated rows come close too: by chance, one test row in 1,000 may.
-    chance = 2 * gammaincinv(z.shape[1] / 2, 1e-3 / len(train)) / z.shape[1]
-    usual = 2 * np.median(np.square(z[test]).sum(1))
-    share = float((distances < min(_NEAR**2, chance) * usual).mean())
+    test = test[:: 1 + len(test) // 400]
+    share = max(_twinned(z, test, train) for z in (panel.views.scaled, panel.views.whitened))
     if share * len(test) >= max(0.03 * len(test), 3):
         advice = "Check that --group covers" if grouped else "Use --group with a column that marks"
         yield Finding(

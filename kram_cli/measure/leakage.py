@@ -125,14 +125,14 @@ def _gather(
     folds: int = FOLDS,
 ) -> Evidence:
     """Test fold after fold, until the rest could hardly change the verdict."""
-    guesses, margins = defaultdict(list), defaultdict(list)
+    guesses, leanings = defaultdict(list), defaultdict(list)
     for index in range(folds):
         progress(f"Probing for {name}", index / folds)
         for probe, predictions in panel.predict(panel.fold(index), chosen):
             guesses[probe].append(panel.target.guesses(predictions))
             if panel.target.categorical and predictions.shape[1] == 2:
-                margins[probe].append(predictions[:, 1] - predictions[:, 0])
-        evidence = Evidence.pool(panel, guesses, margins)
+                leanings[probe].append(predictions[:, 1] - predictions[:, 0])
+        evidence = Evidence.pool(panel, guesses, leanings)
         enough = len(evidence.tested.rows) >= _ENOUGH_TESTED[quick]
         if enough and (quick or evidence.far_from(limit)):
             break

@@ -166,7 +166,7 @@ def align_sides(
     if not len(ks) or (queries is not None and queries < 1):
         raise KramError("There is nothing to compare. Give at least one k and one query.")
     n = int((before.pairs >= 0).sum())
-    counts = list(dict.fromkeys(resolve_k(k, n) for k in ks))
+    counts = [resolve_k(k, n) for k in ks]
     most = max(counts)
     at_once = _HITS_AT_ONCE // most
     if queries is None:

@@ -96,6 +96,8 @@ class Panel:
 
     def predict(self, fold: Fold, probes: Sequence[Probe]) -> Iterator[tuple[str, np.ndarray]]:
         """Each probe's name and (test rows, outputs) predictions, and last those of their blend."""
+        # torch loads its CUDA solvers on first use, which two threads must not do at once.
+        torch.linalg.cholesky_ex(torch.eye(1, device=self.device))
         jobs = [
             (probe.run, getattr(self.views, probe.view), replace(fold, rng=rng))
             for probe, rng in zip(probes, fold.rng.spawn(len(probes)), strict=True)

@@ -65,7 +65,7 @@ def summary(result: Audit) -> str:
 def outcome(concept: Leakage) -> str:
     if not concept.probes:
         return "Leakage was not measured."
-    before = f", from {figure(concept.before.leakage)} before erasure" if concept.before else ""
+    before = f"; {figure(concept.before.leakage)} before" if concept.before else ""
     return f"Leakage {figure(concept.leakage)} (95% interval {span(concept.interval)}){before}."
 
 
@@ -87,7 +87,7 @@ def details(concept: Leakage) -> Iterator[str]:
     if concept.auc is not None:
         auc_before = concept.before and concept.before.auc
         yield f"AUC {figure(concept.auc)}" + (
-            f", from {figure(auc_before)}." if auc_before else "."
+            f"; {figure(auc_before)} before." if auc_before else "."
         )
     if concept.rows_needed:
         yield f"About {concept.rows_needed:,} labelled rows would decide it."

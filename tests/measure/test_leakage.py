@@ -5,6 +5,7 @@ import torch
 from kram_cli.concepts import make_concept
 from kram_cli.errors import KramError
 from kram_cli.measure import probes
+from kram_cli.measure.findings import near_duplicates
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.panel import FOLDS, Panel
 
@@ -155,6 +156,25 @@ def test_copies_and_groups_raise_no_false_alarm_and_near_copies_get_a_warning(rn
     assert measure(near, labels, "knn", groups=person).verdict == "inconclusive"
     result = measure_leakage(near, make_concept("c", labels))
     assert result.verdict == "fail" and "--group" in result.findings[0].message
+
+
+@pytest.mark.parametrize("rows", ["twins in few rows", "two dimensions", "a few tight clusters"])
+def test_only_real_twins_are_near_duplicates(rng, rows):
+    centres, width, noise = {
+        "twins in few rows": (150, 500, 0.05),
+        "two dimensions": (1, 2, 1),
+        "a few tight clusters": (10, 30, 0.05),
+    }[rows]
+    x = rng.standard_normal((centres, width))[rng.integers(centres, size=500)]
+    x = np.float32(x + noise * rng.standard_normal(x.shape))
+    panel = Panel.of(x, make_concept("c", rng.random(500)), groups=None, seed=0, device="cpu")
+    assert any(near_duplicates(panel, grouped=False)) == (rows == "twins in few rows")
+
+
+def test_clumps_along_one_direction_are_read(rng):
+    clump, x = rng.integers(6, size=3000), rng.standard_normal((3000, 12))
+    x[:, 0] = (clump + 0.1 * x[:, 0]) / 1.7
+    assert measure(turned(x, rng), clump % 2, "rbf-independent").leakage > 0.8
 
 
 def test_repeating_rows_adds_no_confidence(rng):

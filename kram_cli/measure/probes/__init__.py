@@ -40,7 +40,7 @@ FULL = (
     Probe("quadratic", "whitened", quadratic),
     Probe("trees", "binned", boosted_trees),
     Probe("mlp", "scaled", mlp),
-    Probe("mlp-whitened", "whitened", mlp),
+    Probe("mlp-whitened", "whitened", partial(mlp, rate=4e-3, patience=12)),
 )
 
 QUICK = (

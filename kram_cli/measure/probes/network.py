@@ -18,14 +18,13 @@ from kram_cli.measure.probes.fold import Fold
 
 _HIDDEN = (256, 128)
 _BATCH = 128
-_RATE = 2e-3
 _DECAY = 2e-3
 _MOST_ROUNDS = 60
 
 Layers = list[tuple[Tensor, Tensor]]
 
 
-def mlp(x: np.ndarray, fold: Fold, patience: int = 8) -> Iterator[np.ndarray]:
+def mlp(x: np.ndarray, fold: Fold, rate: float = 2e-3, patience: int = 8) -> Iterator[np.ndarray]:
     """A ReLU network, trained in rounds until the validation rows stop improving.
 
     It predicts with its weights averaged over the round. The host waits once a round, not a step.
@@ -48,7 +47,7 @@ def mlp(x: np.ndarray, fold: Fold, patience: int = 8) -> Iterator[np.ndarray]:
             gradient.add_(weights, alpha=_DECAY)
             momentum.lerp_(gradient, 0.1)
             power.lerp_(gradient.square_().add_(1e-16), max(1e-3, 1 / taken))
-            weights.addcmul_(momentum, torch.rsqrt(power, out=gradient), value=-_RATE)
+            weights.addcmul_(momentum, torch.rsqrt(power, out=gradient), value=-rate)
             average.lerp_(weights, 1 / step)
         for each in (weights, momentum):  # idle units decay to denormals, on which CPUs crawl
             each.masked_fill_(each.abs() < 1e-12, 0)
@@ -56,10 +55,10 @@ def mlp(x: np.ndarray, fold: Fold, patience: int = 8) -> Iterator[np.ndarray]:
         predictions = (output.softmax(1) if fold.categorical else output).cpu().numpy()
         yield predictions
         quality = fold.agreement(predictions)[0].clip(0) ** 2
-        stale = 0 if (quality > best + 0.003).any() else stale + 1
+        stale = 0 if (quality > best + 0.001 + 0.01 * best).any() else stale + 1
         best = np.maximum(best, quality)
         # Only a network that has found nothing yet may be about to break through.
-        if stale >= (patience if best.max() < 0.1 else (patience + 1) // 2):
+        if stale >= (patience if best.max() < 0.1 else min(patience, 4)):
             return
 
 
