@@ -69,11 +69,12 @@ def load_dataset(
 ) -> Dataset:
     """Read an input in one pass. Past `max_rows`, keep a sample that favours labelled rows."""
     named = [parse_spec(spec)[0] for spec in (*concepts, *tasks)]
-    source = open_source(path, embedding=embedding, labels=named)
+    files = [LabelFile.at(each) for each in labels]
+    shards = [shard for file in files for shard in file.files]
+    source = open_source(path, embedding=embedding, labels=named, label_files=shards)
     our_id, _, their_id = (id_column or "").partition("=")
     if our_id:
         source.require(our_id, " Leave out --id to match rows by position.")
-    files = [LabelFile.at(each) for each in labels]
     concept_specs = [_resolve(spec, source, files) for spec in concepts]
     task_specs = [_resolve(spec, source, files) for spec in tasks]
     if len({tuple(c[:2] for c in spec.columns) for spec in concept_specs}) < len(concept_specs):

@@ -15,6 +15,8 @@ from kram_cli.io.storage import Location
 KEY = "kram"
 """The parquet metadata key and HDF5 attribute. Its value is a JSON list, oldest model first."""
 
+_FIELDS = {"model": str, "method": str, "concepts": list, "embedding": str, "version": str}
+
 
 def sidecar(place: Location) -> Location:
     """Where the record goes for a format with no room for it."""
@@ -32,6 +34,5 @@ def erased_by(file: File, schema: pa.Schema) -> list[dict[str, Any]]:
         else:
             with (root / RUN_RECORD if file.relative else sidecar(file.place)).open() as stream:
                 records = json.loads(stream.read())["erased_by"]
-        fields = ("model", "method", "concepts", "embedding", "version")
-        return [{name: record[name] for name in fields} for record in records]
+        return [{name: kind(record[name]) for name, kind in _FIELDS.items()} for record in records]
     return []

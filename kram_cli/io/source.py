@@ -14,13 +14,15 @@ from kram_cli.errors import KramError
 from kram_cli.io import vectors
 from kram_cli.io.choice import Candidate, choose, missing_column
 from kram_cli.io.listing import File, input_name
-from kram_cli.io.names import find, group_of, leaf, listed, no_column
+from kram_cli.io.names import expand, find, group_of, leaf, listed, no_column
 from kram_cli.io.readers import data_files, open_table
 from kram_cli.io.readers.table import PER_ID, Hints, Table
 from kram_cli.io.values import as_text
 from kram_cli.limits import MAX_WIDTH
 
 BATCH_BYTES = 12 << 20
+
+_NOT_FINITE = "has a non-finite value: NaN, infinite, missing or not a number"
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,13 @@ class Source:
                 f"{file}: {self.embedding!r} has the type {kind}, and in {self.sample_file} it has "
                 f"vectors of length {self.width}. Shards must agree; pick them with a quoted glob."
             )
+        if len(held) > 1 and len(expand(self.embedding, names)) > len(
+            expand(self.embedding, self.schema.names)
+        ):
+            raise KramError(
+                f"{file} has more {self.embedding!r} columns than {self.sample_file}. "
+                "Shards must agree; pick them with a quoted glob."
+            )
         if len(columns) > len(held) and not table.tabular:
             odd = [name for name in columns if table.length(name) != table.length(held[0])]
             odd = [name for name in odd if name not in table.in_path]
@@ -163,22 +172,21 @@ class Source:
         return True
 
 
-_NOT_FINITE = "has a value that is NaN, missing, infinite or not a number"
-
-
 def open_source(
     path: str,
     *,
     embedding: str | None = None,
     labels: Collection[str] = (),
     width: int | None = None,
+    label_files: Collection[File] = (),
 ) -> Source:
     """Find the vectors at a path, reading only headers and first rows.
 
     `labels` are columns that are not the vectors. `width` is the one expected: it settles a
-    choice between columns, and lets an input have no rows.
+    choice between columns, and lets an input have no rows. `label_files` are not shards, though
+    they may lie among them.
     """
-    files, passed = data_files(path)
+    files, passed = data_files(path, label_files)
     name = input_name(files)
     for file in files:
         with open_table(file, Hints()) as table:

@@ -13,12 +13,11 @@ from kram_cli.io import provenance, vectors
 from kram_cli.io.choice import candidates
 from kram_cli.io.names import leaf, listed
 from kram_cli.io.readers.table import Table
-from kram_cli.io.writers.shape import Shape
+from kram_cli.io.writers.shape import SPARK_SCHEMA, Shape
 
 _PEEK = 256
 _WORD = re.compile(r"[^\W_]+")
 _COMMON = {"true", "false", "yes", "no", "y", "n", "other", "unknown", "none"}
-_SCHEMA_KEYS = (b"huggingface", b"org.apache.spark.sql.parquet.row.metadata")
 
 
 def _words(text: str) -> str:
@@ -98,7 +97,7 @@ def in_metadata(shape: Shape, clues: Clues) -> Iterator[str]:
         text = value.decode(errors="replace")
         if key == b"pandas":  # the rest only describes the columns
             text = str(shape.schema.pandas_metadata.get("attributes", ""))
-        elif key in (provenance.KEY.encode(), *_SCHEMA_KEYS):
+        elif key in (provenance.KEY.encode(), b"huggingface", SPARK_SCHEMA):
             continue
         name = key.decode(errors="replace")
         if concept := clues.named_in(f"{name} , {text}"):

@@ -209,6 +209,15 @@ def test_label_shards_must_match_one_by_one():
         load_dataset("x_*.npy", labels=["age_*.npy"], concepts=["age"])
 
 
+def test_label_shards_may_lie_among_the_vectors():
+    Path("in").mkdir()
+    for part in range(2):
+        np.save(f"in/x_{part}.npy", np.eye(2, 6))
+        pd.DataFrame({"n": [part, 0.5]}).to_parquet(f"in/meta_{part}.parquet")
+    (n,) = load_dataset("in", labels=["in/*.parquet"], concepts=["n"]).concepts
+    assert n.values[:, 0].tolist() == [0, 0.5, 1, 0.5]
+
+
 def test_partition_values_are_typed_as_a_whole():
     for value in ("1.5", "2", "__HIVE_DEFAULT_PARTITION__"):
         Path(f"in/n={value}/place=a%2F{value[0]}").mkdir(parents=True)

@@ -46,9 +46,9 @@ def npy_header(shape):
         (None, "has no vector (null)"),
         ([], "has length 0 where 12"),
         ([1.0] * 11, "has length 11 where 12"),
-        ([1.0] * 11 + [None], "has a value that is NaN, missing"),
-        ([1.0] * 11 + [np.inf], "has a value that is NaN, missing, infinite"),
-        ([1.0] * 11 + [1e300], "has a value that is NaN, missing, infinite"),
+        ([1.0] * 11 + [None], "has a non-finite value"),
+        ([1.0] * 11 + [np.inf], "has a non-finite value"),
+        ([1.0] * 11 + [1e300], "has a non-finite value"),
     ],
 )
 def test_a_bad_row_is_named(people, row, value, cause):
@@ -172,6 +172,9 @@ def test_shards_must_agree(people):
     refused("in", "mixes formats")
     pq.write_table(people.table().drop_columns("age"), "in/3.parquet")
     refused("in/*.parquet", "3.parquet has no column 'age'", concepts=["age"])
+    for width in (6, 7):
+        pd.DataFrame(people.x[:, :width]).to_csv(f"in/{width}.csv", index=False)
+    refused("in/*.csv", "7.csv has more")
     refused("in/*.h5", "No file matches")
     refused("out", "does not exist")
 

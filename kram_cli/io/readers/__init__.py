@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -54,11 +54,13 @@ def extension(name: str) -> str:
     return next((each for each in FORMATS if name.lower().endswith(each)), "")
 
 
-def data_files(path: str) -> tuple[list[File], list[File]]:
+def data_files(path: str, besides: Collection[File] = ()) -> tuple[list[File], list[File]]:
     """The shards at a path, and the files beside them that are passed over."""
     files = list_files(path)
     if not files[0].relative:
         return files, []
+    others = {file.place.path for file in besides}
+    files = [file for file in files if file.place.path not in others] or files
     by_format: dict[str, list[File]] = {}
     for file in files:
         if known := extension(file.place.base):

@@ -19,7 +19,7 @@ def write_table(target: Location, batches: Iterator[pa.RecordBatch], shape: Shap
     with staged(target) as path:
         try:
             writer.write(path, batches, shape)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        except (ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise KramError(
                 f"Cannot write {target}: {error}. Leave that column out with --drop, or write a "
                 "folder of parquet."

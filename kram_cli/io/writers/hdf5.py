@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -165,22 +165,27 @@ def _encoding(kind: str, version: str = "0.2.0") -> dict[str, str]:
     return {"encoding-type": kind, "encoding-version": version}
 
 
+def _dress_as_frame(group: h5py.Group, old: Mapping[str, Any], rows: int) -> None:
+    index = old.get("_index", "_index")
+    order = [name for name in old.get("column-order", group) if name in group and name != index]
+    if index not in group:
+        group.create_dataset(index, data=np.arange(rows).astype("S"), dtype=_TEXT)
+    group.attrs.update(_encoding("dataframe"), _index=index)
+    group.attrs["column-order"] = np.array(order, _TEXT)
+
+
 def _dress_as_anndata(root: h5py.File, template: h5py.File | None, rows: int) -> None:
     """Add the indexes and attributes that AnnData's on-disk format asks for."""
     old = template if template and "obs" in template and "var" in template else None
-    obs = root.require_group("obs")
-    index = old["obs"].attrs["_index"] if old else "_index"
-    if index not in obs:
-        obs.create_dataset(index, data=np.arange(rows).astype("S"), dtype=_TEXT)
-    order = [name for name in (old["obs"].attrs["column-order"] if old else obs) if name in obs]
-    frame = _encoding("dataframe")
-    obs.attrs.update(frame | {"_index": index})
-    obs.attrs["column-order"] = np.array([name for name in order if name != index], _TEXT)
+    nested = [
+        f"obsm/{key}" for key, node in root.get("obsm", {}).items() if isinstance(node, h5py.Group)
+    ]
+    for path in ("obs", *nested):
+        _dress_as_frame(root.require_group(path), old[path].attrs if old else {}, rows)
     if old:
         old.copy("var", root)
     else:
-        root.create_dataset("var/_index", (0,), _TEXT)
-        root["var"].attrs.update(frame | {"_index": "_index", "column-order": np.array([], _TEXT)})
+        _dress_as_frame(root.create_group("var"), {}, 0)
 
     def mark(path: str, node: h5py.HLObject) -> None:
         if isinstance(node, h5py.Group):

@@ -19,7 +19,7 @@ from kram_cli.io.names import group_of, leaf
 from kram_cli.io.readers import FORMATS, format_of
 from kram_cli.io.readers.table import RECORDS, STORED, Table
 
-_SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 @dataclass(frozen=True)
@@ -77,22 +77,18 @@ def shape_output(
     element = np.dtype(dtype or _float_type(held))
     layout, fields = _vector_fields(held, choice, width, element, target, same, bool(dtype))
     if layout is vectors.WIDE and target not in ("parquet", "csv") and arrangement != RECORDS:
-        layout, fields = (
-            vectors.LISTS,
-            [_matrix_field(f"{group_of(held[0].name)}embedding", width, element)],
-        )
+        name = f"{group_of(held[0].name)}embedding"
+        layout, fields = vectors.LISTS, [_matrix_field(name, width, element)]
 
-    vectors_only = target == "npy" and arrangement != RECORDS
-    new = {field.name: field for field in fields}
-    ordered = []
-    for field in columns:
-        if field.name in new and field.name in choice.columns:
-            ordered.append(new[field.name])
-        elif field.name == choice.columns[0]:
-            ordered.append(fields[0])
-        elif not (vectors_only or field.name in dropped or field.name in choice.columns):
-            _check_fits(file, field, target)
-            ordered.append(field)
+    # Each vector column takes the place of the one that it comes from.
+    successors = dict(zip(choice.columns, fields, strict=False))
+    left_out = {*choice.columns, *dropped}
+    has_room = target != "npy" or arrangement == RECORDS
+    carried = {each.name: each for each in columns if has_room and each.name not in left_out}
+    for field in carried.values():
+        _check_fits(file, field, target)
+    kept = successors | carried
+    ordered = [kept[name] for name in columns.names if name in kept]
     names = [field.name for field in ordered]
     if len(set(names)) < len(names):
         raise KramError(f"{file} already has a column {fields[0].name!r}. Add --drop for it.")
@@ -100,10 +96,8 @@ def shape_output(
     flatten = format_of(file) == "hdf5" and not same and len(set(leaves)) == len(leaves)
     renamed = dict(zip(names, leaves if flatten else names, strict=True))
 
-    retyped = [
-        f.name for f in fields if f.name in choice.columns and f.type != columns.field(f.name).type
-    ]
-    metadata = _metadata(table.schema, set(names), set(retyped)) if same else {}
+    retyped = {name for name, field in successors.items() if field.type != columns.field(name).type}
+    metadata = _metadata(table.schema, set(names), retyped) if same else {}
     return Shape(
         extension,
         pa.schema(
@@ -113,7 +107,7 @@ def shape_output(
         tuple(renamed[field.name] for field in fields),
         layout,
         element,
-        {renamed[name]: name for name in names if name not in new},
+        {renamed[name]: name for name in carried},
         arrangement,
         file if same else None,
     )
@@ -193,14 +187,10 @@ def _metadata(schema: pa.Schema, kept: set[str], retyped: set[str]) -> dict[byte
     def spark(about: dict) -> None:
         about["fields"] = [field for field in about["fields"] if field["name"] in kept]
 
-    for key, edit in {
-        b"pandas": pandas,
-        b"huggingface": hugging_face,
-        _SPARK_SCHEMA: spark,
-    }.items():
+    for key, edit in ((b"pandas", pandas), (b"huggingface", hugging_face), (SPARK_SCHEMA, spark)):
         with suppress(KeyError, TypeError, ValueError):  # unknown forms are left out
             about = json.loads(metadata.pop(key))
             edit(about)
-            if not (key == _SPARK_SCHEMA and retyped):  # Spark would trust it over the file
+            if not (key == SPARK_SCHEMA and retyped):  # Spark would trust it over the file
                 metadata[key] = json.dumps(about).encode()
     return metadata
