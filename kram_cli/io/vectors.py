@@ -91,6 +91,11 @@ def _mask(flags: pa.Array) -> np.ndarray:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def nulled(array: pa.Array, where: pa.Array | np.ndarray) -> pa.Array:
+    """Null where a flag is set. Not by `if_else`, which garbles sliced text in pyarrow 18."""
+    return array.take(pa.array(np.arange(len(array)), mask=_mask(pa.array(where))))
+
+
 def _lengths(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
 
@@ -103,7 +108,7 @@ def _numbers(values: pa.Array) -> np.ndarray:
             values = values.cast(pa.float64())
         except pa.ArrowInvalid:
             values = pc.utf8_trim_whitespace(values)
-            values = pc.if_else(pc.match_substring_regex(values, f"^{NUMBER}$"), values, None)
+            values = nulled(values, ~_mask(pc.match_substring_regex(values, f"^{NUMBER}$")))
     if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
         values = values.cast(pa.float64())
     return values.to_numpy(zero_copy_only=False)
@@ -199,7 +204,7 @@ def _decode_text(columns: Sequence[pa.Array], most: int) -> Ragged:
         bare = pc.replace_substring(bare, mark, " ")
     bare = pc.ascii_trim_whitespace(bare)
     empty = ~_mask(pc.not_equal(bare, ""))
-    words = pc.ascii_split_whitespace(pc.if_else(empty, None, bare))
+    words = pc.ascii_split_whitespace(nulled(bare, empty))
     faults = [
         (empty, _NULL),
         (elided, "was shortened with '...' when it was printed, so its middle values are lost"),

@@ -113,7 +113,7 @@ def run_on_dask(
         finally:
             if len(outcomes) < len(submitted) and client.status == "running":
                 # Dask cannot cancel a task that has started, and it must not write later.
-                with suppress(OSError, TimeoutError, futures.CancelledError):
+                with suppress(OSError, distributed.TimeoutError, futures.CancelledError):
                     stop.set()
                     distributed.wait(submitted, timeout=_CONNECT_SECONDS)
 

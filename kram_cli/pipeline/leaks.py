@@ -66,7 +66,7 @@ def in_columns(table: Table, shape: Shape, clues: Clues) -> Iterator[str]:
         field = table.schema.field(name)
         values = head[name].to_pylist() if head and not pa.types.is_temporal(field.type) else []
         if concept := clues.named_in(leaf(name)):
-            reason = f"is named like {concept!r}"
+            reason = "is a concept" if name == concept else f"is named like {concept!r}"
         elif concept := clues.named_in(" , ".join(key for value in values for key in _keys(value))):
             reason = f"has a key named like {concept!r}"
         elif concept := clues.classes_in(values):

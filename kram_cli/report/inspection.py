@@ -71,14 +71,19 @@ def model_views(info: dict[str, Any]) -> list[RenderableType]:
 
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for key, value in facts.items():
-        if value not in (None, {}, []):
-            yield key.replace("_", " ").capitalize(), _spelled(value)
+        if text := _spelled(value, "\n"):
+            yield key.replace("_", " ").capitalize(), text
 
 
-def _spelled(value: Any, nested: bool = False) -> str:
+def _spelled(value: Any, separator: str = ", ") -> str:
+    """Metadata as words; nothing where it is empty."""
     if isinstance(value, dict):
-        pairs = (f"{key} {_spelled(item, True)}" for key, item in value.items() if item is not None)
-        return (", " if nested else "\n").join(pairs)
+        parts = {key: _spelled(item) for key, item in value.items()}
+        if "interval" in parts:
+            parts["interval"] = parts["interval"].replace(", ", " to ")
+        name = parts.pop("name", "")
+        text = separator.join(f"{key} {part}" for key, part in parts.items() if part)
+        return f"{name} ({text})" if name else text
     if isinstance(value, list):
-        return f"[{'; '.join(_spelled(item, True) for item in value)}]"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+        return ", ".join(map(_spelled, value))
+    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)

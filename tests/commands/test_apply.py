@@ -80,7 +80,7 @@ def test_columns_are_kept_and_dropped_on_request(apply):
     save("x.parquet", a_1=GENDER, a_2=GENDER, tags=[["a", "b"]] * ROWS)
     run = apply("--keep-concepts", "--drop", "a_*", "--drop", "ID")
     assert pq.read_schema("out.parquet").names == ["embedding", "gender", "tags"]
-    assert "'gender' is named like 'gender'" in run.err
+    assert "'gender' is a concept" in run.err
     assert "Did you mean 'tags'" in apply("--drop", "tag", code=2).err
     assert "holds the vectors" in apply("--drop", "embedding", code=2).err
     assert "add --drop tags" in apply(to="out.h5", code=2).err

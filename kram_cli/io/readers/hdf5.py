@@ -19,6 +19,7 @@ from kram_cli.io.names import natural
 from kram_cli.io.readers import pytables
 from kram_cli.io.readers.arrays import Block, Columns, fields, sized, table_of, to_arrow
 from kram_cli.io.readers.table import ANNDATA, PER_ID, Hints, Table
+from kram_cli.io.vectors import nulled
 
 _MAX_CACHE = 400 << 20
 _NOT_PER_CELL = {"var", "varm", "varp", "obsp", "uns", "raw"}
@@ -162,8 +163,7 @@ def _categorical(path: str, codes: h5py.Dataset, categories: h5py.Dataset) -> Bl
 
 def _nullable(path: str, values: h5py.Dataset, mask: h5py.Dataset) -> Block:
     def read(start: int, stop: int) -> Columns:
-        rows = pa.array(np.arange(stop - start), mask=mask[start:stop].astype(bool))
-        return {path: to_arrow(values[start:stop]).take(rows)}
+        return {path: nulled(to_arrow(values[start:stop]), mask[start:stop].astype(bool))}
 
     return Block(len(values), 64, read)
 

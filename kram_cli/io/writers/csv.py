@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from kram_cli.io.vectors import is_list
+from kram_cli.io.vectors import is_list, nulled
 from kram_cli.io.writers.shape import Shape
 
 
@@ -34,4 +34,4 @@ def _cells(column: pa.Array) -> pa.Array:
     lists = column.cast(pa.list_(column.type.value_type))
     words = pa.ListArray.from_arrays(lists.offsets, _cells(lists.values).cast(pa.string()))
     text = pc.binary_join_element_wise("[", pc.binary_join(words, ","), "]", "")
-    return pc.if_else(column.is_valid(), text, None)
+    return nulled(text, column.is_null())

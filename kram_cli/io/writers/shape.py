@@ -50,7 +50,7 @@ class Shape:
         for name, origin in self.carried.items():
             column, kind = others[origin], self.schema.field(name).type
             if pa.types.is_string(column.type) and vectors.is_number(kind):
-                column = pc.if_else(pc.equal(column, ""), None, column)
+                column = vectors.nulled(column, pc.equal(column, ""))
             columns[name] = column if column.type == kind else column.cast(kind)
         return pa.RecordBatch.from_arrays(
             [columns[n] for n in self.schema.names], schema=self.schema
