@@ -1,14 +1,14 @@
-"""How often the audit is wrong on simulated rows whose true leakage is known.
+"""How often the audit passes wrongly, on simulated rows whose true leakage is known.
 
-    python benchmarks/audit_calibration.py [--runs N] [--panel full|linear] [CASE...]
+    python benchmarks/audit_calibration.py [--runs N] [--clean-runs N] [--unscreened] [CASE...]
 
-Each case is drawn twice: with the best possible predictor's leakage exactly at the limit, where a
-pass or a fail is wrong, and with no leakage, where a fail is wrong. More probes only raise the top
-of the interval, so the cheap linear panel passes wrongly more often than the full one.
+In each case the best possible predictor's leakage is exactly the limit, so a pass is wrong. More
+probes only raise the top of the interval, so a run that the whitened linear probe alone does not
+pass is counted without training the others. The same case with no leakage shows that a pass is
+within reach.
 """
 
 import argparse
-from collections import Counter
 
 import numpy as np
 from scipy.stats import binomtest, norm
@@ -16,8 +16,6 @@ from scipy.stats import binomtest, norm
 from kram_cli.concepts import make_concept
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
-
-PANELS = {"full": (), "linear": (probes.LINEAR, probes.WHITENED_LINEAR)}
 
 
 def shifted(rng, leakage, rows, width, share=0.5):
@@ -49,47 +47,44 @@ def people(rng, leakage, rows, width):
 
 CASES = {  # the limit, the generator and its sizes
     "two classes": (0.2, shifted, 1000, 8),
-    "two classes, tight limit": (0.05, shifted, 20_000, 16),
-    "two classes, wide": (0.2, shifted, 4000, 256),
+    "two classes, tight limit": (0.05, shifted, 12_000, 16),
+    "two classes, wide": (0.2, shifted, 3000, 128),
     "a 5% class": (0.3, shifted, 3000, 8, 0.05),
     "five classes": (0.1, tagged, 1000, 8, 5),
     "a number": (0.1, number, 600, 8),
-    "a number, wide": (0.1, number, 2000, 256),
+    "a number, wide": (0.1, number, 1500, 128),
     "grouped rows": (0.25, people, 2400, 8),
 }
 
 
-def verdicts(case, leakage, runs, panel):
+def verdict(case, leakage, seed, only=()):
     limit, generate, *sizes = CASES[case]
-    counts = Counter()
-    for seed in range(runs):
-        x, labels, groups = generate(np.random.default_rng([seed, 1]), leakage, *sizes)
-        concept = make_concept("concept", labels)
-        found = measure_leakage(
-            x.astype("f4"), concept, groups=groups, limit=limit, seed=seed, only=PANELS[panel]
-        )
-        counts[found.verdict] += 1
-    return counts
+    x, labels, groups = generate(np.random.default_rng([seed, 1]), leakage, *sizes)
+    x, concept = x.astype("f4"), make_concept("concept", labels)
+    return measure_leakage(x, concept, groups=groups, limit=limit, seed=seed, only=only).verdict
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {list(CASES)}")
-    parser.add_argument("--runs", type=int, default=100, help="at the limit")
-    parser.add_argument("--null-runs", type=int, default=25, help="with no leakage")
-    parser.add_argument("--panel", choices=PANELS, default="full")
+    parser.add_argument("--runs", type=int, default=200, help="at the limit")
+    parser.add_argument("--clean-runs", type=int, default=3, help="with no leakage")
+    parser.add_argument("--unscreened", action="store_true", help="train every probe in every run")
     options = parser.parse_args()
-    print("| case | rows x width | limit | wrong passes (95% interval) | wrong fails |", end="")
-    print(" no leakage: passes | fails |\n" + "| --- " * 7 + "|")
+    print("| case | rows x width | limit | wrong passes | 95% interval | passes with no leakage |")
+    print("| --- " * 6 + "|")
     for case in options.cases or CASES:
         limit, _, rows, width, *_ = CASES[case]
-        at_limit = verdicts(case, limit, options.runs, options.panel)
-        clean = verdicts(case, 0, options.null_runs, options.panel)
-        low, high = binomtest(at_limit["pass"], options.runs).proportion_ci()
+        wrong = sum(
+            (options.unscreened or verdict(case, limit, seed, [probes.WHITENED_LINEAR]) == "pass")
+            and verdict(case, limit, seed) == "pass"
+            for seed in range(options.runs)
+        )
+        right = sum(verdict(case, 0, seed) == "pass" for seed in range(options.clean_runs))
+        low, high = binomtest(wrong, options.runs).proportion_ci()
         print(
-            f"| {case} | {rows:,} x {width} | {limit} "
-            f"| {at_limit['pass']} of {options.runs} ({low:.1%} to {high:.1%}) "
-            f"| {at_limit['fail']} | {clean['pass']} of {options.null_runs} | {clean['fail']} |",
+            f"| {case} | {rows:,} x {width} | {limit} | {wrong} of {options.runs} "
+            f"| {low:.1%} to {high:.1%} | {right} of {options.clean_runs} |",
             flush=True,
         )
 

@@ -18,6 +18,7 @@ from kram_cli.measure.targets import Estimate, Numbers, Tested
 
 BINS = "quantile-bins"
 """The name under which the best probe of a number's bins is listed."""
+_UNSEEN_GAIN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,21 +105,21 @@ class Evidence:
         return Estimate(*(part[row] for part in self.estimate))
 
     def _linear_ceiling(self) -> float:
-        """A top for a linear probe with endless labels, where this one found something.
+        """A top for a linear probe with endless labels.
 
         Noise in its coefficients divides its signal on test rows, and multiplies it on training
-        rows, by one factor. So their geometric mean is the signal without that noise.
+        rows, by one factor. So their geometric mean is the signal without that noise. Where the
+        probe found nothing, only part of this counts, or wide rows could hardly ever pass.
         """
         panel, signal, error = self.panel, self.linear.signal, self.linear.signal_error
-        found = signal > self.margins.errors(len(signal), tail=0.05) * error
-        if not found.any():
-            return 0.0
         rows = panel.fold(0).train
         fold = panel.split(rows, rows, rows[:0])
         fitted = panel.target.guesses(choose(linear(panel.views.whitened, fold, [1e-3]), fold)[0])
-        trained = panel.target.estimate(fitted, panel.tested(rows)).signal
-        product = (signal + self.margins.errors() * error) * trained
-        return float(panel.target.leakage(np.sqrt(product[found].clip(0))).max())
+        trained = panel.target.estimate(fitted, panel.tested(rows)).signal.clip(0)
+        top = (signal + self.margins.errors() * error).clip(0)
+        found = signal > self.margins.errors(len(signal), tail=0.05) * error
+        ceiling = np.minimum(np.sqrt(top * trained), np.where(found, 1, _UNSEEN_GAIN * top))
+        return float(panel.target.leakage(ceiling).max())
 
     def far_from(self, limit: float) -> bool:
         """Whether the verdict would stand with an interval half as wide again."""

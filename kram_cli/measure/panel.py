@@ -114,7 +114,8 @@ class Panel:
 
     def tested(self, rows: np.ndarray) -> Tested:
         copies = self.copies[rows]
-        return Tested(rows, splits.numbered(self.units[rows]), 1 / np.bincount(copies)[copies])
+        weights = 1 / np.bincount(copies)[copies]
+        return Tested(rows, splits.numbered(self.units[rows]), weights, self.folds[rows])
 
 
 def _learnable(concept: Concept, units: np.ndarray) -> np.ndarray:

@@ -63,13 +63,16 @@ def stop() -> None:
 
 
 def nearest(
-    queries: np.ndarray, blocks: Iterable[tuple[np.ndarray, np.ndarray]], k: int
+    queries: np.ndarray,
+    blocks: Iterable[tuple[np.ndarray, np.ndarray]],
+    k: int,
+    threads: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Squared distances and ids, both (q, k) and nearest first, among blocks of (rows, ids).
 
     FAISS expands |a - b|^2 in float32, so give it rows that are centred and of moderate size.
     """
-    settings = np.array([[k, thread_count()]], np.int64)
+    settings = np.array([[k, threads or thread_count()]], np.int64)
     with _lock:
         child = start()
         requests, replies = cast(IO[bytes], child.stdin), cast(IO[bytes], child.stdout)

@@ -33,6 +33,8 @@ class Tested:
     """Rows of one unit are not independent evidence."""
     weights: np.ndarray
     """1 / the number of identical rows, so that copies count once."""
+    folds: np.ndarray
+    """Which model made each row's guess."""
 
     def variance(self, influence: np.ndarray) -> np.ndarray:
         """The variance of each column's sum, where only whole units are independent."""
@@ -165,7 +167,11 @@ class Numbers:
         total = np.where(constant, 1, shares @ a**2)
         ratio = np.where(constant, 1, shares @ misses / total)
         error = np.sqrt(tested.variance(shares[:, None] * (misses - ratio * a**2) / total))
-        a, b = a / np.sqrt(total), b / np.sqrt(shares @ b**2 + 1e-30)
+        a /= np.sqrt(total)
+        for fold in np.unique(tested.folds):  # each model's scale was set on a few other rows
+            part = tested.folds == fold
+            b[part] -= np.average(b[part], 0, shares[part])
+            b[part] /= np.sqrt(np.average(b[part] ** 2, 0, shares[part]) + 1e-30)
         r = shares @ (a * b)
         variance = tested.variance(shares[:, None] * (a * b - r * (a**2 + b**2) / 2))
         # The sample's own figure is too small when a few rows make most of the variance.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -20,13 +21,14 @@ Result = TypeVar("Result")
 
 _MOST_WORKERS = 4
 """More would wait for the interpreter's lock, and each holds its own kernel matrices."""
+_libraries = cache(ThreadpoolController)  # finding them takes longer than a small probe
 
 
 def side_by_side(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
     """Results in order. The last job starts first, so list the long ones last."""
     workers = min(thread_count(), _MOST_WORKERS)
     share, usual = thread_count() // workers, torch.get_num_threads()
-    libraries = ThreadpoolController()
+    libraries = _libraries()
 
     def settle() -> None:  # OpenMP keeps a count for each thread
         torch.set_num_threads(share)

@@ -9,7 +9,7 @@ from kram_cli.measure.targets import Classes, Numbers
 
 
 def scored(units):
-    return targets.Tested(np.arange(len(units)), units, np.ones(len(units)))
+    return targets.Tested(np.arange(len(units)), units, np.ones(len(units)), 0 * units)
 
 
 def noisy_classes(rng, n):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -39,7 +40,8 @@ def knn(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
     """The weighted mean label of the nearest training rows."""
     rows, y, weights = fold.sample(_NEIGHBOUR_ROWS)
     most = min(_NEIGHBOURS[-1], len(rows))
-    _, found = search.nearest(x[fold.held], [(x[rows], np.arange(len(rows)))], most)
+    blocks = [(x[rows], np.arange(len(rows)))]
+    _, found = search.nearest(x[fold.held], blocks, most, threads=torch.get_num_threads())
     table, places = torch.from_numpy(y * weights[:, None]), torch.from_numpy(found)
     for k in _NEIGHBOURS:
         votes = torch.nn.functional.embedding_bag(places[:, :k], table, mode="sum").numpy()
@@ -49,17 +51,19 @@ def knn(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
 def rbf(
     x: np.ndarray, fold: Fold, sharpness: Sequence[float], rows: int = 6000
 ) -> Iterator[np.ndarray]:
-    """Kernel ridge regression on exp(-sharpness * squared distance / its median)."""
+    """Kernel ridge regression on exp(-s * squared distance / its median), for each rising s."""
     affordable = int((12 * _KERNEL_ENTRIES / fold.y.shape[1]) ** 0.5)
     chosen, y, weights = fold.sample(min(rows, affordable, _KERNEL_ENTRIES // len(fold.held)))
     train, roots = fold.tensor(x[chosen]), fold.tensor(np.sqrt(weights))[:, None]
-    among, towards = _distances(train, train), _distances(fold.tensor(x[fold.held]), train)
-    some = among[:: 1 + len(train) // 300, :: 1 + len(train) // 300]
-    median = torch.maximum(some.median(), some.mean() / 10) + 1e-30
-    kernel, across = torch.empty_like(among), torch.empty_like(towards)
-    for each in sharpness:
-        for distances, out in ((among, kernel), (towards, across)):
-            torch.mul(distances, -each / median, out=out).clamp_min_(-30).exp_()
+    kernel, across = _distances(train, train), _distances(fold.tensor(x[fold.held]), train)
+    some = kernel[:: 1 + len(train) // 300, :: 1 + len(train) // 300]
+    median = float(torch.maximum(some.median(), some.mean() / 10)) + 1e-30
+    for previous, each in pairwise([0, *sharpness]):
+        for matrix in (kernel, across):  # in place, since these are the audit's largest arrays
+            exponent = (
+                matrix.log_().mul_(each / previous) if previous else matrix.mul_(-each / median)
+            )
+            exponent.clamp_min_(-30).exp_()
         best = np.full(1, -np.inf)
         for coefficients in _kernel_ridge(kernel, fold.tensor(y), roots):
             yield (predictions := (coefficients.T @ across.T).T.cpu().numpy())
@@ -116,14 +120,15 @@ def quadratic(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
     if signed.shape[1] > affordable:
         mixing = fold.rng.standard_normal((y.shape[1], affordable)) * fold.emphasis[:, None]
         signed = signed @ fold.tensor(mixing)
-    hessians = (train.T @ (train * column[:, None]) for column in signed.T)
-    squares = sum((h @ h for h in hessians), train.new_zeros(1))
-    axes = torch.linalg.eigh(squares).eigenvectors
+    hessians = [train.T @ (train * column[:, None]) for column in signed.T]
+    axes = fold.tensor(fold.rng.standard_normal((x.shape[1], min(x.shape[1], 32))))
+    for _ in range(15):  # orthogonal iteration, which puts the largest eigenvalues first
+        axes = torch.linalg.qr(torch.stack([h @ (h @ axes) for h in hessians]).sum(0)).Q
     needed = np.concatenate([fold.train, fold.held])
     places = np.arange(len(needed))
     fold = replace(fold, train=places[: len(fold.train)], held=places[len(fold.train) :])
     whole = fold.tensor(x[needed])
-    z = (whole @ axes.flip(1)[:, :32]).cpu().numpy()
+    z = (whole @ axes).cpu().numpy()
     radius = whole.norm(dim=1, keepdim=True).cpu().numpy()
     radius = (radius - radius.mean()) / (radius.std() + 1e-6)
     for count in (0, 2, 8, 32):
