@@ -115,8 +115,11 @@ class Evidence:
         rows = panel.fold(0).train
         fold = panel.split(rows, rows, rows[:0])
         fitted = panel.target.guesses(choose(linear(panel.views.whitened, fold, [1e-3]), fold)[0])
-        trained = panel.target.estimate(fitted, panel.tested(rows)).signal.clip(0)
-        top = (signal + self.margins.errors() * error).clip(0)
+        # Both are raised to their tops, since unlucky rows lower both together.
+        top, trained = (
+            (each.signal + self.margins.errors() * each.signal_error).clip(0)
+            for each in (self.linear, panel.target.estimate(fitted, panel.tested(rows)))
+        )
         found = signal > self.margins.errors(len(signal), tail=0.05) * error
         ceiling = np.minimum(np.sqrt(top * trained), np.where(found, 1, _UNSEEN_GAIN * top))
         return float(panel.target.leakage(ceiling).max())

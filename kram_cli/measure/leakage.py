@@ -53,7 +53,7 @@ def measure_leakage(
     if panel is None:
         units = len(np.unique(splits.units(x, groups)[concept.labelled]))
         # Enough to tell two balanced classes, or a number, from chance.
-        rows = 20 / max(limit, 0.005) ** (2 if concept.categorical else 1)
+        rows = 30 / max(limit, 0.005) ** (2 if concept.categorical else 1)
         rows = max(rows, 2 * result.labelled_rows, 2 * FOLDS * len(counts or ()))
         finding = findings.too_few(result.labelled_rows, units, counts)
         return replace(result, rows_needed=round_up(rows), findings=(finding,))

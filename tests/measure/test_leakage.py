@@ -218,6 +218,16 @@ def test_a_signal_that_more_labels_would_show_is_not_passed(rng):
     assert result.verdict == "inconclusive" and 0.15 < result.interval[1] < 0.25
 
 
+def test_few_rows_at_the_limit_seldom_pass(rng):
+    passes = 0
+    for _ in range(80):  # a row shows its class one time in ten, so the true leakage is 0.1
+        labels = rng.integers(5, size=1000)
+        shown = np.where(rng.random(1000) < 0.1, labels, rng.integers(5, size=1000))
+        x = rng.standard_normal((1000, 8)) + 8 * np.eye(8)[shown]
+        passes += measure(x, labels, limit=0.1).verdict == "pass"
+    assert passes <= 4
+
+
 def test_folds_share_no_unit_and_test_every_row_once(rng):
     x, groups = rng.random((600, 3), "f4"), rng.integers(150, size=600)
     panel = Panel.of(x, make_concept("c", x[:, 0]), groups=groups, seed=0, device="cpu")
