@@ -73,7 +73,10 @@ def measure_leakage(
     if any(finding.blocks_pass for finding in found):
         verdict = "fail" if verdict == "fail" else "inconclusive"
     elif verdict == "inconclusive":
-        needed = rows_to_decide(result.labelled_rows, leakage, (low, high), limit)
+        # Probes that fell below chance by luck leave a top that other rows would not repeat.
+        noise = max(probe.interval[1] - probe.leakage for probe in evidence.readings)
+        reach = low, max(high, leakage + 1.5 * noise)
+        needed = rows_to_decide(result.labelled_rows, leakage, reach, limit)
     return replace(
         result,
         verdict=verdict,

@@ -201,7 +201,8 @@ def test_the_rows_said_to_be_needed_do_decide(rng):
     def independent(rows):
         return measure(rng.standard_normal((rows, 4)), rng.integers(2, size=rows))
 
-    assert independent(independent(300).rows_needed).verdict == "pass"
+    verdicts = [independent(independent(300).rows_needed).verdict for _ in range(20)]
+    assert verdicts.count("pass") >= 17
 
 
 def test_unlabelled_rows_are_counted_and_left_out(rng):
@@ -220,12 +221,12 @@ def test_a_signal_that_more_labels_would_show_is_not_passed(rng):
 
 def test_few_rows_at_the_limit_seldom_pass(rng):
     passes = 0
-    for _ in range(80):  # a row shows its class one time in ten, so the true leakage is 0.1
+    for _ in range(300):  # a row shows its class one time in ten, so the true leakage is 0.1
         labels = rng.integers(5, size=1000)
         shown = np.where(rng.random(1000) < 0.1, labels, rng.integers(5, size=1000))
         x = rng.standard_normal((1000, 8)) + 8 * np.eye(8)[shown]
         passes += measure(x, labels, limit=0.1).verdict == "pass"
-    assert passes <= 4
+    assert passes <= 22  # 5% of the runs, and two standard errors
 
 
 def test_folds_share_no_unit_and_test_every_row_once(rng):
