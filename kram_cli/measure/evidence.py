@@ -96,6 +96,10 @@ class Evidence:
         width, rows = self.panel.views.whitened.shape[1], len(np.unique(self.panel.units))
         # A linear R^2 this small is lost in the noise of fitting `width` coefficients.
         undetectable = (2 * math.sqrt(2 * width) + 6) / rows
+        # Scoring below chance is luck, and must not pass rows on which a score of 0 would not.
+        noise = self.panel.target.leakage(self.margins.errors() * self.linear.signal_error).max()
+        if self.estimate.signal.max() < 0:
+            high = max(high, noise)
         return unit_interval(low, max(high, undetectable, self._linear_ceiling()))
 
     @cached_property
