@@ -162,7 +162,7 @@ def _numbers(name: str, array: np.ndarray, missing: np.ndarray) -> np.ndarray:
             f"{name!r} has {array.shape[1]:,} coordinates and the limit is {MAX_COORDINATES:,}. "
             "Reduce it to its leading principal components."
         )
-    numbers = np.full(array.shape, np.nan)
+    numbers: np.ndarray = np.full(array.shape, np.nan)
     try:
         numbers[~missing] = array[~missing].astype(np.float64)
     except (TypeError, ValueError) as error:

@@ -41,6 +41,8 @@ def set_threads(threads: int | None) -> None:
     """Cap every numerical library, here and in child processes, loaded yet or not."""
     count = threads or thread_count()
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))
+    # OpenMP's idle threads spin for long, which slows training tenfold on a shared machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     from threadpoolctl import threadpool_limits
 
     threadpool_limits(count)

@@ -4,6 +4,8 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
@@ -94,3 +96,13 @@ def planted():
     x[:, 4:6] = 1.5 * labels["vector"] + 0.4 * x[:, 4:6]
     x[:, 6] += 3 * labels["task"]
     return np.float32(x @ np.linalg.qr(rng.standard_normal((width, width)))[0]), labels
+
+
+@pytest.fixture(scope="session")
+def planted_file(planted, tmp_path_factory):
+    """`planted` as a parquet file."""
+    x, labels = planted
+    columns = {name: list(values) for name, values in labels.items()}
+    path = tmp_path_factory.mktemp("planted") / "emb.parquet"
+    pq.write_table(pa.table({"id": range(len(x)), "embedding": list(x), **columns}), path)
+    return path

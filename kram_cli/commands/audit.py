@@ -39,10 +39,7 @@ def audit(
             help="Exit 3 if leakage is over X, 4 if undecided. Default: judge at 0.05, exit 0.",
         ),
     ] = None,
-    report: Annotated[
-        str | None,
-        Option("--report", metavar="FILE.html", help="Write a self-contained page as well."),
-    ] = None,
+    report: shared.Report = None,
     embedding: shared.Embedding = None,
     labels: shared.Labels = None,
     id_column: shared.Id = None,
@@ -92,10 +89,7 @@ def audit(
         seed=seed,
     )
     data = subject.data
-    for note in data.notes:
-        terminal.note(note)
-    for warning in data.warnings:
-        terminal.warn(warning)
+    terminal.tell(data.notes, data.warnings)
 
     from kram_cli.measure.audit import audit as measure
     from kram_cli.report.audit import audit_data, audit_views

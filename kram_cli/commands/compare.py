@@ -14,7 +14,12 @@ def compare(
     concepts: shared.Concepts,
     methods: Annotated[
         list[str] | None,
-        Option("--method", metavar="NAME", help="A method to try. Repeatable. Default: all."),
+        Option(
+            "--method",
+            metavar="NAME",
+            help="A method to try. Repeatable. Default: all.",
+            autocompletion=lambda: list(METHODS),
+        ),
     ] = None,
     task: Annotated[
         str | None, Option("--task", metavar="COLUMN", help="Score this task and its fairness.")

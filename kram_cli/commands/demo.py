@@ -22,9 +22,9 @@ _STEPS = (
 
 
 def demo(
-    folder: Annotated[
-        Path, Argument(metavar="DIR", help="Where to put the files.")
-    ] = Path("kram-demo"),
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to put the files.")] = Path(
+        "kram-demo"
+    ),
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
     device: shared.Device = "auto",
@@ -44,13 +44,17 @@ def demo(
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise KramError(f"Cannot make the folder {folder}: {error.strerror}. Name another.") from error
+        raise KramError(
+            f"Cannot make the folder {folder}: {error.strerror}. Name another."
+        ) from error
     for name in _FILES:
         io.check_output(str(folder / name), force=force)
     io.write_bytes(str(folder / _FILES[0]), people_parquet(seed))
 
     terminal = Terminal()
-    terminal.result({}, plain(f"Made {folder / _FILES[0]}: vectors with an id, age, gender and topic."))
+    terminal.result(
+        {}, plain(f"Made {folder / _FILES[0]}: vectors with an id, age, gender and topic.")
+    )
     terminal.command(f"cd {shlex.quote(str(folder))}")
     for step in _STEPS:
         words = step.split()
@@ -62,5 +66,7 @@ def demo(
             words += ["--device", device]
         terminal.command(shlex.join(["kram", *words]))
         # Each step is a process of its own, as it is when typed.
-        if code := subprocess.run([sys.executable, "-m", "kram_cli", *words], cwd=folder).returncode:
+        if code := subprocess.run(
+            [sys.executable, "-m", "kram_cli", *words], cwd=folder
+        ).returncode:
             raise Exit(code)

@@ -21,7 +21,13 @@ def fit(
         Option("--output", "-o", metavar="MODEL", help="Default: INPUT's name with .kram, here."),
     ] = None,
     method: Annotated[
-        str, Option("--method", metavar="NAME", help=f"One of {', '.join(METHODS)}.")
+        str,
+        Option(
+            "--method",
+            metavar="NAME",
+            help=f"One of {', '.join(METHODS)}.",
+            autocompletion=lambda: list(METHODS),
+        ),
     ] = "kram",
     strength: Annotated[
         float | None,
@@ -41,7 +47,12 @@ def fit(
     ] = None,
     kernel: Annotated[
         str | None,
-        Option("--kernel", metavar="NAME", help=f"How labels are compared: {', '.join(KERNELS)}."),
+        Option(
+            "--kernel",
+            metavar="NAME",
+            help=f"How labels are compared: {', '.join(KERNELS)}.",
+            autocompletion=lambda: list(KERNELS),
+        ),
     ] = None,
     bandwidth: Annotated[
         float | None,

@@ -106,7 +106,7 @@ class Eraser:
         for stage in self.stages:
             for tensor in stage.tensors().values():
                 if tensor.ndim == 2 and tensor.is_floating_point():
-                    yield tensor
+                    yield tensor.float()
 
     @property
     def multiply_adds(self) -> int:

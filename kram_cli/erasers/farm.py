@@ -14,7 +14,7 @@ from kram_cli.erasers.rate import Rate, precision, rate
 from kram_cli.erasers.stages import Sphere, Stage
 from kram_cli.erasers.training import AdamW, Network, Schedule, send
 
-_STEPS = 1000
+_STEPS = 500
 
 
 def fit(

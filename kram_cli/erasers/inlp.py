@@ -38,8 +38,7 @@ def fit(problem: Problem, *, bins: int) -> list[Stage]:
                 break
             weights = model.coef_.T - removed @ (removed.T @ model.coef_.T)
             removed = np.hstack([removed, orth(weights, rcond=1e-6)])[:, : width - 1]
-    basis = torch.from_numpy(removed).float()
-    return [Removal(torch.zeros(width), basis, basis.T)]
+    return [Removal.orthogonal(torch.from_numpy(removed))]
 
 
 def _at_chance(guess: np.ndarray, truth: np.ndarray) -> bool:

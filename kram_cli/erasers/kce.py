@@ -15,8 +15,8 @@ from kram_cli.erasers.training import AdamW, Network, Schedule, send
 
 _LANDMARKS = 384
 _ROUNDS = 80
-_STEPS = 1000
-_NEUTRALITY = 10.0
+_STEPS = 500
+_NEUTRALITY = 100.0
 """How much more the pre-image's error counts along the removed directions than elsewhere."""
 
 

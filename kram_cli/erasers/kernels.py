@@ -1,4 +1,4 @@
-"""K: how alike two rows' concepts are. Every kernel is positive semidefinite, with unit diagonal."""
+"""K: how alike two rows' concepts are. Each kernel is positive semidefinite, with unit diagonal."""
 
 from __future__ import annotations
 
@@ -59,9 +59,9 @@ class Kernel:
 
 
 def make_kernel(
-    concept: Concept, name: str, bandwidth: float | None, share: float, device: torch.device
+    concept: Concept, name: str, bandwidth: float | None, device: torch.device
 ) -> Kernel:
-    """Without a `bandwidth`, take `share` of the median distance between unequal labels."""
+    """Without a `bandwidth`, take one from the distances between unequal labels."""
     if name == "auto":
         name = "delta" if concept.categorical else "rbf"
     if name == "delta" and not concept.categorical:
@@ -82,7 +82,7 @@ def make_kernel(
         rows = rows[torch.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE_ROWS)).long()]
         distances = kernel.distances(rows, rows)
         apart = distances[distances > 1e-6]
-        bandwidth = share * (float(apart.median()) if len(apart) else 1.0)
+        bandwidth = float(apart.square().mean() / 2) ** 0.5 if len(apart) else 1.0
     return Kernel(name, bandwidth, points, labelled, concept.categorical)
 
 

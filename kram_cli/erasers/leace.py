@@ -17,18 +17,18 @@ def fit(problem: Problem) -> list[Stage]:
     return [leace(problem.x, design.to(problem.x.device))]
 
 
-def leace(x: Tensor, design: Tensor, ridge: float = 0.0) -> Removal:
+def leace(x: Tensor, design: Tensor) -> Removal:
     """x - W^+ P W (x - mean), where W whitens x and P projects onto the span of W Cov(x, design).
 
-    `design` is (n, k) with centred columns. `ridge` is the variance of noise to be added later.
+    `design` is (n, k) with centred columns.
     """
     mean = x.double().mean(0)
     centred = x.double() - mean
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(x))
     kept = variances > _ROUNDING * variances[-1]
-    axes, deviations = axes[:, kept], (variances[kept] + ridge).sqrt()
+    axes, deviations = axes[:, kept], variances[kept].sqrt()
     correlation = (axes / deviations).T @ (centred.T @ design.double()) / len(x)
     basis, strengths, _ = torch.linalg.svd(correlation, full_matrices=False)
     basis = basis[:, strengths > 1e-7]
     read, write = (axes / deviations) @ basis, ((axes * deviations) @ basis).T
-    return Removal(mean.float(), read.float(), write.float())
+    return Removal(mean, read, write)

@@ -30,7 +30,8 @@ _CLASSES = {"bins": 8}
 
 METHODS = {
     "kram": Method(
-        "kram.method.fit", {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 512, "lr": 2e-3}
+        "kram.method.fit",
+        {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 512, "lr": 2.5e-3},
     ),
     "kram-paper": Method("paper.fit", {**_KERNEL, **_RATE, "lambda_": 0.7, "layers": 3}),
     "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 0.7, "lr": 5e-3}),
@@ -38,7 +39,7 @@ METHODS = {
     "inlp": Method("inlp.fit", _CLASSES),
     "rlace": Method("rlace.fit", {**_CLASSES, "rank": None, "epochs": 80}),
     "kce": Method(
-        "kce.fit", {**_CLASSES, "rank": None, "epochs": None, "batch_size": 256, "lr": 1e-3}
+        "kce.fit", {**_CLASSES, "rank": None, "epochs": None, "batch_size": 256, "lr": 4e-3}
     ),
     "farm": Method("farm.fit", {**_CLASSES, **_RATE, "layers": 3}),
     "random": Method("unrelated.fit", {}),

@@ -13,11 +13,10 @@ from torch.nn import functional
 from kram_cli.erasers.kernels import Kernel, make_kernel
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.rate import Rate, block_rate, kernelized_rate, precision, rate
-from kram_cli.erasers.stages import Affine, Sphere, Stage
+from kram_cli.erasers.stages import Affine, Removal, Sphere, Stage
 from kram_cli.erasers.training import AdamW, Network, Schedule, diverged, send
 
-_BANDWIDTH_SHARE = 0.25
-_STEPS = 1000
+_STEPS = 500
 _MOST_BLOCKS = 16
 """With more classes than this, one dense determinant is quicker than one for each class."""
 
@@ -40,9 +39,9 @@ def fit_linear(problem: Problem, *, epsilon: float, **settings: Any) -> list[Sta
     # An invertible matrix hides nothing from a probe that whitens. Directions that training shrank
     # to a small part of the distortion eps^2 carry next to no rate, so they are removed outright.
     stretch, scales, axes = torch.linalg.svd(weight)
-    kept = (x @ stretch * scales).var(0) > 0.1 * epsilon**2
-    weight = (stretch * scales * (kept | (scales > 0.5 * scales.median()))) @ axes
-    return [Affine(weight, problem.zero - problem.zero @ weight)]
+    faint = ((x @ stretch * scales).var(0) < 0.1 * epsilon**2) & (scales < 0.5 * scales.median())
+    zero = problem.zero  # which must stay where it is, for the map to be linear and not just affine
+    return [Affine(weight, zero - zero @ weight), Removal.orthogonal(axes[faint].T, zero)]
 
 
 def _unit_batch(z: Tensor) -> Tensor:
@@ -103,10 +102,7 @@ def _train(
     epochs: int | None,
 ) -> None:
     x, device = problem.x, problem.x.device
-    kernels = [
-        make_kernel(concept, kernel, bandwidth, _BANDWIDTH_SHARE, device)
-        for concept in problem.concepts
-    ]
+    kernels = [make_kernel(concept, kernel, bandwidth, device) for concept in problem.concepts]
     objective, optimiser = Objective(kernels, lambda_, epsilon), AdamW(network.parameters())
     schedule = Schedule.of(problem, problem.labelled_rows(), batch_size, epochs, _STEPS)
     # R(X) hardly varies between batches of one size, so it is measured once and not at each step.

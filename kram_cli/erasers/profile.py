@@ -49,14 +49,17 @@ class Profile(NamedTuple):
         rows = self.standardise(sample).double()
         shift = float(rows.mean(0).square().mean().sqrt())
         ratio = float(rows.var(0).mean().sqrt())
-        if shift > 0.5 or not 0.5 < ratio < 2:
+        raw, erased = self.witness_variances.tolist()
+        along = float((rows @ self.witness.double()).var())
+        flattened = erased < raw / 2 and along < (raw + 3 * erased) / 4
+        # Erasure keeps the mean, so flattened rows with another mean come from somewhere else.
+        if shift > (0.25 if flattened else 0.5) or not 0.5 < ratio < 2:
             return [
                 "The input has drifted far from the rows the model was fitted on: its mean is "
                 f"{shift:.2g} spreads away and its spread is {ratio:.2g} times theirs. The concept "
                 "may survive. Audit the output, and fit again on rows like these."
             ]
-        raw, erased = self.witness_variances.tolist()
-        if erased < raw / 2 and float((rows @ self.witness.double()).var()) < (raw + 3 * erased) / 4:
+        if flattened:
             return [
                 "The input looks already erased: it barely varies along a direction that this "
                 "model removes. Erasing twice costs neighbours; apply it to the original vectors."

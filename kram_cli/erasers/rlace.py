@@ -18,8 +18,7 @@ _PENALTY = 0.03
 
 
 def fit(problem: Problem, *, rank: int | None, bins: int, epochs: int) -> list[Stage]:
-    basis = play(problem, problem.x, rank, bins, epochs)
-    return [Removal(torch.zeros(len(basis)), basis, basis.T)]
+    return [Removal.orthogonal(play(problem, problem.x, rank, bins, epochs))]
 
 
 def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) -> Tensor:

@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, fields
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -67,14 +68,25 @@ class Blank(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Removal(Stage):
-    """A projection, oblique or not, that takes r directions out: z - (z - centre) read write."""
+    """A projection, oblique or not, that takes r directions out: z - (z - centre) read write.
+
+    It works in its tensors' precision. Unless noise follows that must be float64, as float32 leaves
+    a trace of the removed directions that a probe can whiten and read.
+    """
 
     centre: Tensor  # (d,)
     read: Tensor  # (d, r)
     write: Tensor  # (r, d)
 
+    @staticmethod
+    def orthogonal(directions: Tensor, centre: Tensor | None = None) -> Removal:
+        """Remove the span of the (d, r) `directions`."""
+        basis = torch.linalg.qr(directions.double()).Q
+        return Removal(basis.new_zeros(len(basis)) if centre is None else centre, basis, basis.T)
+
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
-        return torch.addmm(z, (z - self.centre) @ self.read, self.write, alpha=-1)
+        exact = z.to(self.read.dtype)
+        return torch.addmm(exact, (exact - self.centre) @ self.read, self.write, alpha=-1).float()
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,17 +184,33 @@ class Sphere(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Noise(Stage):
-    """Add Gaussian noise that is a function of the input row and the model, on any device."""
+    """Add noise that is a function of the input row and the model, on any device."""
 
-    scale: Tensor  # (d,) standard deviations
+    scale: Tensor  # () the standard deviation of each coordinate's noise
+    level: Tensor  # () bool: whether the noise is `levelled`, or left Gaussian
     keys: Tensor  # (2, d) int32, drawn from the model's seed
 
     @staticmethod
-    def seeded(scale: Tensor, seed: int) -> Noise:
-        return Noise(scale, torch.from_numpy(word_stream(seed, len(scale)).view("i4")).view(2, -1))
+    def seeded(scale: float, width: int, seed: int, level: bool = False) -> Noise:
+        keys = torch.from_numpy(word_stream(seed, width).view(np.int32)).view(2, -1)
+        return Noise(torch.tensor(scale), torch.tensor(level), keys)
+
+    def to(self, device: torch.device | str) -> Stage:
+        return Noise(self.scale.to(device), self.level, self.keys.to(device))
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
-        return torch.addcmul(z, hashed_normals(origin.hashes, self.keys), self.scale)
+        draws = hashed_normals(origin.hashes, self.keys)
+        return torch.addcmul(z, levelled(draws, z) if self.level else draws, self.scale)
+
+
+def levelled(draws: Tensor, z: Tensor) -> Tensor:
+    """Each draw made perpendicular to its row and of one length.
+
+    Rows then keep the order of their lengths, on which L2 neighbours depend a good deal.
+    """
+    unit = functional.normalize(z)
+    across = torch.addcmul(draws, (draws * unit).sum(1, keepdim=True), unit, value=-1)
+    return functional.normalize(across).mul_(math.sqrt(z.shape[1]))
 
 
 def hashed_normals(hashes: Tensor, keys: Tensor) -> Tensor:

@@ -40,8 +40,10 @@ class Network:
         return [tensor for layer in self.layers for tensor in layer]
 
     def stages(self) -> list[Stage]:
-        steps = [(Relu(), Affine(w.detach(), b.detach())) for w, b in self.layers]
-        return [stage for step in steps for stage in step][1:]
+        stages: list[Stage] = []
+        for weight, bias in self.layers:
+            stages += [Relu(), Affine(weight.detach(), bias.detach())]
+        return stages[1:]
 
 
 class AdamW:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import torch
-
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Blank, Noise, Stage
 
 
 def fit(problem: Problem) -> list[Stage]:
-    return [Blank(), Noise.seeded(torch.ones(problem.x.shape[1]), problem.new_seed())]
+    return [Blank(), Noise.seeded(1.0, problem.x.shape[1], problem.new_seed())]

@@ -102,11 +102,7 @@ def check_audit(x: np.ndarray, concepts: Sequence[Concept], limit: float = 0.05)
             "Reduce them to their leading principal components."
         )
     for concept in concepts:
-        if len(concept) != len(x):
-            raise KramError(
-                f"{concept.name!r} has {len(concept):,} values for {len(x):,} rows. "
-                "Give one for each row, with None or NaN where it is unknown."
-            )
+        concept.check_rows(len(x))
 
 
 def class_counts(concept: Concept) -> dict[str, int] | None:

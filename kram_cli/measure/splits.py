@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from kram_cli.errors import KramError
 from kram_cli.rowhash import row_hashes
@@ -30,6 +28,9 @@ def link(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """(n,) codes from 0 of the units: rows that a chain of shared groups or `copies` joins."""
     if groups is None:
         return copies
+    from scipy.sparse import coo_array  # slow to import, and most fits have no groups
+    from scipy.sparse.csgraph import connected_components
+
     n = len(copies)
     if np.shape(groups) != (n,):
         raise KramError(f"groups has shape {np.shape(groups)}. Give one for each of {n:,} rows.")

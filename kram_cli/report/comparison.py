@@ -39,7 +39,7 @@ def comparison_data(result: Comparison, arguments: Sequence[str]) -> dict[str, A
 def comparison_views(result: Comparison, arguments: Sequence[str]) -> list[RenderableType]:
     grid = table(*_grid(result))
     grid.padding = (0, 0)
-    views = [plain(f"{_scope(result)}\n"), grid, plain(f"\n{_LEGEND}", "dim")]
+    views: list[RenderableType] = [plain(f"{_scope(result)}\n"), grid, plain(f"\n{_LEGEND}", "dim")]
     if not result.suggested:
         return views
     line = plain(fit_line(result.suggested, arguments) or "").plain
@@ -88,7 +88,9 @@ def _grid(result: Comparison) -> Grid:
         if entry.spread:
             leakage, *others = (f"±{entry.spread[key]:.2f}" for key in ("leakage", *shown))
             rows.append(["", leakage, "", *others, "", ""])
-    return Grid(["  Method", "Leakage", "95%", *map(_COLUMNS.__getitem__, shown), "Rank", "Secs"], rows)
+    return Grid(
+        ["  Method", "Leakage", "95%", *map(_COLUMNS.__getitem__, shown), "Rank", "Secs"], rows
+    )
 
 
 def _chart(result: Comparison) -> Chart:

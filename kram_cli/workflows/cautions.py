@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kram_cli.concepts import Concept
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.measure.results import Leakage
 from kram_cli.measure.splits import numbered
 from kram_cli.workflows.sample import Sample
+
+if TYPE_CHECKING:  # the probes take seconds to import, and --holdout 0 needs none
+    from kram_cli.measure.results import Leakage
 
 _RARE = 20
 _ROWS_PER_DIMENSION = 50
@@ -63,7 +66,9 @@ def revealed(task: Concept, concept: Concept) -> float:
         table = (table + learn.mean(0)) / (np.bincount(cells[::2], None, len(table))[:, None] + 1)
         guess = table[cells[1::2]]
         if concept.categorical and values.shape[1] > 1:
-            recall = (test.T @ test[range(len(test)), (guess / learn.mean(0)).argmax(1)]) / test.sum(0)
+            recall = (
+                test.T @ test[range(len(test)), (guess / learn.mean(0)).argmax(1)]
+            ) / test.sum(0)
             found.append((recall.sum() - 1) / (len(recall) - 1))
         else:
             found.append((1 - np.square(guess - test).mean(0) / test.var(0)).max())

@@ -58,7 +58,11 @@ class Check:
                 for before, found in pairs
             ],
             "tasks": [
-                {"name": task.name, "before": self._score(held.x, i), "score": self._score(erased, i)}
+                {
+                    "name": task.name,
+                    "before": self._score(held.x, i),
+                    "score": self._score(erased, i),
+                }
                 for i, task in enumerate(held.tasks)
             ],
         }
@@ -84,6 +88,8 @@ class Check:
     def _score(self, x: np.ndarray, index: int) -> float | None:
         task, groups = self.held.tasks[index], self.held.groups
         try:
-            return measure_task(x, task, (), groups=groups, seed=self.seed, device=self.device).score
+            return measure_task(
+                x, task, (), groups=groups, seed=self.seed, device=self.device
+            ).score
         except KramError:  # a vector, or too few labels: it was preserved but has no single score
             return None

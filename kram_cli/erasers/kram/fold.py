@@ -15,9 +15,10 @@ _RANK = 512
 """Directions in a concept's maps, over all its routes, so size does not grow with the classes."""
 _MOST_ROUTES = 32
 _FEWEST_ROWS = 20
-_SHRINKAGE = 0.2
+_SHRINKAGE = 0.3
 _RIDGE = 0.01
 _CHEAP = 16
+"""Losing up to one direction in this many costs few neighbours."""
 
 
 def match_means(z: Tensor, routes: Tensor) -> Shift:
@@ -42,11 +43,9 @@ def match_covariances(problem: Problem, z: Tensor, routes: Tensor, first: int) -
     pooled = gram(y, y) / len(y)
     floor = 1e-3 * torch.eye(len(pooled), device=z.device)
     covariances = []
-    for route, count in zip(busiest, counts, strict=True):
+    for route in busiest:
         on = routes[:, route] > 1e-3
-        own = gram(y[on] * routes[on, route, None], y[on]) / count
-        shrinkage = max(_SHRINKAGE, float(len(pooled) / (len(pooled) + 4 * count)))
-        covariances.append(torch.lerp(own, pooled, shrinkage) + floor)
+        covariances.append(_shrunk_covariance(y[on], routes[on, route], pooled) + floor)
     root = power(barycentre(covariances, counts / counts.sum()), 0.5)
 
     rank = min(len(root), _RANK // len(busiest))
@@ -59,6 +58,16 @@ def match_covariances(problem: Problem, z: Tensor, routes: Tensor, first: int) -
         writes.append((axes @ directions.float()).T)
     owners = (busiest + first).repeat_interleave(rank)
     return Transport(torch.cat(reads, 1), torch.cat(writes), owners)
+
+
+def _shrunk_covariance(rows: Tensor, weights: Tensor, pooled: Tensor) -> Tensor:
+    """A route's covariance, moved toward the pooled one by the share of their gap that is noise."""
+    count, width = float(weights.sum()), len(pooled)
+    own = gram(rows * weights[:, None], rows) / count
+    noise = (weights * rows.square().sum(1)).square().sum() / count**2
+    share = float(2 * noise / ((own - pooled).square().sum() + 1e-12))
+    # Keeping the maps to a low rank removes noise too, so only a thin route is shrunk further.
+    return torch.lerp(own, pooled, max(min(share, _SHRINKAGE), width / (width + 4 * count)))
 
 
 def barycentre(covariances: list[Tensor], shares: Tensor, steps: int = 1) -> Tensor:

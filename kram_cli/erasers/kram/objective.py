@@ -13,7 +13,7 @@ from kram_cli.erasers.rate import bits_and_inverse
 
 _SHARPNESS = 3.0
 _DISTORTION = 0.3
-_TEMPERATURE = 0.25
+_TEMPERATURE = 0.18
 _LOWEST_EXPONENT = -25.0
 """Exponentials are cut off here: smaller ones lead to denormal floats, which are very slow."""
 
@@ -26,22 +26,21 @@ def relative_distances(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def rate_gap(distances: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """How much cheaper the concept is to code, given the rows, than a shuffled concept would be.
+    """How much cheaper the concept is to code when rows that are near also have like labels.
 
     With G the rows' RBF Gram matrix, M = I + G / distortion and K = y y^T, adding t K to M raises
-    the rate log det M by t tr(K M^-1). Under a shuffled K that is t mean(K_ii) tr(M^-1). The gap is
-    the log of their ratio, 0 when rows and concept are independent.
+    the rate log det M by t tr(K M^-1). If no label said anything of another, only K's diagonal
+    would count. The gap is the log of their ratio: 0 when rows and concept are independent.
 
     Returns the gap and its (n, n) slope with respect to the squared `distances`.
     """
     gram = (distances * -_SHARPNESS).clamp_min_(_LOWEST_EXPONENT).exp_().div_(_DISTORTION)
     _, inverse = bits_and_inverse(gram.clone())
     inverse = functional.hardshrink(inverse, 1e-12)
-    weights = inverse @ y
-    shuffled, actual = inverse.trace(), (weights * y).sum() + 1e-12
-    slope = torch.addmm((inverse @ inverse).div_(shuffled), weights, weights.T / -actual)
-    gap = (shuffled * y.square().sum() / len(y) / actual).log()
-    return gap, slope.mul_(gram).mul_(_SHARPNESS)
+    weights, own = inverse @ y, y.square().sum(1)
+    unrelated, actual = inverse.diagonal() @ own + 1e-12, (weights * y).sum() + 1e-12
+    slope = ((inverse * (own / unrelated)) @ inverse).addmm_(weights, weights.T / -actual)
+    return (unrelated / actual).log(), slope.mul_(gram).mul_(_SHARPNESS)
 
 
 def neighbour_slope(before: Tensor, after: Tensor, zoom: Tensor) -> Tensor:
@@ -51,7 +50,9 @@ def neighbour_slope(before: Tensor, after: Tensor, zoom: Tensor) -> Tensor:
     temperature set by the gaps between its own nearest rows. `after` is multiplied by `zoom`.
     """
     nearest = before.topk(min(17, len(before)), largest=False).values
-    coldness = -1 / (_TEMPERATURE * (nearest[:, -1:] - nearest[:, min(2, len(before) - 1), None]) + 1e-4)
+    coldness = -1 / (
+        _TEMPERATURE * (nearest[:, -1:] - nearest[:, min(2, len(before) - 1), None]) + 1e-4
+    )
     wanted, found = _attention(before * coldness), _attention(after * (coldness * zoom))
     return found.sub_(wanted).mul_(coldness * zoom / len(before))
 

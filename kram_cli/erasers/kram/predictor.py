@@ -24,8 +24,10 @@ _MOST_STEPS = 3000
 _CHECK_EVERY = 20
 _PATIENCE = 6
 _CELLS = 8
-_SHARPNESS = 2.0
+_DECISIVENESS = 0.96
+"""The mean weight on a row's likeliest class: nearly hard routes, with no cliff between them."""
 _TRUTH = 0.25
+"""The labels' share in the guesses. A refiner that sees labels alone memorises their noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +50,7 @@ def fit_predictor(problem: Problem, target: Target, checked: np.ndarray) -> Pred
         guesses, router = scores, _route_by_cell(problem, network, scores)
     else:
         guesses = class_columns(scores.softmax(1), target.shares)
-        # Half the prior is taken out, or a rare class would seldom get a row.
-        bias = network.second_bias - target.shares.log() / 2
-        router = replace(network, second=network.second * _SHARPNESS, second_bias=bias * _SHARPNESS)
+        router = _route_by_class(network, scores, target.shares)
     truth = target.values
     skill = 1 - (guesses - truth)[test].square().sum() / truth[test].square().sum()
     guesses = torch.lerp(guesses, truth, _TRUTH * target.labelled[:, None])
@@ -94,6 +94,15 @@ def _train(problem: Problem, target: Target, train: Tensor, test: Tensor) -> Rou
         elif step - best_step >= max(_PATIENCE * _CHECK_EVERY, len(train) / _BATCH):
             break
     return Router(*kept)
+
+
+def _route_by_class(network: Router, scores: Tensor, shares: Tensor) -> Router:
+    prior = shares.log() / 2  # taken out, or a rare class would seldom get a row
+    sample, sharpness = scores[:: max(1, len(scores) // 4000)] - prior, 0.5
+    while sharpness < 4 and (sample * sharpness).softmax(1).amax(1).mean() < _DECISIVENESS:
+        sharpness *= 1.2
+    bias = (network.second_bias - prior) * sharpness
+    return replace(network, second=network.second * sharpness, second_bias=bias)
 
 
 def _route_by_cell(problem: Problem, network: Router, scores: Tensor) -> Router:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from kram_cli.erasers.kram import objective
 from kram_cli.erasers.problem import Problem
@@ -15,17 +14,16 @@ from kram_cli.erasers.stages import Residual, Sphere
 from kram_cli.erasers.training import AdamW, Network, Schedule, send
 
 _HIDDEN = 256
-_STEPS = 300
+_STEPS = 200
 _WARM_UP = 20
 _RATE_WEIGHT = 17.0
-_ADVERSARY_WEIGHT = 4.0
+_ADVERSARY_WEIGHT = 2.5
 _ADVERSARY_LR = 3e-3
 _ADVERSARY_DECAY = 5.0
 _MARGINAL_WEIGHT = 100.0
 _TASK_WEIGHT = 10.0
 _STAY_WEIGHT = 1.0
 _MOST_LUMPY = 256
-_TAN = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +54,7 @@ def refine(
         x.new_zeros(_HIDDEN, width),
         x.new_zeros(width),
     ]
-    residual = Residual(*(w.requires_grad_() for w in weights), gain=x.new_ones(()))
+    residual = Residual(*[*(w.requires_grad_() for w in weights), x.new_ones(())])
     optimiser = AdamW(weights, decay=0.1)
     log_zoom = x.new_zeros(())
     zoom_optimiser = AdamW([log_zoom])
@@ -66,7 +64,7 @@ def refine(
     scales = (folded.rows[:, lumpy].var(0) + noise**2 + 1e-4).sqrt()
     generator, lr = problem.device_generator(), lr * min(1, math.sqrt(384 / width))
 
-    steps = round(_STEPS * min(4, max(1, math.sqrt(count / 7000))))
+    steps = round(_STEPS * min(4, max(1, count / 6000)))
     schedule = Schedule.of(problem, torch.arange(count), batch_size, epochs, steps)
     for step, (batch, left) in enumerate(schedule.run("Refining", optimiser), 1):
         rows = send(batch, x.device)
@@ -99,8 +97,6 @@ def _as_released(z: Tensor, noise: float, sphere: Sphere | None, rng: torch.Gene
     z = z - z.mean(0)
     z = z * (z.square().mean() * (1 + noise**2) + 1e-12).rsqrt()
     draws = torch.randn(z.shape, generator=rng, device=z.device)
-    if _TAN:
-        u = functional.normalize(z.detach()); draws = functional.normalize(draws - (draws*u).sum(1, keepdim=True)*u) * z.shape[1]**.5
     z = z.add(draws, alpha=noise / math.sqrt(1 + noise**2))
     return sphere.project(z) if sphere else z
 

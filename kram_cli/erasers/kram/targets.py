@@ -11,7 +11,6 @@ from kram_cli.concepts import Concept
 from kram_cli.erasers.kernels import make_kernel
 from kram_cli.erasers.problem import Problem, design_matrix
 
-_BANDWIDTH_SHARE = 1.0
 _LANDMARKS = 256
 _KERNEL_SHARE = 0.3
 """Of a number's variance, the part given to K's eigenfunctions. The rest is the number itself."""
@@ -58,7 +57,7 @@ def _eigenfunctions(
     problem: Problem, concept: Concept, name: str, bandwidth: float | None
 ) -> Tensor:
     """The leading components of the centred K, by Nystrom's method, of unit total variance."""
-    kernel = make_kernel(concept, name, bandwidth, _BANDWIDTH_SHARE, problem.x.device)
+    kernel = make_kernel(concept, name, bandwidth, problem.x.device)
     known = kernel.labelled.nonzero()[:, 0]
     landmarks = known[problem.permutation(len(known))[:_LANDMARKS]]
     values, axes = torch.linalg.eigh(kernel.between(landmarks, landmarks).double())

@@ -1,0 +1,41 @@
+"""A folder of benchmark sets, as docs/benchmarks.md describes it."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kram_cli.io import Dataset, load_dataset
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    folder: Path
+    concept: str
+    task: str | None
+
+    def path(self, half: str) -> str:
+        return str(self.folder / f"{self.name}.{half}.parquet")
+
+    def load(self, half: str) -> Dataset:
+        tasks = [self.task] if self.task else []
+        return load_dataset(self.path(half), concepts=[self.concept], tasks=tasks)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, help="holds sets.json and the parquet files")
+    parser.add_argument("names", nargs="*", help="the sets to run; default: all")
+
+
+def chosen(options: argparse.Namespace) -> Iterator[DataSet]:
+    listed = json.loads((options.folder / "sets.json").read_text(encoding="utf-8"))
+    for name, spec in listed.items():
+        if name in options.names or not options.names:
+            yield DataSet(name, options.folder, spec["concept"], spec["task"])
+
+
+def markdown(headers: list[str], rows: list[list[str]]) -> str:
+    lines = [headers, ["---"] * len(headers), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,0 +1,19 @@
+import numpy as np
+import pytest
+import torch
+
+from kram_cli.concepts import make_concept
+from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.profile import Profile
+
+
+@pytest.fixture
+def problem_of():
+    def build(x, **labels):
+        x = np.float32(x)
+        profile = Profile.of(x)
+        concepts = tuple(make_concept(name, values) for name, values in labels.items())
+        zero = -profile.mean / profile.spread
+        return Problem(profile.standardise(x), zero, concepts, torch.Generator().manual_seed(0))
+
+    return build

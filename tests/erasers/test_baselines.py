@@ -1,0 +1,158 @@
+"""Each method other than the default has the property that defines it."""
+
+import numpy as np
+import pytest
+import torch
+from concept_erasure import LeaceEraser
+
+import kram_cli
+from kram_cli.erasers import kce
+from kram_cli.erasers.classes import as_classes
+from kram_cli.erasers.farm import per_class_rate
+from kram_cli.erasers.rlace import onto_fantope
+from kram_cli.errors import KramError
+
+SHORT = {"epochs": 30, "batch_size": 128}
+
+
+@pytest.mark.parametrize("name", ["class", "number", "vector"])
+def test_leace_equals_the_reference_package(planted, erase, name):
+    x, labels = planted[0], planted[1][name]
+    design = labels[:, None] == np.unique(labels) if name == "class" else labels
+    pair = (torch.tensor(np.float64(each[:1500])) for each in (x, design))
+    reference = LeaceEraser.fit(*pair, shrinkage=False, constrain_cov_trace=False, svd_tol=1e-6)
+    expected = reference(torch.tensor(np.float64(x[1500:])))
+    np.testing.assert_allclose(erase(x, labels, method="leace")[1], expected, atol=1e-4)
+
+
+def test_leace_leaves_no_covariance_with_any_concept_on_its_labelled_rows(planted):
+    x, labels = planted
+    number, vector = labels["number"].copy(), labels["vector"].copy()
+    number[::2], vector[::3] = np.nan, np.nan
+    eraser = kram_cli.fit(x, {"n": number, "v": vector}, method="leace", holdout=0)
+    z = eraser.transform(x)
+    for values in (number, *vector.T):
+        known = ~np.isnan(values)
+        assert np.abs(np.corrcoef(values[known], z[known].T)[0, 1:]).max() < 1e-4
+    np.testing.assert_allclose(eraser.transform(z), z, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["class", "number", "vector"])
+def test_the_papers_method_blinds_a_probe_that_worked_before(planted, erase, readable, name):
+    x, labels = planted[0], planted[1][name]
+    assert readable(x[1500:], labels) > 0.55
+    assert readable(erase(x, labels, method="kram-paper", lr=3e-3, **SHORT)[1], labels) < 0.25
+
+
+def test_the_papers_method_erases_each_of_several_concepts(planted, erase, readable):
+    x, labels = planted[0], {name: planted[1][name] for name in ("class", "number")}
+    z = erase(x, labels, method="kram-paper", lr=3e-3, epochs=60, batch_size=128)[1]
+    assert max(readable(z, values) for values in labels.values()) < 0.25
+
+
+def test_the_papers_method_does_not_depend_on_the_inputs_scale(planted, erase):
+    x, labels = planted[0], planted[1]["number"]
+    small, large = (erase(x * s, labels, method="kram-paper", epochs=3)[1] for s in (1, 1024))
+    np.testing.assert_allclose(large / 1024, small, atol=1e-4)
+
+
+def test_kram_linear_is_linear_and_weakens_a_linear_probe(planted, erase, readable):
+    x, labels = planted[0] + 2, planted[1]["number"]
+    eraser, z = erase(x, labels, method="kram-linear", **SHORT)
+    mixed = eraser.transform(3 * x[1500:1600] - 0.5 * x[1600:1700])
+    np.testing.assert_allclose(mixed, 3 * z[:100] - 0.5 * z[100:200], atol=1e-3)
+    assert readable(x[1500:], labels, linear=True) > 0.8 > 0.5 > readable(z, labels, linear=True)
+
+
+@pytest.mark.parametrize("name", ["class", "number", "vector"])
+def test_inlp_drives_a_linear_probe_to_chance(planted, erase, readable, name):
+    x, labels = planted[0], planted[1][name]
+    assert readable(x[1500:], labels, linear=True) > 0.35
+    assert readable(erase(x, labels, method="inlp")[1], labels, linear=True) < 0.1
+
+
+@pytest.mark.parametrize("rank", [1, 3])
+def test_rlace_is_a_projection_of_the_rank_asked_for_that_beats_chance(
+    planted, erase, readable, rank
+):
+    x, labels = planted[0], planted[1]["task"]
+    eraser, z = erase(x, labels, method="rlace", rank=rank)
+    matrix = eraser.transform(np.eye(24)) - eraser.transform(np.zeros((1, 24)))
+    np.testing.assert_allclose(matrix @ matrix, matrix, atol=1e-4)
+    np.testing.assert_allclose(matrix.T, matrix, atol=1e-4)
+    assert matrix.trace() == pytest.approx(24 - rank, abs=1e-3)
+    basis = np.linalg.qr(np.random.default_rng(0).standard_normal((24, rank)))[0]
+    at_random = x[1500:] - x[1500:] @ basis @ basis.T
+    assert readable(z, labels, linear=True) < 0.15 < 0.6 < readable(at_random, labels, linear=True)
+
+
+def test_the_fantope_projection_shifts_and_clips():
+    found = onto_fantope(torch.tensor([-1.0, 0.5, 0.9, 4.0]), 2)
+    torch.testing.assert_close(found, torch.tensor([0, 0.3, 0.7, 1]))
+
+
+def test_kce_lowers_its_own_kernels_probe(planted, erase, readable, problem_of):
+    x, labels = planted[0], planted[1]["task"]
+    z = erase(x, labels, method="kce", epochs=30)[1]
+    features = kce.nystrom(problem_of(x[:1500], task=labels[:1500]))
+    mean, spread = x.mean(0), (x - x.mean(0)).std()
+    before, after = (
+        readable(features(torch.tensor((rows - mean) / spread)).numpy(), labels, linear=True)
+        for rows in (x[1500:], z)
+    )
+    assert after < before - 0.3
+
+
+def test_farm_raises_the_per_class_rate(planted, erase, readable):
+    x, labels = planted[0], planted[1]["class"]
+    z = erase(x, labels, method="farm", lr=3e-3, **SHORT)[1]
+    codes = torch.tensor(np.unique(labels[1500:], return_inverse=True)[1])
+    before, after = (
+        per_class_rate(torch.nn.functional.normalize(torch.tensor(r - x.mean(0))), codes, 0.7).bits
+        for r in (x[1500:], z)
+    )
+    assert after > before + 0.5
+    assert readable(z, labels) < readable(x[1500:], labels) - 0.2
+
+
+def test_random_keeps_neither_the_concept_nor_the_neighbours(planted, erase, readable):
+    x, labels = planted[0], planted[1]["class"]
+    z = erase(x, labels, method="random")[1]
+    assert readable(z, labels) < 0.08
+    assert kram_cli.align(x[1500:], z).scores[0].score == pytest.approx(10 / 1499, abs=0.003)
+
+
+def test_numbers_become_quantile_bins_and_vectors_clusters(problem_of):
+    rng = np.random.default_rng(0)
+    corner = rng.integers(4, size=400)
+    vector = np.array([[0, 0], [0, 9], [9, 0], [9, 9]])[corner] + rng.random((400, 2))
+    skewed, capped = np.exp(3 * rng.standard_normal(400)), np.minimum(rng.random(400), 0.1)
+    problem = problem_of(rng.random((400, 3)), a=skewed, b=vector, c=capped)
+    bins, clusters, ties = as_classes(problem, 4)
+    assert np.bincount(bins).tolist() == [100] * 4
+    assert (np.diff(bins[skewed.argsort()]) >= 0).all()
+    assert len(set(zip(clusters, corner, strict=True))) == 4
+    np.testing.assert_array_equal(ties, capped == 0.1)
+
+
+@pytest.mark.parametrize("method", ["kram", "kram-paper", "farm", "kce"])
+def test_divergence_is_an_error_that_names_the_fix(planted, erase, method):
+    with pytest.raises(KramError, match=r"diverged.*--lr"):
+        erase(planted[0][:600], planted[1]["class"][:600], method=method, lr=1e30, epochs=5)
+
+
+def test_collapse_gets_a_warning(planted):
+    x, labels = planted[0], planted[1]["class"]
+    with pytest.warns(UserWarning, match="collapsed"):
+        kram_cli.fit(x, labels, method="rlace", rank=22, epochs=3, holdout=0)
+
+
+@pytest.mark.parametrize("method", ["leace", "rlace", "inlp"])
+def test_no_trace_of_a_removed_direction_hides_in_the_rounding(erase, method):
+    rng = np.random.default_rng(0)
+    x, labels = rng.standard_normal((8000, 6)), rng.random(8000) < 0.5
+    x[:, 0] += 4 * labels
+    z = np.float64(erase(x, labels, method=method)[1])
+    faintest = z @ np.linalg.eigh(np.cov(z.T))[1][:, 0]
+    assert faintest.std() < 1e-6
+    assert abs(np.corrcoef(faintest, labels[4000:])[0, 1]) < 0.05

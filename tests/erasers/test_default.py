@@ -1,0 +1,158 @@
+"""The default method, judged on rows that it never saw by probes that share no code with it."""
+
+import numpy as np
+import pytest
+
+import kram_cli
+from kram_cli.concepts import make_concept
+from kram_cli.measure.leakage import measure_leakage
+
+SHORT = {"epochs": 25, "batch_size": 256}
+BRIEF = {"epochs": 3, "batch_size": 128}
+
+
+def kept(x, z):
+    return kram_cli.align(x[-len(z) :], z).scores[0].score
+
+
+@pytest.mark.parametrize("name", ["class", "number", "vector"])
+def test_a_probe_that_worked_fails_and_the_rest_survives(planted, erase, readable, name):
+    x, labels = planted
+    z = erase(x, labels[name], **SHORT)[1]
+    assert readable(x[1500:], labels[name]) > 0.55
+    assert readable(z, labels[name]) < 0.15
+    assert readable(z, labels["task"]) > 0.75
+    assert kept(x, z) > 0.4
+    assert np.corrcoef(x[1500:].ravel(), z.ravel())[0, 1] > 0.8
+
+
+def test_it_leaks_less_than_leace(planted, erase, readable):
+    x, labels = planted[0], planted[1]["class"]
+    linear = readable(erase(x, labels, method="leace")[1], labels)
+    assert readable(erase(x, labels, **SHORT)[1], labels) < linear / 2
+
+
+def test_several_partly_labelled_concepts_are_each_erased(planted, erase, readable):
+    x, labels = planted
+    partial = {"class": labels["class"].astype(object), "number": labels["number"].copy()}
+    partial["class"][::3], partial["number"][1::3] = None, np.nan
+    z = erase(x, partial | {"vector": labels["vector"]}, **SHORT)[1]
+    assert max(readable(z, labels[name]) for name in ("class", "number", "vector")) < 0.2
+
+
+@pytest.mark.parametrize("hiding", ["xor", "norm", "faint", "spread", "rare", "skewed"])
+def test_a_hidden_concept_is_erased_too(erase, hiding):
+    rng = np.random.default_rng(1)
+    x, labels = rng.standard_normal((5000, 16)), rng.random(5000) < 0.5
+    if hiding == "xor":
+        x[:, 0] = np.abs(x[:, 0]) * np.sign(x[:, 1]) * (2 * labels - 1)
+    elif hiding == "norm":
+        x *= 1 + labels[:, None]
+    elif hiding == "faint":
+        x[:, 0] = 1e-4 * (labels + 0.1 * x[:, 0])
+    elif hiding == "spread":
+        labels = rng.standard_normal(5000)
+        x[:, 0] = 2 * np.abs(labels) + 0.2 * x[:, 0]
+    elif hiding == "rare":
+        labels = rng.random(5000) < 0.04
+        x[labels, 0] += 4
+    else:
+        labels = np.exp(2 * x[:, 0] + 0.3 * rng.standard_normal(5000))
+    x = x @ np.linalg.qr(rng.standard_normal((16, 16)))[0]
+    z = erase(x, labels, epochs=20, batch_size=256)[1]
+    before, after = (
+        measure_leakage(np.float32(rows), make_concept("a", labels[2500:]), quick=True).leakage
+        for rows in (x[2500:], z)
+    )
+    assert before > 0.25
+    assert after < max(0.1, 0.25 * before)
+
+
+def test_leakage_and_neighbours_fall_with_strength(planted, erase, readable):
+    x, labels = planted[0], planted[1]["class"]
+    outputs = [erase(x, labels, strength=s, **SHORT)[1] for s in (0, 0.15, 0.3, 0.5, 1)]
+    np.testing.assert_allclose(outputs[0], x[1500:], atol=1e-4)
+    assert (np.diff([kept(x, z) for z in outputs]) < 0).all()
+    leaks = [readable(z, labels) for z in outputs]
+    assert (np.diff(leaks) < 0.03).all()
+    assert leaks[0] > 0.55 > 0.08 > leaks[-1]
+
+
+@pytest.mark.parametrize("radius", [1, 12])
+def test_rows_of_one_length_keep_it(planted, erase, radius):
+    x = planted[0] + 0.5
+    x = np.float16(radius * x / np.linalg.norm(x, axis=1, keepdims=True))
+    z = erase(x, planted[1]["class"], **BRIEF)[1]
+    np.testing.assert_allclose(np.linalg.norm(z, axis=1), radius, rtol=1e-5)
+
+
+def test_rescaling_and_shifting_the_input_changes_nothing_but_the_noises_draw(planted, erase):
+    x, labels = planted[0], planted[1]["number"]
+    eraser, z = erase(x, labels, **BRIEF)
+    moved = (erase(x * 50 + 1000, labels, **BRIEF)[1] - 1000) / 50
+    noise = eraser.stages[-1].scale * eraser.profile.spread
+    assert (moved - z).std() == pytest.approx(2**0.5 * noise.item(), rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["kram", "kram-paper"])
+def test_years_and_days_give_one_eraser(planted, erase, method):
+    x, years = planted[0], planted[1]["number"]
+    both = [erase(x, age, method=method, **BRIEF)[1] for age in (years, years * 365.25)]
+    np.testing.assert_allclose(*both, atol=0.01)
+
+
+def test_the_kernel_and_its_bandwidth_matter(planted, erase):
+    x, labels = planted[0][:800], planted[1]["number"][:800]
+    choices = [{}, {"kernel": "laplace"}, {"bandwidth": 0.2}]
+    usual, *others = (erase(x, labels, **BRIEF, **choice)[1] for choice in choices)
+    assert min(np.abs(other - usual).mean() for other in others) > 1e-3
+
+
+def test_preserve_keeps_a_faint_task_that_noise_would_drown(erase, readable):
+    rng = np.random.default_rng(2)
+    x, concept, task = rng.standard_normal((3000, 16)), *(rng.random((2, 3000)) < 0.5)
+    x[:, 0] += 3 * concept
+    x[:, 1] = 0.5 * task + 0.1 * x[:, 1]
+    plain = erase(x, concept, strength=1, **SHORT)[1]
+    guarded = erase(x, concept, strength=1, preserve=task[:1500], **SHORT)[1]
+    assert readable(guarded, task) > readable(plain, task) + 0.4
+    assert readable(guarded, concept) < 0.12
+
+
+def test_a_table_with_constant_and_one_hot_columns_and_duplicates(erase):
+    rng = np.random.default_rng(3)
+    labels = rng.integers(3, size=2000)
+    x = np.hstack([np.eye(3)[labels], np.ones((2000, 2)), rng.standard_normal((2000, 8))])
+    x[1:1000:2], labels[1:1000:2] = x[0:1000:2], labels[0:1000:2]
+    z = erase(x, labels, **SHORT)[1]
+    found = measure_leakage(z, make_concept("a", labels[1000:]), quick=True)
+    assert found.leakage < 0.12
+
+
+def test_a_width_of_two_keeps_the_other_coordinate(erase, readable):
+    rng = np.random.default_rng(4)
+    x, labels = rng.standard_normal((2000, 2)), rng.random(2000) < 0.5
+    x[:, 0] += 4 * labels
+    z = erase(x, labels, **SHORT)[1]
+    assert readable(z, labels) < 0.15
+    assert np.corrcoef(x[1000:, 1], z[:, 1])[0, 1] > 0.9
+
+
+def test_many_classes_leave_most_of_the_rows_and_a_small_model(erase, readable):
+    rng = np.random.default_rng(5)
+    codes, rest = rng.integers(200, size=8000), rng.standard_normal((8000, 48))
+    x = rest + rng.standard_normal((200, 48))[codes]
+    eraser, z = erase(x, codes.astype(str), epochs=5, batch_size=256)
+    assert readable(x[-3000:], codes.astype(str)) > 0.7
+    assert readable(z[-3000:], codes.astype(str)) < 0.15
+    assert np.corrcoef(rest[4000:].ravel(), z.ravel())[0, 1] > 0.6
+    assert eraser.multiply_adds < 200 * 48**2 / 2
+
+
+def test_fewer_rows_than_dimensions_work_with_a_warning():
+    rng = np.random.default_rng(6)
+    x = rng.standard_normal((40, 600))
+    with pytest.warns(UserWarning, match="fewer labelled training rows"):
+        eraser = kram_cli.fit(x, rng.random(40), holdout=0, **BRIEF)
+    fresh = rng.standard_normal((50, 600))
+    assert np.corrcoef(fresh.ravel(), eraser.transform(fresh).ravel())[0, 1] > 0.8

@@ -1,0 +1,116 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from safetensors import safe_open
+
+import kram_cli
+from kram_cli.erasers import checkpoint
+from kram_cli.erasers.methods import METHODS
+from kram_cli.erasers.stages import Stage
+from kram_cli.errors import KramError
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def fitted(planted, method, **options):
+    x, labels = planted
+    brief = {"epochs": 2} if "epochs" in METHODS[method].defaults else {}
+    concepts = {name: labels[name][:600] for name in ("class", "number")}
+    return kram_cli.fit(x[:600], concepts, method=method, holdout=0, **brief, **options)
+
+
+@pytest.fixture(scope="module")
+def eraser(planted):
+    return fitted(planted, "kram")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_is_reproducible_and_survives_saving(planted, tmp_path, method):
+    state = torch.get_rng_state()
+    model = fitted(planted, method)
+    assert torch.equal(state, torch.get_rng_state())
+    model.save(tmp_path / "m.kram")
+    assert (tmp_path / "m.kram").read_bytes() == fitted(planted, method).to_bytes()
+    loaded = kram_cli.load(tmp_path / "m.kram")
+    assert (loaded.info, loaded.fingerprint) == (model.info, model.fingerprint)
+    np.testing.assert_array_equal(loaded.transform(planted[0]), model.transform(planted[0]))
+
+
+def test_another_seed_gives_another_model(planted, eraser):
+    assert fitted(planted, "kram", seed=1).fingerprint != eraser.fingerprint
+
+
+@pytest.mark.parametrize("size", [1, 7, 513, 2000])
+def test_a_rows_result_does_not_depend_on_its_batch(planted, eraser, size):
+    x = planted[0]
+    rows = np.random.default_rng(size).permutation(len(x))[:size]
+    np.testing.assert_array_equal(eraser.transform(x[rows]), eraser.transform(x)[rows])
+
+
+def test_its_owner_can_pickle_it(planted, eraser):
+    copy = pickle.loads(pickle.dumps(eraser))
+    np.testing.assert_array_equal(copy.transform(planted[0]), eraser.transform(planted[0]))
+
+
+def test_it_is_safetensors_with_one_key_of_sorted_json_and_no_row(planted, eraser, tmp_path):
+    eraser.save(tmp_path / "m.kram")
+    with safe_open(tmp_path / "m.kram", "numpy") as file:
+        (text,) = file.metadata().values()
+    info = json.loads(text)
+    assert list(info) == sorted(info)
+    assert (info["format_version"], info["method"], info["width"]) == (1, "kram", 24)
+    data = (tmp_path / "m.kram").read_bytes()
+    assert not any(row.tobytes() in data for row in planted[0][:600])
+
+
+def test_it_knows_its_training_rows(planted, eraser):
+    assert eraser.trained_on(planted[0][:600]).all()
+    assert eraser.trained_on(np.random.default_rng(0).random((50_000, 24))).mean() < 0.001
+
+
+def test_it_notices_drifted_and_already_erased_rows(planted):
+    fresh, model = planted[0][600:], fitted(planted, "leace")
+    assert model.input_warnings(fresh) == []
+    for rows in (fresh + 2, fresh * 3):
+        assert "drifted" in model.input_warnings(rows)[0]
+    assert "already erased" in model.input_warnings(model.transform(fresh))[0]
+
+
+def test_every_kind_of_damage_is_refused(eraser):
+    data = eraser.to_bytes()
+    cut = [data[:size] for size in (0, 5, 200, len(data) - 1)]
+    spots = np.linspace(0, len(data) - 1, 40).astype(int).tolist() + list(range(9, 2000, 97))
+    flipped = [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in spots]
+    foreign = [safetensors.numpy.save({"w": np.ones(3)}), pickle.dumps({"w": 1})]
+    for bad in (*cut, *flipped, *foreign):
+        with pytest.raises(KramError, match=r"m\.kram is damaged or is not a kram model"):
+            kram_cli.Eraser.from_bytes(bad, "m.kram")
+
+
+def test_a_newer_format_asks_for_an_upgrade(eraser):
+    tensors, info = checkpoint.decode(eraser.to_bytes(), "m")
+    with pytest.raises(KramError, match=r"format 2, newer.*Upgrade"):
+        kram_cli.Eraser.from_bytes(checkpoint.encode(tensors, info | {"format_version": 2}), "m")
+
+
+def test_rows_of_another_width_are_refused(eraser):
+    with pytest.raises(KramError, match=r"width 5.*width 24"):
+        eraser.transform(np.ones((2, 5)))
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("format-*/*.kram")), ids=lambda p: p.stem)
+def test_a_released_model_gives_the_vectors_it_always_gave(path):
+    recorded = np.load(path.parent / "vectors.npz")
+    model = kram_cli.load(path)
+    np.testing.assert_allclose(model.transform(recorded["input"]), recorded[path.stem], atol=2e-5)
+    assert model.trained_on(recorded["input"]).tolist() == recorded["trained"].tolist()
+
+
+def test_the_released_models_cover_every_stage():
+    models = map(kram_cli.load, FIXTURES.glob(f"format-{checkpoint.FORMAT_VERSION}/*.kram"))
+    assert {type(stage).__name__ for model in models for stage in model.stages} == set(Stage.kinds)
