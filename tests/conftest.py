@@ -11,8 +11,11 @@ from typer.testing import CliRunner
 
 import kram_cli
 from kram_cli.commands.app import app
+from kram_cli.runtime import set_threads
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    set_threads(1)
 
 
 @dataclass

@@ -17,6 +17,7 @@ from kram_cli.erasers.stages import Affine, Removal, Sphere, Stage
 from kram_cli.erasers.training import AdamW, Network, Schedule, diverged, send
 
 _STEPS = 500
+_LINEAR_BANDWIDTH = 0.25
 _MOST_BLOCKS = 16
 """With more classes than this, one dense determinant is quicker than one for each class."""
 
@@ -33,6 +34,8 @@ def fit_linear(problem: Problem, *, epsilon: float, **settings: Any) -> list[Sta
     """f is one matrix. Batches are scaled as a whole, as scaling each row would not be linear."""
     x = problem.x
     network = Network([(torch.eye(x.shape[1], device=x.device), x.new_zeros(x.shape[1]))])
+    # Under a wide kernel the objective gives a linear map next to nothing to remove.
+    settings["bandwidth"] = settings["bandwidth"] or _LINEAR_BANDWIDTH
     _train(problem, network, _unit_batch, epsilon=epsilon, **settings)
     weight = network.layers[0][0].detach()
     weight = weight / (x @ weight).square().mean().sqrt()

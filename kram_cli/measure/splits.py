@@ -76,13 +76,22 @@ def holdout(
 ) -> np.ndarray:
     """(n,) True for about `fraction` of the rows, in proportion from each stratum."""
     rng = np.random.default_rng(seed)
-    units = link(copies(x), groups)
-    held = np.zeros(len(x), bool)
-    fits = np.bincount(units)[units] <= max(fraction * len(x), 1)  # a larger unit would swamp it
+    # Units are named by their first row, not their hash, so that rescaling x keeps the split.
+    _, first, unit = np.unique(units(x, groups), return_index=True, return_inverse=True)
+    return _hold_units(first[unit], fraction, strata, rng)
+
+
+def _hold_units(
+    units: np.ndarray, fraction: float, strata: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    held = np.zeros(len(units), bool)
+    fits = np.bincount(units)[units] <= max(
+        fraction * len(units), 1
+    )  # a larger unit would swamp it
     if not fits.any():
-        fits[:] = len(x) > 0 and units.max() > 0
+        fits[:] = len(units) > 0 and units.max() > 0
     if fits.any():
-        strata = np.zeros(len(x), int) if strata is None else np.asarray(strata)
+        strata = np.zeros(len(units), int) if strata is None else np.asarray(strata)
         place, _ = _queue(units[fits], strata[fits], rng)
         share = min(fraction / fits.mean(), max(fraction, 0.5))
         start = place * share + rng.random()

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-_ROWS = 12_000
+_ROWS = 8_000
 _WIDTH = 64
 _TOPICS = ("food", "health", "money", "music", "sport", "travel")
 

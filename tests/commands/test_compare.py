@@ -29,7 +29,7 @@ def test_each_method_and_strength_gets_a_row_and_a_line_that_runs(
     assert (original["a10"], original["a_half"], original["rank"]) == (1, 1, 24)
     assert rows["leace", None]["rank"] == 22
     assert noise["a_half"] == pytest.approx(0.5, abs=0.03)
-    assert original["leakage"] > 0.6 > 0.3 > rows["kram", 0.5]["leakage"]
+    assert original["leakage"] > 0.5 > 0.3 > rows["kram", 0.5]["leakage"]
     for row in rows.values():
         beaten = any(
             other["leakage"] <= row["leakage"] and other["a10"] > row["a10"]

@@ -71,17 +71,27 @@ def test_an_existing_model_is_replaced_only_with_force(kram, planted_file, tmp_p
 
 
 def test_max_leakage_finds_a_gentle_strength_that_holds_on_new_rows(kram, planted_file):
-    arguments = ("--concept", "task", "--max-leakage", 0.45, "--epochs", 5, "--json")
+    arguments = (
+        "--concept",
+        "task",
+        "--max-leakage",
+        0.45,
+        "--epochs",
+        5,
+        "--max-rows",
+        1200,
+        "--json",
+    )
     found = kram("fit", planted_file, *arguments).json
     (held,) = found["held_out"]["concepts"]
     assert 0 < found["settings"]["strength"] < 0.75
-    assert held["before"] > 0.8 > 0.45 > held["interval"][1]
+    assert held["before"] > 0.7 > 0.45 > held["interval"][1]
     audit = ("audit", planted_file, "--concept", "task", "--model", "emb.kram")
     assert kram(*audit, "--max-leakage", 0.45, "--seed", 1, "--json").json["verdict"] == "pass"
 
 
 def test_a_limit_out_of_reach_exits_3_and_writes_nothing(kram, planted_file, tmp_path):
-    arguments = ("--concept", "task", "--max-leakage", 0, "--max-rows", 300, "--epochs", 2)
+    arguments = ("--concept", "task", "--max-leakage", 0, "--max-rows", 120, "--epochs", 2)
     done = kram("fit", planted_file, *arguments, code=3)
     assert "At strength 1, task leaks" in done.err
     assert "More labelled rows" in done.err

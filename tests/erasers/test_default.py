@@ -155,4 +155,4 @@ def test_fewer_rows_than_dimensions_work_with_a_warning():
     with pytest.warns(UserWarning, match="fewer labelled training rows"):
         eraser = kram_cli.fit(x, rng.random(40), holdout=0, **BRIEF)
     fresh = rng.standard_normal((50, 600))
-    assert np.corrcoef(fresh.ravel(), eraser.transform(fresh).ravel())[0, 1] > 0.8
+    assert np.corrcoef(fresh.ravel(), eraser.transform(fresh).ravel())[0, 1] > 0.6

@@ -16,10 +16,11 @@ from kram_cli.erasers.training import AdamW, Network, Schedule, send
 _HIDDEN = 256
 _STEPS = 200
 _WARM_UP = 20
-_RATE_WEIGHT = 17.0
-_ADVERSARY_WEIGHT = 2.5
+_RATE_WEIGHT = 4.5
+_ADVERSARY_WEIGHT = 1.0
 _ADVERSARY_LR = 3e-3
 _ADVERSARY_DECAY = 5.0
+_MIXING_WEIGHT = 7.5
 _MARGINAL_WEIGHT = 100.0
 _TASK_WEIGHT = 10.0
 _STAY_WEIGHT = 1.0
@@ -61,7 +62,7 @@ def refine(
     adversary = _Reader(problem, folded.concepts.shape[1], _HIDDEN, _ADVERSARY_DECAY)
     user = None if folded.tasks is None else _Reader(problem, folded.tasks.shape[1], None, 0.1)
     lumpy = _lumpy_coordinates(x)
-    scales = (folded.rows[:, lumpy].var(0) + noise**2 + 1e-4).sqrt()
+    scales = (folded.rows.var(0)[lumpy] + noise**2 + 1e-4).sqrt()
     generator, lr = problem.device_generator(), lr * min(1, math.sqrt(384 / width))
 
     steps = round(_STEPS * min(4, max(1, count / 6000)))
@@ -83,7 +84,9 @@ def refine(
 
         unit, distances = objective.relative_distances(z)
         wanted = objective.relative_distances(before)[1]
-        slope = objective.neighbour_slope(wanted, distances, log_zoom.exp())
+        slope = objective.neighbour_slope(
+            wanted, distances, log_zoom.exp(), y, pressure * _MIXING_WEIGHT
+        )
         zoom_optimiser.step([(slope * distances).sum()], 4 * lr)
         weight = pressure * _RATE_WEIGHT * y.square().sum() / len(y)
         slope.addcmul_(objective.rate_gap(distances, y)[1], weight)
