@@ -7,7 +7,7 @@ from torch import Tensor
 from kram_cli.erasers.linalg import squared_distances
 from kram_cli.erasers.problem import Problem
 
-_RANGES = {0.5: (0.24, 0.3, 0.75), 1: (0.6, 1.1, 0.155)}
+_RANGES = {0.5: (0.24, 0.3, 0.76), 1: (0.6, 1.1, 0.155)}
 """By strength: the noise for the least and the most need, and the A_10 that it alone must keep."""
 _STRONG_SKILL = 0.6
 _MANY_DIMENSIONS = 80
