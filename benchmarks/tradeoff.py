@@ -2,7 +2,7 @@
 
     python benchmarks/tradeoff.py DATA --picture docs/tradeoff.png
 
-Each eraser is fitted on a set's first half and audited, with the full panel, on its second.
+Each eraser is fitted on a set's first half and probed, with the quick panel, on its second.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from kram_cli.runtime import no_progress
 from kram_cli.workflows.sample import Sample
 from kram_cli.workflows.trainer import Trainer
 
-STRENGTHS = (0.15, 0.3, 0.5, 0.75, 1.0)
+STRENGTHS = (0.25, 0.5, 1.0)
 OTHERS = {"untouched": ("o", "#8a9099"), "leace": ("s", "#d55e00"), "kram-paper": ("^", "#009e73")}
 NEIGHBOUR_ROWS = 3000
 
@@ -39,7 +39,7 @@ def measure(data_set: sets.DataSet, device: str) -> dict[str | float, tuple[floa
             eraser = default.at_strength(key) if key in STRENGTHS else trainer(key).eraser()
             z = eraser.transform(x, device)
         kept = align(x[:NEIGHBOUR_ROWS], z[:NEIGHBOUR_ROWS]).scores[0].score
-        points[key] = kept, measure_leakage(z, fresh.concepts[0], device=device).leakage
+        points[key] = kept, measure_leakage(z, fresh.concepts[0], quick=True, device=device).leakage
         print(data_set.name, key, *points[key], file=sys.stderr, flush=True)
     return points
 

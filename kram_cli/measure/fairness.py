@@ -21,7 +21,9 @@ from kram_cli.runtime import Progress, no_progress
 FEWEST_FOR_A_RATE = 20
 """A group with fewer rows is left out of a gap, which its noise would otherwise set."""
 _GRID = 512
-_TASK_PROBES = tuple(probe for probe in probes.QUICK if probe.name != "linear-whitened")
+_TASK_PROBES = tuple(
+    probe for probe in probes.QUICK if probe.name not in ("linear-whitened", "knn")
+)
 
 
 @dataclass(frozen=True)

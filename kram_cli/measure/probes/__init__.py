@@ -46,6 +46,7 @@ FULL = (
 QUICK = (
     LINEAR,
     WHITENED_LINEAR,
+    Probe("knn", "scaled", knn),
     Probe("rbf", "scaled", partial(rbf, sharpness=(3,))),
     Probe("trees", "binned", partial(boosted_trees, features=32, outputs=3, rounds=40)),
     Probe("mlp", "scaled", partial(mlp, patience=3)),
