@@ -43,7 +43,8 @@ def test_every_shared_option_exists():
 
 
 def test_the_example_commands_use_real_options():
-    lines = re.findall(r"^(?:\$ )?kram ([a-z]+ .*?)\\?$", "\n".join(PAGES.values()), re.M)
+    code = "\n".join(block for text in PAGES.values() for block in text.split("```")[1::2])
+    lines = re.findall(r"^(?:\$ )?kram ([a-z]+ .*?)(?:\\|#.*)?$", code, re.M)
     assert len(lines) > 10
     for name, *words in map(shlex.split, lines):
         real = {option for opts in options_of(name) for option in opts}
