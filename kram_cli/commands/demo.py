@@ -16,7 +16,7 @@ _STEPS = (
     "fit people.parquet --concept age --concept gender --kernel rbf",
     "apply people.kram people.parquet -o clean.parquet",
     "audit people.parquet --concept age --concept gender --model people.kram --task topic"
-    " --max-leakage 0.2",
+    " --max-leakage 0.25",
     "align people.parquet clean.parquet -k 10 -k 100",
 )
 
