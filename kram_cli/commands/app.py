@@ -14,6 +14,7 @@ app = typer.Typer(
     name="kram",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # styled help and usage errors take twice as long to appear
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 

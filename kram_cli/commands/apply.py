@@ -15,8 +15,6 @@ from kram_cli.errors import KramError
 if TYPE_CHECKING:
     from kram_cli.pipeline.task import Outcome, Task
 
-_SHARDS = "Shards"
-
 
 class Dtype(str, Enum):
     float16 = "float16"
@@ -58,7 +56,7 @@ def apply(
     embedding: options.Embedding = None,
     resume: Annotated[
         bool,
-        Option("--resume", help="Write only the shards that are missing.", rich_help_panel=_SHARDS),
+        Option("--resume", help="Write only the shards that are missing."),
     ] = False,
     workers: Annotated[
         int,
@@ -67,7 +65,6 @@ def apply(
             min=1,
             metavar="N",
             help="Spread shards over this many processes.",
-            rich_help_panel=_SHARDS,
         ),
     ] = 1,
     scheduler: Annotated[
@@ -76,7 +73,6 @@ def apply(
             "--scheduler",
             metavar="ADDRESS",
             help="Spread shards over the Dask cluster at this address.",
-            rich_help_panel=_SHARDS,
         ),
     ] = None,
     as_json: options.Json = False,

@@ -42,7 +42,7 @@ def compare(
     quiet: shared.Quiet = False,
     force: shared.Force = False,
 ) -> None:
-    """Fit every method on one split of your data, and show them in one table.
+    """Fit and score every method on one split of your data.
 
     Example: kram compare emb.parquet --concept age --task topic
     """

@@ -30,7 +30,7 @@ def demo(
     device: shared.Device = "auto",
     force: shared.Force = False,
 ) -> None:
-    """Make a file of made-up people, and run fit, apply, audit and align on it.
+    """Run fit, apply, audit and align on a file of made-up people.
 
     Example: kram demo
     """

@@ -1,16 +1,12 @@
 """`kram fit`."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from kram_cli.commands import options as shared
 from kram_cli.erasers.methods import KERNELS, METHODS
-
-
-def _tuning(flag: str, metavar: str, text: str) -> Any:
-    return Option(flag, metavar=metavar, help=text, rich_help_panel="Training")
 
 
 def fit(
@@ -71,18 +67,29 @@ def fit(
         ),
     ] = None,
     lambda_: Annotated[
-        float | None, _tuning("--lambda", "X", "Weight of the paper's volume constraint.")
+        float | None,
+        Option("--lambda", metavar="X", help="Weight of the paper's volume constraint."),
     ] = None,
     epsilon: Annotated[
-        float | None, _tuning("--epsilon", "X", "The coding rate's distortion (not squared).")
+        float | None,
+        Option("--epsilon", metavar="X", help="The coding rate's distortion (not squared)."),
     ] = None,
-    epochs: Annotated[int | None, _tuning("--epochs", "N", "Passes over the rows.")] = None,
-    batch_size: Annotated[int | None, _tuning("--batch-size", "N", "Rows in a step.")] = None,
-    layers: Annotated[int | None, _tuning("--layers", "N", "Layers of the network.")] = None,
-    lr: Annotated[float | None, _tuning("--lr", "X", "The learning rate.")] = None,
-    rank: Annotated[int | None, _tuning("--rank", "N", "Directions for rlace or kce.")] = None,
+    epochs: Annotated[
+        int | None, Option("--epochs", metavar="N", help="Passes over the rows.")
+    ] = None,
+    batch_size: Annotated[
+        int | None, Option("--batch-size", metavar="N", help="Rows in a step.")
+    ] = None,
+    layers: Annotated[
+        int | None, Option("--layers", metavar="N", help="Layers of the network.")
+    ] = None,
+    lr: Annotated[float | None, Option("--lr", metavar="X", help="The learning rate.")] = None,
+    rank: Annotated[
+        int | None, Option("--rank", metavar="N", help="Directions for rlace or kce.")
+    ] = None,
     bins: Annotated[
-        int | None, _tuning("--bins", "N", "Classes cut from numbers, for methods that need them.")
+        int | None,
+        Option("--bins", metavar="N", help="Classes cut from numbers, for methods that need them."),
     ] = None,
     embedding: shared.Embedding = None,
     labels: shared.Labels = None,
@@ -97,7 +104,7 @@ def fit(
     quiet: shared.Quiet = False,
     force: shared.Force = False,
 ) -> None:
-    """Learn an eraser from labelled embeddings, and save it as a model file.
+    """Learn an eraser from labelled embeddings, and save it.
 
     Example: kram fit emb.parquet --concept age --kernel rbf
     """

@@ -18,7 +18,9 @@ def inspect(
     threads: options.Threads = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Show what a file holds, what kram would choose, and its bad, zero and duplicate rows.
+    """Show what a file or a model holds.
+
+    For a file: its columns, what kram would choose, and its bad, zero and duplicate rows.
 
     Example: kram inspect vendor.h5
     """

@@ -4,9 +4,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-_INPUT = "Input"
-_RUN = "Running"
-
 Input = Annotated[
     str, Argument(metavar="INPUT", help="A file, a folder of shards, a quoted glob or a URL.")
 ]
@@ -16,7 +13,6 @@ Embedding = Annotated[
         "--embedding",
         metavar="NAME",
         help="The column, HDF5 path, npz key or glob of wide columns that holds the vectors.",
-        rich_help_panel=_INPUT,
     ),
 ]
 Labels = Annotated[
@@ -25,7 +21,6 @@ Labels = Annotated[
         "--labels",
         metavar="FILE",
         help="A file with more columns: CSV, TSV, parquet, npy or HDF5. Repeatable.",
-        rich_help_panel=_INPUT,
     ),
 ]
 Id = Annotated[
@@ -34,7 +29,6 @@ Id = Annotated[
         "--id",
         metavar="COLUMN",
         help="Match rows by this column (a=b if named differently), not by position.",
-        rich_help_panel=_INPUT,
     ),
 ]
 Missing = Annotated[
@@ -43,7 +37,6 @@ Missing = Annotated[
         "--missing",
         metavar="TOKEN",
         help="A label that means 'no label', such as unknown or -1. Repeatable.",
-        rich_help_panel=_INPUT,
     ),
 ]
 Concepts = Annotated[
@@ -60,52 +53,24 @@ Group = Annotated[
         "--group",
         metavar="COLUMN",
         help="Keep rows that share this value on one side of every split.",
-        rich_help_panel=_INPUT,
     ),
 ]
 MaxRows = Annotated[
-    int,
-    Option(
-        "--max-rows",
-        min=1,
-        metavar="N",
-        help="Past this many rows, use a seeded sample.",
-        rich_help_panel=_INPUT,
-    ),
+    int, Option("--max-rows", min=1, metavar="N", help="Past this many rows, use a seeded sample.")
 ]
 Report = Annotated[
     str | None, Option("--report", metavar="FILE.html", help="Write a self-contained page as well.")
 ]
-Json = Annotated[
-    bool, Option("--json", help="Print one JSON object and nothing else.", rich_help_panel=_RUN)
-]
+Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[
-    int,
-    Option(
-        "--seed",
-        min=0,
-        max=2**31 - 1,
-        metavar="N",
-        help="Seeds every random choice.",
-        rich_help_panel=_RUN,
-    ),
+    int, Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Seeds every random choice.")
 ]
 Threads = Annotated[
     int | None,
     Option(
-        "--threads",
-        min=1,
-        metavar="N",
-        help="CPU threads. Default: all that the process may use.",
-        rich_help_panel=_RUN,
+        "--threads", min=1, metavar="N", help="CPU threads. Default: all that the process may use."
     ),
 ]
-Device = Annotated[
-    str,
-    Option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.", rich_help_panel=_RUN),
-]
-Quiet = Annotated[
-    bool,
-    Option("--quiet", "-q", help="No progress or notes; warnings stay.", rich_help_panel=_RUN),
-]
-Force = Annotated[bool, Option("--force", help="Replace an existing output.", rich_help_panel=_RUN)]
+Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="No progress or notes; warnings stay.")]
+Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
