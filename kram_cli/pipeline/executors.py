@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from kram_cli.erasers.eraser import Eraser
@@ -38,10 +40,15 @@ def run_in_processes(
     context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
     stop = context.RawValue("b", 0)  # has no lock that a killed worker could keep
     workers = min(workers, len(tasks))
-    setup = (eraser, max(1, threads // workers), stop)
+    # Sent through its pipe, a model would keep each worker waiting for the last one's imports.
+    data = eraser.to_bytes()
+    model = context.RawArray("B", len(data))
+    ctypes.memmove(model, data, len(data))
+    setup = (model, max(1, threads // workers), stop)
     with futures.ProcessPoolExecutor(workers, context, _start_worker, setup) as pool:
         try:
-            submitted = [pool.submit(_work, task) for task in tasks]
+            with _sigint_blocked():
+                submitted = [pool.submit(_work, task) for task in tasks]
             for future in futures.as_completed(submitted):
                 advance(future.result().rows)
             return [future.result() for future in submitted]
@@ -54,10 +61,23 @@ def run_in_processes(
             pool.shutdown(cancel_futures=True)
 
 
-def _start_worker(eraser: Eraser, threads: int, stop: Any) -> None:
+@contextmanager
+def _sigint_blocked() -> Iterator[None]:
+    """Processes started here inherit the block, so Ctrl-C cannot break into their imports."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _start_worker(model: Any, threads: int, stop: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent says when to stop
     set_threads(threads)
-    _worker.update(eraser=eraser, threads=threads, stop=stop)
+    _worker.update(eraser=Eraser.from_bytes(bytes(model), "the model"), threads=threads, stop=stop)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

@@ -16,6 +16,10 @@ def midway(folder):
     return lambda: any(Path(folder).glob("[0-9].parquet")) and any(Path(folder).glob(".*.partial"))
 
 
+def workers_of(process):
+    return [c for c in psutil.Process(process.pid).children() if "spawn_main" in str(c.cmdline())]
+
+
 @pytest.mark.parametrize(
     ("number", "output"),
     [(signal.SIGINT, "out.h5"), (signal.SIGTERM, "out.parquet"), (signal.SIGKILL, "out.parquet")],
@@ -46,9 +50,7 @@ def test_a_stopped_folder_is_resumed(job, start, until, kram, workers, victim, n
     command = (*job.command, "-o", "out")
     process = start("kram_cli", *command, "--workers", workers, stderr=subprocess.PIPE)
     until(midway("out"))
-    children = [
-        c for c in psutil.Process(process.pid).children() if "spawn_main" in str(c.cmdline())
-    ]
+    children = workers_of(process)
     os.kill({"parent": process.pid, "group": -process.pid}.get(victim) or children[0].pid, number)
     errors = process.communicate()[1]  # ends only when no worker is left holding the pipe
     assert process.returncode and "Traceback" not in errors and not Path("out/_SUCCESS").exists()
@@ -57,6 +59,14 @@ def test_a_stopped_folder_is_resumed(job, start, until, kram, workers, victim, n
     whole = len(list(Path("out").glob("[0-9].parquet")))
     assert 0 < kram(*command, "--resume", "--json").json["resumed_shards"] == whole < 8
     assert job.same("out")
+
+
+def test_ctrl_c_while_the_workers_start_shows_no_traceback(job, start, until):
+    process = start("kram_cli", *job.command, "-o", "out", "--workers", 2, stderr=subprocess.PIPE)
+    until(lambda: sum(w.cpu_times().user > 0.2 for w in workers_of(process)) == 2)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 130 and not Path("out/_SUCCESS").exists()
 
 
 def test_workers_write_the_same_bytes(job, kram):
