@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from kram_cli.erasers.eraser import Eraser
 
 __all__ = ["Eraser", "KramError", "align", "audit", "fit", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kram_cli.errors import KramError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "kram"
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from kram_cli.erasers import rlace
-from kram_cli.erasers.linalg import squared_distances
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Stage
 from kram_cli.erasers.training import AdamW, Network, Schedule, send
+from kram_cli.linalg import squared_distances
 
 _LANDMARKS = 384
 _ROUNDS = 80

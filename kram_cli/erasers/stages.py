@@ -141,6 +141,23 @@ class Transport(Stage):
 
 
 @dataclass(frozen=True, eq=False)
+class Partner(Stage):
+    """Add a weighted mean of k anchors, chosen by the row's direction and route; scale the sum."""
+
+    keys: Tensor  # (d, k)
+    affinity: Tensor  # (routes of every router, k)
+    anchors: Tensor  # (k, d)
+    gain: Tensor  # ()
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        logits = torch.cat(origin.routes, 1) @ self.affinity
+        logits.addmm_(functional.normalize(z), self.keys)
+        # Cut off where a weight stops mattering, as denormal floats are very slow.
+        odds = logits.sub_(logits.amax(1, keepdim=True)).clamp_min_(-30).exp_()
+        return (odds @ self.anchors).div_(odds.sum(1, keepdim=True)).add_(z).mul_(self.gain)
+
+
+@dataclass(frozen=True, eq=False)
 class Residual(Stage):
     """Add a small network's correction, computed from the input, and scale the sum."""
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from kram_cli.erasers.kram import fold, objective
-from kram_cli.erasers.linalg import power, squared_distances
 from kram_cli.erasers.stages import Origin, hashed_normals
+from kram_cli.linalg import power, squared_distances
 from kram_cli.rowhash import row_hashes, word_stream
 
 
@@ -38,19 +38,12 @@ def test_the_rate_gap_is_zero_only_for_an_independent_concept():
 
 
 def test_the_neighbour_slope_vanishes_for_a_similarity_and_otherwise_leads_back():
-    x, one, y = normal(60, 5), torch.tensor(1.0), normal(60, 1)
+    x, one = normal(60, 5), torch.tensor(1.0)
     before = objective.relative_distances(x)[1]
     turned = objective.relative_distances(7 * x @ torch.linalg.qr(normal(5, 5, seed=1)).Q + 3)[1]
-    assert objective.neighbour_slope(before, turned, one, y, 0).abs().max() < 1e-8
+    assert objective.neighbour_slope(before, turned, one).abs().max() < 1e-8
     moved = objective.relative_distances(x + 0.3 * normal(60, 5, seed=2))[1]
-    assert (objective.neighbour_slope(before, moved, one, y, 0) * (moved - before)).sum() > 0.1
-
-
-def test_mixing_pushes_like_neighbours_apart_and_draws_unlike_ones_in():
-    distances, y = objective.relative_distances(normal(60, 5))[1], normal(60, 1, seed=1).sign()
-    slope = objective.neighbour_slope(distances, distances, torch.tensor(1.0), y, 1)
-    assert (slope * (y @ y.T)).max() < 1e-8
-    assert (slope * (y @ y.T)).sum() < -0.1
+    assert (objective.neighbour_slope(before, moved, one) * (moved - before)).sum() > 0.1
 
 
 def test_marginal_dependence_sees_one_coordinates_spread():

@@ -15,6 +15,7 @@ from kram_cli.erasers.stages import Stage
 from kram_cli.errors import KramError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASED = sorted(FIXTURES.glob("format-*/*.kram"))
 
 
 def fitted(planted, method, **options):
@@ -63,7 +64,7 @@ def test_it_is_safetensors_with_one_key_of_sorted_json_and_no_row(planted, erase
         (text,) = file.metadata().values()
     info = json.loads(text)
     assert list(info) == sorted(info)
-    assert (info["format_version"], info["method"], info["width"]) == (1, "kram", 24)
+    assert (info["format_version"], info["method"], info["width"]) == (2, "kram", 24)
     data = (tmp_path / "m.kram").read_bytes()
     assert not any(row.tobytes() in data for row in planted[0][:600])
 
@@ -94,8 +95,8 @@ def test_every_kind_of_damage_is_refused(eraser):
 
 def test_a_newer_format_asks_for_an_upgrade(eraser):
     tensors, info = checkpoint.decode(eraser.to_bytes(), "m")
-    with pytest.raises(KramError, match=r"format 2, newer.*Upgrade"):
-        kram_cli.Eraser.from_bytes(checkpoint.encode(tensors, info | {"format_version": 2}), "m")
+    with pytest.raises(KramError, match=r"format 3, newer.*Upgrade"):
+        kram_cli.Eraser.from_bytes(checkpoint.encode(tensors, info | {"format_version": 3}), "m")
 
 
 def test_rows_of_another_width_are_refused(eraser):
@@ -103,7 +104,7 @@ def test_rows_of_another_width_are_refused(eraser):
         eraser.transform(np.ones((2, 5)))
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("format-*/*.kram")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("path", RELEASED, ids=lambda p: f"{p.parent.name}-{p.stem}")
 def test_a_released_model_gives_the_vectors_it_always_gave(path):
     recorded = np.load(path.parent / "vectors.npz")
     model = kram_cli.load(path)
@@ -111,6 +112,8 @@ def test_a_released_model_gives_the_vectors_it_always_gave(path):
     assert model.trained_on(recorded["input"]).tolist() == recorded["trained"].tolist()
 
 
-def test_the_released_models_cover_every_stage():
-    models = map(kram_cli.load, FIXTURES.glob(f"format-{checkpoint.FORMAT_VERSION}/*.kram"))
+def test_the_released_models_cover_every_format_and_stage():
+    models = [kram_cli.load(path) for path in RELEASED]
+    formats = {model.info["format_version"] for model in models}
+    assert formats == set(range(1, checkpoint.FORMAT_VERSION + 1))
     assert {type(stage).__name__ for model in models for stage in model.stages} == set(Stage.kinds)

@@ -67,6 +67,14 @@ def test_a_direction_a_million_times_fainter_is_read(rng):
     assert found["linear"] < 0.15 and found["linear-whitened"] > 0.8
 
 
+def test_clusters_behind_hubs_are_read(rng):
+    """Rows near the centre are everyone's nearest neighbours, so that plain kNN reads 0.1."""
+    cluster = np.arange(1500) % 150
+    x = rng.standard_normal((150, 96))[cluster] + 1.3 * rng.standard_normal((1500, 96))
+    x[:300] = 0.2 * rng.standard_normal((300, 96))
+    assert by_probe(measure(x, cluster % 2, "knn"))["knn"] > 0.65
+
+
 def test_a_product_of_two_directions_among_many_is_read(rng):
     x = rng.standard_normal((3000, 100))
     assert measure(turned(x, rng), x[:, 0] * x[:, 1] > 0, "quadratic").leakage > 0.6

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from kram_cli.erasers.linalg import gram, power, principal_axes
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Removal, Shift, Transport
+from kram_cli.linalg import gram, power, principal_axes
 
 _SUBSPACE = 384
 """Covariances are matched along this many principal axes at most."""

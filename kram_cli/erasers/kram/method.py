@@ -11,14 +11,21 @@ import torch
 from torch import Tensor
 
 from kram_cli.erasers.kram import fold, noise
+from kram_cli.erasers.kram.pairing import Pairing
 from kram_cli.erasers.kram.predictor import fit_predictor
 from kram_cli.erasers.kram.refine import Folded, refine
 from kram_cli.erasers.kram.targets import make_target
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Blend, Noise, Origin, Sphere, Stage
 
-_PRESSURES: dict[float, float] = {0: 0.03, 0.2: 0.05, 0.35: 0.35, 0.5: 2, 1: 4}
+_PRESSURES: dict[float, float] = {0: 0.03, 0.2: 0.05, 0.35: 0.35, 0.5: 1.8, 1: 3}
 """By strength, the refiner's weight on the concept against the neighbours."""
+_AMOUNTS: dict[float, float] = {0.3: 0, 0.5: 0.45, 1: 1.1}
+"""By strength, how much of a partner a row takes at most."""
+_NEEDS: dict[float, float] = {0.05: 0, 0.35: 1}
+"""The share of that, by the predictor's R^2: a faint concept has no clusters to pair."""
+_ROOM: dict[float, float] = {32: 0, 100: 0.5, 384: 1}
+"""And by width: in few dimensions, a partner leaves marks of its own that a probe can read."""
 _WHOLE_WAY = 0.2
 """Below this strength, rows go only part of the way."""
 
@@ -58,7 +65,9 @@ class Dial:
 
         guesses = torch.cat([predictor.guesses for predictor in predictors], 1)
         self._folded = Folded(z, guesses, torch.cat(tasks, 1) if tasks else None, _sphere(problem))
-        self._noises = noise.levels(problem, max(predictor.skill for predictor in predictors))
+        self._pairing = Pairing.of(problem, targets, self._routes, guesses)
+        self._skill = max(predictor.skill for predictor in predictors)
+        self._noises = noise.levels(problem, self._skill)
         self._seed = problem.new_seed()
 
     def _add(self, stage: Stage | None, z: Tensor) -> Tensor:
@@ -69,7 +78,12 @@ class Dial:
 
     def at(self, strength: float) -> list[Stage]:
         problem = replace(self._problem, generator=torch.Generator().manual_seed(self._seed))
-        folded = self._folded
+        z = self._folded.rows
+        need = _between(_NEEDS, self._skill) * _between(_ROOM, z.shape[1])
+        rounds = self._pairing.rounds(problem, z, need * _between(_AMOUNTS, strength))
+        for stage in rounds:
+            z = stage(z, self._origin)
+        folded = replace(self._folded, rows=z)
         pressure, sigma = (_between(table, strength) for table in (_PRESSURES, self._noises))
         residual = refine(problem, folded, pressure, sigma, **self._training)
         z = residual(folded.rows, self._origin)
@@ -77,7 +91,7 @@ class Dial:
         shrink = 1 / math.sqrt(1 + sigma**2)
         gain = shrink * (z.var(0).mean() + 1e-12).rsqrt()
         balance = fold.balance(z.mul_(gain), self._routes, self._labels)
-        stages = [*self._stages, replace(residual, gain=gain), balance]
+        stages = [*self._stages, *rounds, replace(residual, gain=gain), balance]
         if strength < _WHOLE_WAY:
             stages.append(Blend(torch.tensor(strength / _WHOLE_WAY)))
         level = not folded.sphere and noise.may_level(balance(z, self._origin), folded.concepts)
@@ -85,8 +99,8 @@ class Dial:
         return [*stages, folded.sphere] if folded.sphere else stages
 
 
-def _between(table: dict[float, float], strength: float) -> float:
-    return float(np.interp(strength, list(table), list(table.values())))
+def _between(table: dict[float, float], at: float) -> float:
+    return float(np.interp(at, list(table), list(table.values())))
 
 
 def _sphere(problem: Problem) -> Sphere | None:

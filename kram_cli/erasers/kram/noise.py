@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from kram_cli.erasers.linalg import squared_distances
 from kram_cli.erasers.problem import Problem
+from kram_cli.linalg import squared_distances
 
-_RANGES = {0.5: (0.24, 0.3, 0.76), 1: (0.6, 1.1, 0.155)}
+_RANGES = {0.5: (0.24, 0.28, 0.72), 1: (0.6, 0.95, 0.155)}
 """By strength: the noise for the least and the most need, and the A_10 that it alone must keep."""
 _STRONG_SKILL = 0.6
-_MANY_DIMENSIONS = 80
+_MANY_DIMENSIONS = 60
 _NEIGHBOURS = 10
 
 
@@ -23,7 +23,7 @@ def levels(problem: Problem, skill: float) -> dict[float, float]:
     rows = problem.x[problem.permutation(len(problem.x))[:2000]].unique(dim=0)
     products = rows[:1000] @ rows[:1000].T
     dimensions = float(products.trace() ** 2 / products.square().sum())
-    need = min(1, skill / _STRONG_SKILL) * min(1, dimensions / _MANY_DIMENSIONS)
+    need = min(1, (1 + skill / _STRONG_SKILL) / 2) * min(1, dimensions / _MANY_DIMENSIONS)
     draws, before = problem.randn(*rows.shape), _nearest(rows)
 
     def kept(sigma: float) -> float:

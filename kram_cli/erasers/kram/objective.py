@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kram_cli.erasers.linalg import squared_distances
 from kram_cli.erasers.rate import bits_and_inverse
+from kram_cli.linalg import squared_distances
 
 _SHARPNESS = 3.0
 _DISTORTION = 0.3
@@ -43,25 +43,17 @@ def rate_gap(distances: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return (unrelated / actual).log(), slope.mul_(gram).mul_(_SHARPNESS)
 
 
-def neighbour_slope(
-    before: Tensor, after: Tensor, zoom: Tensor, y: Tensor, mixing: float
-) -> Tensor:
+def neighbour_slope(before: Tensor, after: Tensor, zoom: Tensor) -> Tensor:
     """The (n, n) slope, with respect to `after`, of the cross-entropy between who is near whom.
 
     Each row spreads its attention over the batch by a softmax of squared distances, at a
     temperature set by the gaps between its own nearest rows. `after` is multiplied by `zoom`.
-
-    Keeping neighbours also keeps their labels alike, which a nearest-neighbour probe reads. So the
-    loss adds `mixing` times the attention-weighted mean of y_i . y_j.
     """
     nearest = before.topk(min(17, len(before)), largest=False).values
     coldness = -1 / (
         _TEMPERATURE * (nearest[:, -1:] - nearest[:, min(2, len(before) - 1), None]) + 1e-4
     )
     wanted, found = _attention(before * coldness), _attention(after * (coldness * zoom))
-    alike = (y @ y.T).mul_(found)
-    alike.addcmul_(found, alike.sum(1, keepdim=True), value=-1)
-    found.add_(alike, alpha=mixing)
     return found.sub_(wanted).mul_(coldness * zoom / len(before))
 
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from kram_cli.erasers.kram.targets import Target, class_columns
-from kram_cli.erasers.linalg import k_means, squared_distances
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Router
 from kram_cli.erasers.training import AdamW, Schedule, send
+from kram_cli.linalg import k_means, squared_distances
 
 _HIDDEN = 256
 _BATCH = 256

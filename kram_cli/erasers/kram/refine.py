@@ -20,7 +20,6 @@ _RATE_WEIGHT = 4.5
 _ADVERSARY_WEIGHT = 1.0
 _ADVERSARY_LR = 3e-3
 _ADVERSARY_DECAY = 5.0
-_MIXING_WEIGHT = 7.5
 _MARGINAL_WEIGHT = 200.0
 _TASK_WEIGHT = 10.0
 _STAY_WEIGHT = 1.0
@@ -84,9 +83,7 @@ def refine(
 
         unit, distances = objective.relative_distances(z)
         wanted = objective.relative_distances(before)[1]
-        slope = objective.neighbour_slope(
-            wanted, distances, log_zoom.exp(), y, pressure * _MIXING_WEIGHT
-        )
+        slope = objective.neighbour_slope(wanted, distances, log_zoom.exp())
         zoom_optimiser.step([(slope * distances).sum()], 4 * lr)
         weight = pressure * _RATE_WEIGHT * y.square().sum() / len(y)
         slope.addcmul_(objective.rate_gap(distances, y)[1], weight)

@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kram_cli.linalg import squared_distances
 from kram_cli.measure import search
 from kram_cli.measure.probes.fold import Fold
 
 _NEIGHBOURS = (1, 5, 15, 40, 100)
 _NEIGHBOUR_ROWS = 12_000
+_HUB_SAMPLE = 1000
+_HUB_DISCOUNT = 0.8
 _STOPS = (2, 4, 7, 12, 20, 32)
 """Iterations of the kernel solver. Stopping early regularises, as a larger penalty would."""
 _KERNEL_ENTRIES = 10**8
@@ -37,15 +40,33 @@ def linear(
 
 
 def knn(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
-    """The weighted mean label of the nearest training rows."""
+    """The weighted mean label of the nearest training rows, as they lie and with hubs set back."""
     rows, y, weights = fold.sample(_NEIGHBOUR_ROWS)
-    most = min(_NEIGHBOURS[-1], len(rows))
-    blocks = [(x[rows], np.arange(len(rows)))]
-    _, found = search.nearest(x[fold.held], blocks, most, threads=torch.get_num_threads())
-    table, places = torch.from_numpy(y * weights[:, None]), torch.from_numpy(found)
-    for k in _NEIGHBOURS:
-        votes = torch.nn.functional.embedding_bag(places[:, :k], table, mode="sum").numpy()
-        yield votes / weights[found[:, :k]].sum(1, keepdims=True)
+    train, held, table = x[rows], x[fold.held], torch.from_numpy(y * weights[:, None])
+    queries = np.pad(held, ((0, 0), (0, 1)))
+    for extra in (np.zeros(len(train), np.float32), _hub_offsets(train, fold.rng)):
+        found = _nearest(queries, np.column_stack([train, extra]), _NEIGHBOURS[-1])[1]
+        for k in _NEIGHBOURS:
+            votes = torch.nn.functional.embedding_bag(
+                torch.from_numpy(found[:, :k]), table, mode="sum"
+            )
+            yield votes.numpy() / weights[found[:, :k]].sum(1, keepdims=True)
+
+
+def _hub_offsets(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One more coordinate, which moves a row away from all queries by how near it is to everything.
+
+    In many dimensions a few such hubs are the neighbours of most rows and outvote the true ones,
+    so that a concept in local clusters seems to be gone.
+    """
+    others = rows[rng.permutation(len(rows))[:_HUB_SAMPLE]]
+    remoteness = _nearest(rows, others, 9)[0][:, 1:].mean(1)  # the first may be the row itself
+    return np.sqrt(_HUB_DISCOUNT * (remoteness.max() - remoteness))
+
+
+def _nearest(queries: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    blocks = [(rows, np.arange(len(rows)))]
+    return search.nearest(queries, blocks, min(k, len(rows)), threads=torch.get_num_threads())
 
 
 def rbf(
@@ -55,7 +76,7 @@ def rbf(
     affordable = int((12 * _KERNEL_ENTRIES / fold.y.shape[1]) ** 0.5)
     chosen, y, weights = fold.sample(min(rows, affordable, _KERNEL_ENTRIES // len(fold.held)))
     train, roots = fold.tensor(x[chosen]), fold.tensor(np.sqrt(weights))[:, None]
-    kernel, across = _distances(train, train), _distances(fold.tensor(x[fold.held]), train)
+    kernel, across = (squared_distances(a, train) for a in (train, fold.tensor(x[fold.held])))
     some = kernel[:: 1 + len(train) // 300, :: 1 + len(train) // 300]
     median = float(torch.maximum(some.median(), some.mean() / 10)) + 1e-30
     for previous, each in pairwise([0, *sharpness]):
@@ -71,11 +92,6 @@ def rbf(
             if (r < best + 0.002).all():
                 break
             best = np.maximum(best, r)
-
-
-def _distances(a: Tensor, b: Tensor) -> Tensor:
-    squares = torch.addmm(b.square().sum(1), a, b.T, alpha=-2)
-    return squares.add_(a.square().sum(1, keepdim=True)).clamp_min_(0)
 
 
 def _kernel_ridge(kernel: Tensor, y: Tensor, roots: Tensor) -> Iterator[Tensor]:

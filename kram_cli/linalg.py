@@ -1,4 +1,4 @@
-"""Small matrix functions that several methods need."""
+"""Small matrix functions that the erasers and the probes need."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from torch.nn import functional
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """(len(a), len(b)) of |a_i - b_j|^2. The rows should be near the origin."""
-    norms = a.square().sum(1, keepdim=True) + b.square().sum(1)
-    return torch.addmm(norms, a, b.T, alpha=-2).clamp_min(0)
+    squares = torch.addmm(b.square().sum(1), a, b.T, alpha=-2)
+    return squares.add_(a.square().sum(1, keepdim=True)).clamp_min_(0)
 
 
 def power(matrix: Tensor, exponent: float) -> Tensor:
