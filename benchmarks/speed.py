@@ -22,6 +22,8 @@ from pathlib import Path
 import numpy as np
 import sets
 
+from kram_cli.runtime import set_threads
+
 KRAM = [sys.executable, "-m", "kram_cli"]
 
 
@@ -64,8 +66,9 @@ def beside(options: argparse.Namespace) -> None:
 
 
 def step(options: argparse.Namespace) -> None:
+    set_threads(None)  # as every command does, before torch is loaded
     for kind in ("classes", "number"):
-        report(f"kram-paper step, {kind}", *_steps(kind, options.device), repeats=7)
+        report(f"kram-paper step, {kind}", *_steps(kind, options.device), repeats=15)
 
 
 def _steps(kind: str, device: str) -> tuple[Callable[[], float], Callable[[], float]]:

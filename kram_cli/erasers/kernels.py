@@ -14,13 +14,13 @@ from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
 
 _PROFILES: dict[str, Callable[[Tensor], Tensor]] = {
-    "rbf": lambda r: (-r.square() / 2).exp(),
-    "laplace": lambda r: (-r).exp(),
-    "cauchy": lambda r: 1 / (1 + r.square()),
-    "cosine": lambda r: (-r).exp(),
+    "rbf": lambda r: r.square_().mul_(-0.5).exp_(),
+    "laplace": lambda r: r.neg_().exp_(),
+    "cauchy": lambda r: r.square_().add_(1).reciprocal_(),
+    "cosine": lambda r: r.neg_().exp_(),
     "delta": lambda r: (r == 0).to(r.dtype),
 }
-"""K as a function of r, the distance between two concepts in bandwidths."""
+"""K as a function of r, the distance between two concepts in bandwidths. Each may overwrite r."""
 
 _SAMPLE_ROWS = 1000
 _FAINTEST = 1e-12
@@ -43,7 +43,7 @@ class Kernel:
         if self.categorical:
             return (a != b.T).float()
         if a.shape[1] == 1:
-            return (a - b.T).abs()
+            return (a - b.T).abs_()
         lengths = torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
         return lengths.square() / 2 if self.name == "cosine" else lengths
 

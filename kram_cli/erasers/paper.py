@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from kram_cli.erasers.kernels import Kernel, make_kernel
 from kram_cli.erasers.problem import Problem
@@ -26,7 +25,7 @@ def fit(problem: Problem, *, layers: int, **settings: Any) -> list[Stage]:
     """f is a ReLU network as wide as its input, with rows put on a sphere."""
     width = problem.x.shape[1]
     network = Network.random(problem, [width] * (layers + 1))
-    _train(problem, network, functional.normalize, **settings)
+    _train(problem, network, UnitRows.apply, **settings)
     return [*network.stages(), Sphere(torch.zeros(width), torch.tensor(math.sqrt(width)))]
 
 
@@ -45,6 +44,23 @@ def fit_linear(problem: Problem, *, epsilon: float, **settings: Any) -> list[Sta
     faint = ((x @ stretch * scales).var(0) < 0.1 * epsilon**2) & (scales < 0.5 * scales.median())
     zero = problem.zero  # which must stay where it is, for the map to be linear and not just affine
     return [Affine(weight, zero - zero @ weight), Removal.orthogonal(axes[faint].T, zero)]
+
+
+class UnitRows(torch.autograd.Function):
+    """Each row over its length, with a backward pass that makes fewer copies than autograd's."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        lengths = torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_min_(1e-12)
+        unit = rows / lengths
+        ctx.save_for_backward(unit, lengths)
+        return unit
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        unit, lengths = ctx.saved_tensors
+        along = torch.linalg.vecdot(unit, gradient)[:, None]
+        return gradient.addcmul(unit, along, value=-1).div_(lengths)
 
 
 def _unit_batch(z: Tensor) -> Tensor:

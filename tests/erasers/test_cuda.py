@@ -21,6 +21,12 @@ def test_a_model_from_either_device_gives_the_same_rows_on_both(planted, erase, 
     np.testing.assert_array_equal(eraser.transform(x[:1499:-7], device="cuda"), on_gpu[::-7])
 
 
+def test_a_model_wide_enough_to_pair_gives_the_same_rows_on_both(planted, erase):
+    x = planted[0] @ np.random.default_rng(0).standard_normal((24, 128), "f4") / 5
+    eraser, on_cpu = erase(x, planted[1]["class"], device="cuda", strength=1, epochs=3)
+    np.testing.assert_allclose(eraser.transform(x[1500:], device="cuda"), on_cpu, atol=2e-3)
+
+
 def test_the_default_erases_and_is_reproducible_on_cuda(planted, erase, readable):
     x, labels = planted[0], planted[1]["class"]
     (first, z), (second, _) = (erase(x, labels, device="cuda") for _ in range(2))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kram_cli.concepts import make_concept
 from kram_cli.erasers.farm import per_class_rate
 from kram_cli.erasers.kernels import make_kernel
-from kram_cli.erasers.paper import Objective
+from kram_cli.erasers.paper import Objective, UnitRows
 from kram_cli.erasers.rate import bits_and_inverse, block_rate, kernelized_rate, precision, rate
 
 CPU = torch.device("cpu")
@@ -72,12 +72,31 @@ def test_blocks_equal_the_dense_delta_kernel():
 
 def test_the_inverse_by_halves_is_the_inverse():
     z = unit_rows(301, 40, 2)
-    _, inverse = bits_and_inverse(z @ z.T)
+    bits, inverse = bits_and_inverse((z @ z.T).tril())
+    torch.testing.assert_close(bits, torch.logdet(torch.eye(301) + z @ z.T) / math.log(4))
     torch.testing.assert_close(inverse, torch.linalg.inv(torch.eye(301) + z @ z.T))
 
 
-def test_a_failed_factorisation_is_not_a_number():
-    assert bits_and_inverse(-3 * torch.eye(4))[0].isnan()
+@pytest.mark.parametrize("bad", [0, 299])
+def test_a_failed_factorisation_is_not_a_number(bad):
+    gram = torch.eye(300)
+    gram[bad, bad] = -3
+    assert bits_and_inverse(gram)[0].isnan()
+
+
+@pytest.mark.parametrize(("n", "d"), [(300, 140), (140, 300)])
+def test_rates_of_matrices_that_are_built_in_bands(n, d):
+    z, kernel = unit_rows(n, d, 0), (-torch.cdist(*[unit_rows(n, 2, 1)] * 2)).exp()
+    assert_matches_autograd(rate(z, 0.7), z, lambda z: by_formula(z, 1, 0.7))
+    assert_matches_autograd(
+        kernelized_rate(z, kernel, 0.7), z, lambda z: by_formula(z, kernel, 0.7)
+    )
+
+
+def test_the_gradient_of_putting_rows_on_the_sphere():
+    rows = (unit_rows(6, 4, 0) * torch.arange(1, 7)[:, None]).requires_grad_()
+    torch.testing.assert_close(UnitRows.apply(rows), unit_rows(6, 4, 0))
+    assert torch.autograd.gradcheck(UnitRows.apply, rows)
 
 
 @pytest.mark.parametrize("target", [1.0, 50.0])
