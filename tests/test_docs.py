@@ -51,6 +51,10 @@ def test_the_example_commands_use_real_options():
         assert {word for word in words if re.match("--?[a-z]", word)} <= real, (name, words)
 
 
+def test_no_code_block_is_empty():
+    assert [p.name for p, text in PAGES.items() if re.search(r"^```\w*\s+```$", text, re.M)] == []
+
+
 def test_each_method_is_listed_with_the_options_it_takes():
     for name, method in METHODS.items():
         (row,) = re.findall(rf"^\| `{name}` \|.*\| (.*) \|$", page("method.md"), re.M)

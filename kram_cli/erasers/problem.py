@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -23,7 +23,6 @@ class Problem:
     preserve: tuple[Concept, ...] = ()
     groups: np.ndarray | None = None  # (n,) rows with one code stay on one side of a split
     progress: Progress = no_progress
-    warnings: list[str] = field(default_factory=list)
 
     def randn(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator).to(self.x.device)
