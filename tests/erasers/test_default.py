@@ -68,6 +68,19 @@ def test_a_hidden_concept_is_erased_too(erase, hiding):
     assert after < max(0.1, 0.25 * before)
 
 
+def test_a_concept_in_the_lengths_of_wide_rows_is_erased_from_them(erase):
+    rng = np.random.default_rng(1)
+    scale = 1 + rng.random(3000)
+    x = rng.standard_normal((3000, 64)) * np.geomspace(2, 0.3, 64) * scale[:, None]
+    z = erase(x, scale, **SHORT)[1]
+    before, after = (
+        np.corrcoef(np.linalg.norm(rows, axis=1), scale[1500:])[0, 1] for rows in (x[1500:], z)
+    )
+    assert before > 0.8 and abs(after) < 0.1
+    assert measure_leakage(z, make_concept("a", scale[1500:]), quick=True).leakage < 0.12
+    np.testing.assert_allclose(erase(x, scale, strength=0, **BRIEF)[1], x[1500:], atol=1e-4)
+
+
 def test_leakage_and_neighbours_fall_with_strength(planted, erase, readable):
     x, labels = planted[0], planted[1]["class"]
     outputs = [erase(x, labels, strength=s, **SHORT)[1] for s in (0, 0.15, 0.3, 0.5, 1)]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.stages import Removal, Shift, Transport
+from kram_cli.erasers.stages import Removal, Shift, Sphere, Transport
 from kram_cli.linalg import gram, power, principal_axes
 
 _SUBSPACE = 384
@@ -17,6 +17,8 @@ _MOST_ROUTES = 32
 _FEWEST_ROWS = 20
 _SHRINKAGE = 0.3
 _RIDGE = 0.01
+_TELLING = 0.1
+"""Lengths that explain this share of the concept go, though they also tell neighbours apart."""
 _CHEAP = 16
 """Losing up to one direction in this many costs few neighbours."""
 
@@ -68,6 +70,23 @@ def _shrunk_covariance(rows: Tensor, weights: Tensor, pooled: Tensor) -> Tensor:
     share = float(2 * noise / ((own - pooled).square().sum() + 1e-12))
     # Keeping the maps to a low rank removes noise too, so only a thin route is shrunk further.
     return torch.lerp(own, pooled, max(min(share, _SHRINKAGE), width / (width + 4 * count)))
+
+
+def share_in_lengths(z: Tensor, guesses: Tensor) -> float:
+    """The share of the concepts' variance that the rows' lengths explain, beyond chance."""
+    bands = guesses[z.square().sum(1).argsort()].tensor_split(8)
+    explained = sum(len(band) * band.mean(0).square().sum() for band in bands)
+    return float(explained / (guesses.square().sum() + 1e-12)) - 16 / len(z)
+
+
+def match_lengths(z: Tensor, guesses: Tensor) -> Sphere | None:
+    """One length for all centred rows, if their lengths still give the concept away.
+
+    In many dimensions a length shows a difference in spread far finer than the routes can match.
+    """
+    if share_in_lengths(z, guesses) < _TELLING:
+        return None
+    return Sphere(z.new_zeros(z.shape[1]), z.square().sum(1).mean().sqrt())
 
 
 def barycentre(covariances: list[Tensor], shares: Tensor, steps: int = 1) -> Tensor:

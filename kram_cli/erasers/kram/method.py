@@ -64,7 +64,9 @@ class Dial:
         z = self._add(fold.remove_linear(z, self._labels), z)
 
         guesses = torch.cat([predictor.guesses for predictor in predictors], 1)
-        self._folded = Folded(z, guesses, torch.cat(tasks, 1) if tasks else None, _sphere(problem))
+        if not (sphere := _sphere(problem)):
+            z = self._add(fold.match_lengths(z, guesses), z)
+        self._folded = Folded(z, guesses, torch.cat(tasks, 1) if tasks else None, sphere)
         self._pairing = Pairing.of(problem, targets, self._routes, guesses)
         self._skill = max(predictor.skill for predictor in predictors)
         self._noises = noise.levels(problem, self._skill)
@@ -92,9 +94,14 @@ class Dial:
         gain = shrink * (z.var(0).mean() + 1e-12).rsqrt()
         balance = fold.balance(z.mul_(gain), self._routes, self._labels)
         stages = [*self._stages, *rounds, replace(residual, gain=gain), balance]
+        z = balance(z, self._origin)
+        # Keeping neighbours brings lengths back, and the refiner's adversary hardly sees them.
+        if not folded.sphere and (lengths := fold.match_lengths(z, folded.concepts)):
+            stages.append(lengths)
+            z = lengths.project(z)
         if strength < _WHOLE_WAY:
             stages.append(Blend(torch.tensor(strength / _WHOLE_WAY)))
-        level = not folded.sphere and noise.may_level(balance(z, self._origin), folded.concepts)
+        level = not folded.sphere and noise.may_level(z, folded.concepts)
         stages.append(Noise.seeded(sigma * shrink, z.shape[1], problem.new_seed(), level))
         return [*stages, folded.sphere] if folded.sphere else stages
 

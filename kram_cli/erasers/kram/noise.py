@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from kram_cli.erasers.kram.fold import share_in_lengths
 from kram_cli.erasers.problem import Problem
 from kram_cli.linalg import squared_distances
 
@@ -49,6 +50,4 @@ def may_level(z: Tensor, guesses: Tensor) -> bool:
 
     In few dimensions levelled noise has too little room to hide anything.
     """
-    bands = guesses[z.square().sum(1).argsort()].tensor_split(8)
-    explained = sum(len(band) * band.mean(0).square().sum() for band in bands)
-    return z.shape[1] >= 32 and bool(explained < (0.015 + 16 / len(z)) * guesses.square().sum())
+    return z.shape[1] >= 32 and share_in_lengths(z, guesses) < 0.015
