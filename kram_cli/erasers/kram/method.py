@@ -18,7 +18,7 @@ from kram_cli.erasers.kram.targets import make_target
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Blend, Noise, Origin, Sphere, Stage
 
-_PRESSURES: dict[float, float] = {0: 0.03, 0.2: 0.05, 0.35: 0.35, 0.5: 1.8, 1: 3}
+_PRESSURES: dict[float, float] = {0: 0.03, 0.2: 0.15, 0.35: 0.8, 0.5: 1.8, 1: 3}
 """By strength, the refiner's weight on the concept against the neighbours."""
 _AMOUNTS: dict[float, float] = {0.3: 0, 0.5: 0.45, 1: 1.1}
 """By strength, how much of a partner a row takes at most."""
