@@ -4,7 +4,7 @@ import torch
 from torch.nn.functional import normalize
 
 import kram_cli
-from kram_cli.erasers.kram import pairing
+from kram_cli.erasers.kram import method, pairing
 from kram_cli.erasers.kram.targets import make_target
 from kram_cli.erasers.stages import Origin, Partner
 
@@ -59,6 +59,15 @@ def test_clusters_of_one_label_are_mixed_and_the_spread_is_kept(problem_of):
     assert agreement(problem.x) > 0.99
     assert agreement(z) < 0.75
     torch.testing.assert_close(z.var(0).sum(), problem.x.var(0).sum(), rtol=0.01, atol=0)
+
+
+def test_fitting_in_blocks_gives_the_same_eraser(monkeypatch):
+    x, labels = normal(700, 128).numpy(), np.arange(700) % 2
+    x[:, 0] += 4 * labels
+    whole = kram_cli.fit(x, labels, holdout=0, epochs=2).transform(x)
+    monkeypatch.setattr(method, "_BLOCK_VALUES", 128 * 300)
+    blocks = kram_cli.fit(x, labels, holdout=0, epochs=2).transform(x)
+    assert np.abs(blocks - whole).mean() < 0.01
 
 
 def test_a_wide_model_pairs_reproducibly_and_row_by_row():

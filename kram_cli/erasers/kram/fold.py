@@ -74,7 +74,7 @@ def _shrunk_covariance(rows: Tensor, weights: Tensor, pooled: Tensor) -> Tensor:
 
 def share_in_lengths(z: Tensor, guesses: Tensor) -> float:
     """The share of the concepts' variance that the rows' lengths explain, beyond chance."""
-    bands = guesses[z.square().sum(1).argsort()].tensor_split(8)
+    bands = guesses[torch.linalg.vector_norm(z, dim=1).argsort()].tensor_split(8)
     explained = sum(len(band) * band.mean(0).square().sum() for band in bands)
     return float(explained / (guesses.square().sum() + 1e-12)) - 16 / len(z)
 

@@ -26,6 +26,7 @@ _NEEDS: dict[float, float] = {0.05: 0, 0.35: 1}
 """The share of that, by the predictor's R^2: a faint concept has no clusters to pair."""
 _ROOM: dict[float, float] = {32: 0, 100: 0.5, 384: 1}
 """And by width: in few dimensions, a partner leaves marks of its own that a probe can read."""
+_BLOCK_VALUES = 2**23
 _WHOLE_WAY = 0.2
 """Below this strength, rows go only part of the way."""
 
@@ -53,52 +54,59 @@ class Dial:
         self._stages: list[Stage] = []
 
         problem.progress("Folding", 0)
-        z = problem.x
         for predictor in predictors:
-            z = self._add(predictor.router, z)
-        self._routes, first = torch.cat(self._origin.routes, 1), 0
-        z = self._add(fold.match_means(z, self._routes), z)
+            self._stages.append(predictor.router)
+            predictor.router(problem.x, self._origin)
+        self._routes, first, z = torch.cat(self._origin.routes, 1), 0, problem.x.clone()
+        self._add(fold.match_means(z, self._routes), z)
         for routes in self._origin.routes:
-            z = self._add(fold.match_covariances(problem, z, routes, first), z)
+            self._add(fold.match_covariances(problem, z, routes, first), z)
             first += routes.shape[1]
-        z = self._add(fold.remove_linear(z, self._labels), z)
+        self._add(fold.remove_linear(z, self._labels), z)
 
         guesses = torch.cat([predictor.guesses for predictor in predictors], 1)
         if not (sphere := _sphere(problem)):
-            z = self._add(fold.match_lengths(z, guesses), z)
+            self._add(fold.match_lengths(z, guesses), z)
         self._folded = Folded(z, guesses, torch.cat(tasks, 1) if tasks else None, sphere)
         self._pairing = Pairing.of(problem, targets, self._routes, guesses)
         self._skill = max(predictor.skill for predictor in predictors)
         self._noises = noise.levels(problem, self._skill)
         self._seed = problem.new_seed()
 
-    def _add(self, stage: Stage | None, z: Tensor) -> Tensor:
-        if stage is None:
-            return z
-        self._stages.append(stage)
-        return stage(z, self._origin)
+    def _add(self, stage: Stage | None, z: Tensor) -> None:
+        if stage is not None:
+            self._stages.append(stage)
+            self._overwrite(z, stage)
+
+    def _overwrite(self, z: Tensor, stage: Stage) -> None:
+        """Pass z through a stage in blocks, so that the stage's temporaries stay small."""
+        size, origin = _BLOCK_VALUES // z.shape[1], self._origin
+        for start in range(0, len(z), size):
+            rows = slice(start, start + size)
+            part = Origin(origin.rows[rows], origin.hashes, [each[rows] for each in origin.routes])
+            z[rows] = stage(z[rows], part)
 
     def at(self, strength: float) -> list[Stage]:
         problem = replace(self._problem, generator=torch.Generator().manual_seed(self._seed))
-        z = self._folded.rows
+        z = self._folded.rows.clone()
         need = _between(_NEEDS, self._skill) * _between(_ROOM, z.shape[1])
         rounds = self._pairing.rounds(problem, z, need * _between(_AMOUNTS, strength))
         for stage in rounds:
-            z = stage(z, self._origin)
+            self._overwrite(z, stage)
         folded = replace(self._folded, rows=z)
         pressure, sigma = (_between(table, strength) for table in (_PRESSURES, self._noises))
         residual = refine(problem, folded, pressure, sigma, **self._training)
-        z = residual(folded.rows, self._origin)
+        self._overwrite(z, residual)
         # Signal and noise together have the input's spread, so distances keep their scale.
         shrink = 1 / math.sqrt(1 + sigma**2)
         gain = shrink * (z.var(0).mean() + 1e-12).rsqrt()
         balance = fold.balance(z.mul_(gain), self._routes, self._labels)
         stages = [*self._stages, *rounds, replace(residual, gain=gain), balance]
-        z = balance(z, self._origin)
+        self._overwrite(z, balance)
         # Keeping neighbours brings lengths back, and the refiner's adversary hardly sees them.
         if not folded.sphere and (lengths := fold.match_lengths(z, folded.concepts)):
             stages.append(lengths)
-            z = lengths.project(z)
+            self._overwrite(z, lengths)
         if strength < _WHOLE_WAY:
             stages.append(Blend(torch.tensor(strength / _WHOLE_WAY)))
         level = not folded.sphere and noise.may_level(z, folded.concepts)
