@@ -34,7 +34,7 @@ class Terminal:
             print(json.dumps(data, allow_nan=False))
             return
         for view in views:
-            self._out.print(view)
+            self._out.print(view, crop=False)
 
     def note(self, message: str) -> None:
         if not self.quiet:

@@ -53,6 +53,13 @@ def test_the_table_fits_80_columns_and_the_page_is_written(kram, planted_file, t
     assert ">random<" in page
 
 
+def test_a_long_suggested_line_is_printed_whole(kram, planted_file, tmp_path):
+    path = tmp_path / f"{'long' * 25}.parquet"
+    path.write_bytes(planted_file.read_bytes())
+    command = ("compare", path, *FEW, *methods("leace"))
+    assert kram(*command).out.splitlines()[-1].strip() == kram(*command, "--json").json["suggested"]
+
+
 def test_one_methods_fault_does_not_lose_the_others(kram, planted_file, monkeypatch):
     monkeypatch.setattr(inlp, "fit", lambda *_, **__: 1 / 0)
     done = kram("compare", planted_file, *FEW, *methods("inlp", "leace"), "--json")
