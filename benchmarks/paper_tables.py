@@ -23,7 +23,7 @@ from kram_cli.measure.geometry import rank
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
 from kram_cli.runtime import no_progress
-from kram_cli.workflows.sample import Sample
+from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 METHODS = (
@@ -40,15 +40,15 @@ METHODS = (
 FILES = ("crimes", "glove", "dialect", "hatexplain")
 
 
-def synthetic(spread: bool) -> tuple[Sample, np.ndarray]:
+def synthetic(spread: bool) -> tuple[LabelledRows, np.ndarray]:
     """a ~ U(0, 1) and x ~ N(a 1, I), or N(a 1, a I) with `spread`; the last fifth is tested."""
     rng = np.random.default_rng(0)
     a = rng.random(10_000)
     x = a[:, None] + rng.standard_normal((10_000, 100)) * (np.sqrt(a)[:, None] if spread else 1)
-    return Sample(np.float32(x), (make_concept("a", a),)), np.arange(10_000) >= 8_000
+    return LabelledRows(np.float32(x), (make_concept("a", a),)), np.arange(10_000) >= 8_000
 
 
-def from_files(data_set: sets.DataSet) -> tuple[Sample, np.ndarray]:
+def from_files(data_set: sets.DataSet) -> tuple[LabelledRows, np.ndarray]:
     """Both halves together, and which rows to test on: fold 1 of crimes, else the second half."""
     halves = [data_set.load(half) for half in ("fit", "fresh")]
 
@@ -57,7 +57,7 @@ def from_files(data_set: sets.DataSet) -> tuple[Sample, np.ndarray]:
         values = np.concatenate([first.values, second.values])
         return Concept(first.name, first.kind, values, first.levels, first.columns)
 
-    sample = Sample(
+    sample = LabelledRows(
         np.concatenate([half.vectors for half in halves]),
         (joined(half.concepts[0] for half in halves),),
         (joined(half.tasks[0] for half in halves),) if data_set.task else (),
@@ -81,10 +81,13 @@ def weak_probe(z: np.ndarray, concept: Concept, test: np.ndarray) -> tuple[str, 
     return "MSE", float(np.square(guess - y[test]).mean()), guess
 
 
-def figures(method: str, sample: Sample, test: np.ndarray, device: str) -> dict[str, str]:
+def figures(method: str, sample: LabelledRows, test: np.ndarray, device: str) -> dict[str, str]:
     (concept,), z = sample.concepts, sample.x
     if method != "original":
-        train, settings = Sample(z[~test], (concept.take(~test),)), resolve_settings(method, {})
+        train, settings = (
+            LabelledRows(z[~test], (concept.take(~test),)),
+            resolve_settings(method, {}),
+        )
         trainer = Trainer(train, method, settings, seed=0, device=device, progress=no_progress)
         z = trainer.eraser().transform(z, device)
     row, tested = {}, concept.take(test)

@@ -15,7 +15,7 @@ from kram_cli.erasers.methods import resolve_settings
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
 from kram_cli.runtime import no_progress
-from kram_cli.workflows.sample import Sample
+from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 STRENGTHS = (0.25, 0.5, 1.0)
@@ -29,7 +29,7 @@ def measure(data_set: sets.DataSet, device: str) -> dict[str | float, tuple[floa
     x = fresh.vectors
 
     def trainer(method: str) -> Trainer:
-        sample, settings = Sample(train.vectors, train.concepts), resolve_settings(method, {})
+        sample, settings = LabelledRows(train.vectors, train.concepts), resolve_settings(method, {})
         return Trainer(sample, method, settings, seed=0, device=device, progress=no_progress)
 
     points, default = {}, trainer("kram")

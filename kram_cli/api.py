@@ -40,16 +40,18 @@ def fit(
     label. `settings` are the method's own, such as `strength`, `kernel` or `lambda_`.
     """
     from kram_cli.arrays import as_rows
+    from kram_cli.workflows.fit_options import FitOptions
     from kram_cli.workflows.fitting import fit_eraser
-    from kram_cli.workflows.plan import Plan
-    from kram_cli.workflows.sample import Sample
+    from kram_cli.workflows.labelled_rows import LabelledRows
 
-    plan = Plan.of(
+    plan = FitOptions.of(
         method, settings, holdout=holdout, max_leakage=max_leakage, preserving=preserve is not None
     )
     rows = as_rows(x)
     tasks = () if preserve is None else _concepts(preserve, "task", len(rows))
-    sample = Sample(rows, _concepts(concepts, "concept", len(rows)), tasks, _groups(groups, rows))
+    sample = LabelledRows(
+        rows, _concepts(concepts, "concept", len(rows)), tasks, _groups(groups, rows)
+    )
     eraser, cautions = fit_eraser(sample, plan, seed=seed, device=device)
     for caution in cautions:
         warnings.warn(caution, stacklevel=2)

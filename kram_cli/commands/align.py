@@ -46,9 +46,9 @@ def align(
     from kram_cli.runtime import set_threads
 
     set_threads(threads)
-    from kram_cli.measure import search
+    from kram_cli.measure import faiss_client
 
-    search.start()
+    faiss_client.start()
     import numpy as np
 
     from kram_cli.commands import pairs

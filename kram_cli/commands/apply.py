@@ -13,7 +13,7 @@ from kram_cli.commands import options
 from kram_cli.errors import KramError
 
 if TYPE_CHECKING:
-    from kram_cli.pipeline.task import Outcome, Task
+    from kram_cli.applying.shard_job import Outcome, ShardJob
 
 
 class Dtype(str, Enum):
@@ -93,12 +93,12 @@ def apply(
     from kram_cli.runtime import resolve_device, set_threads, thread_count
 
     set_threads(threads)
+    from kram_cli.applying import executors
+    from kram_cli.applying.plan import make_plan
+    from kram_cli.applying.run import run_plan
     from kram_cli.erasers.eraser import Eraser
     from kram_cli.io import check_output, read_bytes
     from kram_cli.io.names import counted, listed
-    from kram_cli.pipeline import executors
-    from kram_cli.pipeline.plan import make_plan
-    from kram_cli.pipeline.run import run_plan
     from kram_cli.report.terminal import Terminal, plain
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
@@ -121,18 +121,18 @@ def apply(
     if plan.dropped_columns:
         keep = "" if keep_concepts else " To keep the concept columns, add --keep-concepts."
         terminal.note(f"Dropping {listed(plan.dropped_columns)}.{keep}")
-    if workers > 1 and len(plan.tasks) == 1:
+    if workers > 1 and len(plan.jobs) == 1:
         terminal.note("One output file is written by one process; --workers spreads shards.")
     warnings = list(plan.warnings)
     for warning in warnings:
         terminal.warn(warning)
 
-    def execute(tasks: "Sequence[Task]", advance: Callable[[int], None]) -> "list[Outcome]":
+    def execute(jobs: "Sequence[ShardJob]", advance: Callable[[int], None]) -> "list[Outcome]":
         if scheduler:
-            return executors.run_on_dask(tasks, eraser, scheduler, advance, terminal.warn)
-        if workers > 1 and len(tasks) > 1:
-            return executors.run_in_processes(tasks, eraser, thread_count(), workers, advance)
-        return executors.run_here(tasks, eraser, thread_count(), advance)
+            return executors.run_on_dask(jobs, eraser, scheduler, advance, terminal.warn)
+        if workers > 1 and len(jobs) > 1:
+            return executors.run_in_processes(jobs, eraser, thread_count(), workers, advance)
+        return executors.run_here(jobs, eraser, thread_count(), advance)
 
     with _exit_on_sigterm(), terminal.progress() as progress:
         result = run_plan(plan, execute, progress, resume=resume, force=force)

@@ -73,11 +73,11 @@ def compare(
 
     from kram_cli.report import comparison as shown
     from kram_cli.workflows import comparison
-    from kram_cli.workflows.sample import Sample
+    from kram_cli.workflows.labelled_rows import LabelledRows
 
     with terminal.progress() as progress:
         result = comparison.compare(
-            Sample(data.vectors, data.concepts, data.tasks, data.groups),
+            LabelledRows(data.vectors, data.concepts, data.tasks, data.groups),
             list(dict.fromkeys(methods or METHODS)),
             seeds=seeds,
             seed=seed,

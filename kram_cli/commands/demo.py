@@ -39,7 +39,7 @@ def demo(
     set_threads(threads)
     from kram_cli import io
     from kram_cli.report.terminal import Terminal, plain
-    from kram_cli.workflows.people import people_parquet
+    from kram_cli.workflows.demo_data import people_parquet
 
     try:
         folder.mkdir(parents=True, exist_ok=True)

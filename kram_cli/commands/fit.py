@@ -109,14 +109,14 @@ def fit(
     Example: kram fit emb.parquet --concept age --kernel rbf
     """
     from kram_cli.runtime import set_threads
-    from kram_cli.workflows.plan import Plan
+    from kram_cli.workflows.fit_options import FitOptions
 
     given = {
         "strength": strength, "kernel": kernel, "bandwidth": bandwidth, "lambda_": lambda_,
         "epsilon": epsilon, "epochs": epochs, "batch_size": batch_size, "layers": layers,
         "lr": lr, "rank": rank, "bins": bins,
     }  # fmt: skip
-    plan = Plan.of(
+    plan = FitOptions.of(
         method, given, holdout=holdout, max_leakage=max_leakage, preserving=bool(preserve)
     )
     set_threads(threads)
@@ -142,9 +142,9 @@ def fit(
 
     from kram_cli.report.fitting import fit_views
     from kram_cli.workflows.fitting import fit_eraser
-    from kram_cli.workflows.sample import Sample
+    from kram_cli.workflows.labelled_rows import LabelledRows
 
-    sample = Sample(data.vectors, data.concepts, data.tasks, data.groups)
+    sample = LabelledRows(data.vectors, data.concepts, data.tasks, data.groups)
     with terminal.progress() as progress:
         eraser, warnings = fit_eraser(sample, plan, seed=seed, device=device, progress=progress)
     eraser.save(output)

@@ -32,7 +32,7 @@ def load_subject(
 
 def _through_model(path: str, model: str, device: str, **reading: Any) -> Subject:
     from kram_cli.erasers.eraser import Eraser
-    from kram_cli.measure.panel import FEWEST_UNITS
+    from kram_cli.measure.cross_validation import FEWEST_UNITS
 
     eraser = Eraser.from_bytes(read_bytes(model), model)
     data = load_dataset(path, **reading)

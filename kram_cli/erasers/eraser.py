@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from kram_cli.arrays import as_rows
-from kram_cli.erasers import checkpoint, memory
+from kram_cli.erasers import model_file, training_rows
 from kram_cli.erasers.profile import Profile
 from kram_cli.erasers.stages import Origin, Stage
 from kram_cli.errors import KramError
@@ -87,7 +87,7 @@ class Eraser:
 
     def trained_on(self, x: np.ndarray) -> np.ndarray:
         """(n,) True for every training row, and for under 1 in 1,000 of the others."""
-        return memory.recall(self.seen, x)
+        return training_rows.recall(self.seen, x)
 
     def check_width(self, width: int, source: str) -> None:
         if width != self.width:
@@ -124,11 +124,11 @@ class Eraser:
         for index, stage in enumerate(self.stages):
             tensors |= {f"stage.{index}.{name}": t for name, t in stage.tensors().items()}
         kinds = [type(stage).__name__ for stage in self.stages]
-        return checkpoint.encode(tensors, {**self.info, "stages": kinds})
+        return model_file.encode(tensors, {**self.info, "stages": kinds})
 
     @staticmethod
     def from_bytes(data: bytes, name: str) -> Eraser:
-        tensors, info = checkpoint.decode(data, name)
+        tensors, info = model_file.decode(data, name)
 
         def part(prefix: str) -> dict[str, Tensor]:
             return {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
@@ -138,4 +138,4 @@ class Eraser:
             stages = tuple(Stage.kinds[kind](**part(f"stage.{i}.")) for i, kind in kinds)
             return Eraser(info, Profile(**part("profile.")), stages, tensors["seen"].numpy())
         except (KeyError, TypeError) as error:
-            raise checkpoint.damaged(name, f"unknown or missing part {error}") from error
+            raise model_file.damaged(name, f"unknown or missing part {error}") from error

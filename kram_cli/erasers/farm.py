@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kram_cli.erasers.classes import as_classes
+from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.rate import Rate, precision, rate
 from kram_cli.erasers.stages import Sphere, Stage

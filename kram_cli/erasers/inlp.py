@@ -10,7 +10,7 @@ from scipy.linalg import orth
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from kram_cli.erasers.classes import as_classes
+from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Removal, Stage
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from kram_cli.concepts import Concept
-from kram_cli.measure.splits import holdout
 from kram_cli.runtime import Progress, no_progress
+from kram_cli.splits import holdout
 
 
 @dataclass(frozen=True, eq=False)

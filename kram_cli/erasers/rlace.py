@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kram_cli.erasers.classes import as_classes
+from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Removal, Stage
 from kram_cli.erasers.training import AdamW

@@ -14,7 +14,7 @@ from kram_cli.io.joins import ByFolder, ById, ByPosition, Inline, Join
 from kram_cli.io.labels import LabelFile, Wanted
 from kram_cli.io.names import counted, expand, find, listed, no_column
 from kram_cli.io.readers.table import UNTYPED
-from kram_cli.io.sample import Sample
+from kram_cli.io.reservoir import Reservoir
 from kram_cli.io.source import Source, open_source
 from kram_cli.io.values import MAYBE_MISSING, has_label, stack
 
@@ -86,7 +86,7 @@ def load_dataset(
     columns = list(dict.fromkeys(every))
     joins = _joins(source, files, columns, missing, their_id or our_id)
 
-    sample = Sample(max_rows, seed)
+    sample = Reservoir(max_rows, seed)
     labelled = dict.fromkeys((spec.name for spec in concept_specs), 0)
     total = 0
     for batch in source.batches(our_id or None, [name for join in joins for name in join.needs]):

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
-from kram_cli.measure import splits
 from kram_cli.measure.fairness import TaskResult, learn_task
 from kram_cli.measure.geometry import rank
-from kram_cli.measure.interval import Verdict, worst
 from kram_cli.measure.leakage import check_audit, measure_leakage
 from kram_cli.measure.neighbours import Alignment, align
 from kram_cli.measure.results import Leakage
+from kram_cli.measure.verdict import Verdict, worst
 from kram_cli.runtime import Progress, no_progress
 
 _KS = (1, 3, 10, 30, 100, 300, 1000)

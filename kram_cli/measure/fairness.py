@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
-from kram_cli.measure import probes, splits
-from kram_cli.measure.interval import Interval, Margins
+from kram_cli.measure import probes
+from kram_cli.measure.cross_validation import BLEND, FOLDS, CrossValidation
 from kram_cli.measure.leakage import check_audit
-from kram_cli.measure.panel import BLEND, FOLDS, Panel
 from kram_cli.measure.results import plain_data
 from kram_cli.measure.targets import Classes, Target
+from kram_cli.measure.verdict import Interval, Margins
 from kram_cli.runtime import Progress, no_progress
 
 FEWEST_FOR_A_RATE = 20
@@ -118,33 +119,37 @@ def learn_task(
         raise KramError(
             f"The task {task.name!r} is a vector. Name each column as a task of its own."
         )
-    panel = Panel.of(x, task, groups=groups, seed=seed, device=device, bins=False, every_row=True)
-    if panel is None:
+    cv = CrossValidation.of(
+        x, task, groups=groups, seed=seed, device=device, bins=False, every_row=True
+    )
+    if cv is None:
         raise KramError(
             f"The task {task.name!r} has too few independent rows of each kind to learn from, "
             f"among {task.labelled.sum():,} labelled ones. Label more rows, or leave the task out."
         )
-    target, folds, labelled = panel.target, panel.folds, panel.labelled
+    target, folds, labelled = cv.target, cv.folds, cv.labelled
     predictions = np.empty((len(x), len(target.names)), np.float32)
     for index in range(FOLDS):
         progress(f"Learning {task.name}", index / FOLDS)
-        predictions[folds == index] = dict(panel.predict(panel.fold(index), _TASK_PROBES))[BLEND]
+        predictions[folds == index] = dict(cv.predict(cv.fold(index), _TASK_PROBES))[BLEND]
     guesses = target.guesses(predictions)
-    metric, score, interval = _score(panel, guesses, np.flatnonzero(labelled))
+    metric, score, interval = _score(cv, guesses, np.flatnonzero(labelled))
     if not task.categorical:  # back in the task's own units
         guesses = guesses[:, 0] * task.values[labelled].std() + task.values[labelled].mean()
     fairness = [each for c in concepts for each in _fairness(guesses, target, labelled, c)]
     return TaskResult(task.name, metric, score, interval, tuple(fairness)), predictions
 
 
-def _score(panel: Panel, guesses: np.ndarray, rows: np.ndarray) -> tuple[str, float, Interval]:
-    tested = panel.tested(rows)
-    estimate = panel.target.estimate(guesses[rows], tested)
+def _score(
+    cv: CrossValidation, guesses: np.ndarray, rows: np.ndarray
+) -> tuple[str, float, Interval]:
+    tested = cv.tested(rows)
+    estimate = cv.target.estimate(guesses[rows], tested)
     reach = Margins.of(tested, FOLDS).errors() * estimate.error
     figures = (estimate.value + reach * np.array([0, -1, 1])).clip(max=1)
-    if not panel.target.categorical:
+    if not cv.target.categorical:
         return "R2", float(figures[0]), (float(figures[1]), float(figures[2]))
-    chance = 1 / len(panel.target.names)
+    chance = 1 / len(cv.target.names)
     score, low, high = (chance + figures * (1 - chance)).clip(0).tolist()
     return "balanced accuracy", score, (low, high)
 

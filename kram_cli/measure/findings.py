@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kram_cli.measure import search
-from kram_cli.measure.evidence import BINS, Evidence
-from kram_cli.measure.panel import FEWEST_UNITS, FOLDS, Panel
+from kram_cli.measure import faiss_client
+from kram_cli.measure.cross_validation import FEWEST_UNITS, FOLDS, CrossValidation
+from kram_cli.measure.probe_scores import BINS, ProbeScores
 from kram_cli.measure.results import Finding
 from kram_cli.measure.targets import Numbers
 
@@ -40,10 +40,10 @@ def rare_classes(names: Sequence[str]) -> Iterator[Finding]:
         )
 
 
-def about(evidence: Evidence, limit: float) -> Iterator[Finding]:
+def about(scores: ProbeScores, limit: float) -> Iterator[Finding]:
     """Findings in the probes' guesses."""
-    target, linear = evidence.panel.target, evidence.linear
-    margin = evidence.margins.errors(len(linear.signal), tail=0.001) * linear.signal_error
+    target, linear = scores.cv.target, scores.linear
+    margin = scores.margins.errors(len(linear.signal), tail=0.001) * linear.signal_error
     if (linear.signal < -margin).any():
         yield Finding(
             "below-chance",
@@ -52,8 +52,8 @@ def about(evidence: Evidence, limit: float) -> Iterator[Finding]:
             blocks_pass=True,
         )
     if isinstance(target, Numbers):
-        column, plain = evidence.leader[1], evidence.estimate.value[:, ~evidence.binned].max()
-        if evidence.best.name == BINS:
+        column, plain = scores.leader[1], scores.estimate.value[:, ~scores.binned].max()
+        if scores.best.name == BINS:
             told = {
                 "order": "whether a value is high or low",
                 "spread": "how far a value lies from the middle",
@@ -65,9 +65,9 @@ def about(evidence: Evidence, limit: float) -> Iterator[Finding]:
                 f"than its value (R² {max(plain, 0):.2f}): the vectors tell {told}. The leakage "
                 "given is that of its quantile bins.",
             )
-    worst = evidence.worst
+    worst = scores.worst
     exposed = worst and worst.interval[0] > max(limit, _EXPOSED)
-    if target.categorical and worst and exposed and evidence.interval[0] <= limit:
+    if target.categorical and worst and exposed and scores.interval[0] <= limit:
         yield Finding(
             "exposed-class",
             f"Class {worst.name!r} can be told from the rest (leakage {worst.leakage:.2f}), which "
@@ -80,7 +80,7 @@ def about(evidence: Evidence, limit: float) -> Iterator[Finding]:
 def _twinned(z: np.ndarray, test: np.ndarray, train: np.ndarray) -> float:
     """The share of test rows that are far nearer to one training row than to the nearest 5%."""
     k = min(1 + len(train) // 20, 500)
-    squares, _ = search.nearest(z[test], [(z[train], train)], k)
+    squares, _ = faiss_client.nearest(z[test], [(z[train], train)], k)
     products = (z[test] @ z[test].T).astype(np.float64)
     dimensions = np.trace(products) ** 2 / (np.square(products).sum() + 1e-30)
     # In few dimensions unrelated rows come close too: by chance, one test row in 1,000 may.
@@ -88,11 +88,11 @@ def _twinned(z: np.ndarray, test: np.ndarray, train: np.ndarray) -> float:
     return float((squares[:, 0] < min(_NEAR**2, chance) * squares[:, -1]).mean())
 
 
-def near_duplicates(panel: Panel, grouped: bool) -> Iterator[Finding]:
+def near_duplicates(cv: CrossValidation, grouped: bool) -> Iterator[Finding]:
     """Whether test rows have close twins among the training rows, whose labels they give away."""
-    test, train = np.flatnonzero(panel.folds == 0), np.flatnonzero(panel.folds != 0)
+    test, train = np.flatnonzero(cv.folds == 0), np.flatnonzero(cv.folds != 0)
     test = test[:: 1 + len(test) // 400]
-    share = max(_twinned(z, test, train) for z in (panel.views.scaled, panel.views.whitened))
+    share = max(_twinned(z, test, train) for z in (cv.views.scaled, cv.views.whitened))
     if share * len(test) >= max(0.03 * len(test), 3):
         advice = "Check that --group covers" if grouped else "Use --group with a column that marks"
         yield Finding(

@@ -8,15 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
 from kram_cli.limits import MAX_FIT_WIDTH
-from kram_cli.measure import findings, probes, search, splits
-from kram_cli.measure.evidence import Evidence
-from kram_cli.measure.interval import decide, round_up, rows_to_decide
-from kram_cli.measure.panel import FOLDS, Panel
+from kram_cli.measure import faiss_client, findings, probes
+from kram_cli.measure.cross_validation import FOLDS, CrossValidation
+from kram_cli.measure.probe_scores import ProbeScores
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.targets import shuffled
+from kram_cli.measure.verdict import decide, round_up, rows_to_decide
 from kram_cli.runtime import Progress, no_progress
 
 _ENOUGH_TESTED = {False: 2500, True: 2000}
@@ -43,14 +44,16 @@ def measure_leakage(
     """
     check_audit(x, [concept], limit)
     if thorough := not (quick or only):
-        search.start()
+        faiss_client.start()
     counts = class_counts(concept)
     result = Leakage(
         concept.name, concept.kind, "inconclusive", 0.0, (0.0, 1.0),
         rows=len(x), labelled_rows=int(concept.labelled.sum()), classes=counts,
     )  # fmt: skip
-    panel = Panel.of(x, concept, groups=groups, seed=seed, device=device, task=task_predictions)
-    if panel is None:
+    cv = CrossValidation.of(
+        x, concept, groups=groups, seed=seed, device=device, task=task_predictions
+    )
+    if cv is None:
         units = len(np.unique(splits.units(x, groups)[concept.labelled]))
         # Enough to tell two balanced classes, or a number, from chance.
         rows = 30 / max(limit, 0.005) ** (2 if concept.categorical else 1)
@@ -59,22 +62,22 @@ def measure_leakage(
         return replace(result, rows_needed=round_up(rows), findings=(finding,))
     chosen = [*(only or (probes.QUICK if quick else probes.FULL))]
     chosen += [] if task_predictions is None else [probes.TASK]
-    evidence = _gather(panel, chosen, limit, quick, concept.name, progress)
+    scores = _gather(cv, chosen, limit, quick, concept.name, progress)
 
-    leakage, (low, high) = evidence.best.leakage, evidence.interval
-    probed = set(panel.target.names)
+    leakage, (low, high) = scores.best.leakage, scores.interval
+    probed = set(cv.target.names)
     if rare := [name for name in counts or () if name not in probed]:
         # The top allows that the classes which could not be probed are fully recoverable.
         high = ((len(probed) - 1) * high + len(rare)) / (len(probed) - 1 + len(rare))
-    found = [*findings.rare_classes(rare), *findings.about(evidence, limit)]
+    found = [*findings.rare_classes(rare), *findings.about(scores, limit)]
     if thorough:
-        found += findings.near_duplicates(panel, grouped=groups is not None)
+        found += findings.near_duplicates(cv, grouped=groups is not None)
     verdict, needed = decide((low, high), limit), None
     if any(finding.blocks_pass for finding in found):
         verdict = "fail" if verdict == "fail" else "inconclusive"
     elif verdict == "inconclusive":
         # Probes that fell below chance by luck leave a top that other rows would not repeat.
-        noise = max(probe.interval[1] - probe.leakage for probe in evidence.readings)
+        noise = max(probe.interval[1] - probe.leakage for probe in scores.readings)
         reach = low, max(high, leakage + 1.5 * noise)
         needed = rows_to_decide(result.labelled_rows, leakage, reach, limit)
     return replace(
@@ -82,13 +85,13 @@ def measure_leakage(
         verdict=verdict,
         leakage=leakage,
         interval=(low, high),
-        tested_rows=len(evidence.tested.rows),
+        tested_rows=len(scores.tested.rows),
         rows_needed=needed,
-        best_probe=evidence.best.name,
-        probes=evidence.readings,
-        control=_control(panel, evidence.folds).best if thorough else None,
-        worst=evidence.worst,
-        auc=evidence.auc,
+        best_probe=scores.best.name,
+        probes=scores.readings,
+        control=_control(cv, scores.folds).best if thorough else None,
+        worst=scores.worst,
+        auc=scores.auc,
         findings=tuple(found),
     )
 
@@ -115,29 +118,29 @@ def class_counts(concept: Concept) -> dict[str, int] | None:
 
 
 def _gather(
-    panel: Panel,
+    cv: CrossValidation,
     chosen: Sequence[probes.Probe],
     limit: float,
     quick: bool,
     name: str = "",
     progress: Progress = no_progress,
     folds: int = FOLDS,
-) -> Evidence:
+) -> ProbeScores:
     """Test fold after fold, until the rest could hardly change the verdict."""
     guesses, leanings = defaultdict(list), defaultdict(list)
     for index in range(folds):
         progress(f"Probing for {name}", index / folds)
-        for probe, predictions in panel.predict(panel.fold(index), chosen):
-            guesses[probe].append(panel.target.guesses(predictions))
-            if panel.target.categorical and predictions.shape[1] == 2:
+        for probe, predictions in cv.predict(cv.fold(index), chosen):
+            guesses[probe].append(cv.target.guesses(predictions))
+            if cv.target.categorical and predictions.shape[1] == 2:
                 leanings[probe].append(predictions[:, 1] - predictions[:, 0])
-        evidence = Evidence.pool(panel, guesses, leanings)
-        enough = len(evidence.tested.rows) >= _ENOUGH_TESTED[quick]
-        if enough and (quick or evidence.far_from(limit)):
+        scores = ProbeScores.pool(cv, guesses, leanings)
+        enough = len(scores.tested.rows) >= _ENOUGH_TESTED[quick]
+        if enough and (quick or scores.far_from(limit)):
             break
-    return evidence
+    return scores
 
 
-def _control(panel: Panel, folds: int) -> Evidence:
-    control = replace(panel, target=shuffled(panel.target, panel.rng))
+def _control(cv: CrossValidation, folds: int) -> ProbeScores:
+    control = replace(cv, target=shuffled(cv.target, cv.rng))
     return _gather(control, probes.CONTROL, 0, quick=True, folds=folds)

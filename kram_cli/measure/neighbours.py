@@ -11,7 +11,7 @@ import numpy as np
 
 from kram_cli.errors import KramError
 from kram_cli.limits import MAX_NEIGHBOURS
-from kram_cli.measure import search
+from kram_cli.measure import faiss_client
 from kram_cli.runtime import Progress, no_progress
 
 METRICS = ("l2", "cosine")
@@ -173,7 +173,7 @@ def align_sides(
         queries = n if n <= ALL_ROWS_UP_TO else min(SAMPLED_QUERIES, max(at_once, 200))
     chosen = np.sort(np.random.default_rng(seed).choice(n, min(queries, n), replace=False))
     rounds = np.array_split(chosen, math.ceil(len(chosen) / min(at_once, 5 * ALL_ROWS_UP_TO)))
-    search.start()
+    faiss_client.start()
     searched = 0
 
     def advance(rows: int) -> None:
@@ -211,7 +211,7 @@ def _neighbours(
             yield prepare(rows), pairs
             advance(len(rows))
 
-    _, found = search.nearest(prepare(queries), blocks(), min(k + 1 + _SPARE_HITS, n))
+    _, found = faiss_client.nearest(prepare(queries), blocks(), min(k + 1 + _SPARE_HITS, n))
     # FAISS orders ties by id. Among duplicates a row may not be its own first hit, or any.
     others = found != chosen[:, None]
     others[others.all(1), -1] = False

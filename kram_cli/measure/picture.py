@@ -6,7 +6,7 @@ import numpy as np
 
 from kram_cli.concepts import Concept
 from kram_cli.measure import probes
-from kram_cli.measure.panel import BLEND, Panel
+from kram_cli.measure.cross_validation import BLEND, CrossValidation
 
 _POINTS = 700
 
@@ -19,14 +19,14 @@ def picture(
     Across is what the probes predict, which a fixed projection would miss for a concept that is
     held nonlinearly. Up is the rows' own widest direction.
     """
-    panel = Panel.of(x, concept, groups=groups, seed=seed, device=device, bins=False)
-    if panel is None:
+    cv = CrossValidation.of(x, concept, groups=groups, seed=seed, device=device, bins=False)
+    if cv is None:
         return np.empty(0, int), np.empty((0, 2))
-    test = np.flatnonzero(panel.folds == 0)
-    predictions = dict(panel.predict(panel.fold(0), probes.QUICK))[BLEND]
-    shown = panel.rng.permutation(len(test))[:_POINTS]
-    places = [_leading(predictions[shown]), _leading(panel.views.scaled[test[shown]])]
-    return panel.rows[test[shown]], np.stack(places, 1)
+    test = np.flatnonzero(cv.folds == 0)
+    predictions = dict(cv.predict(cv.fold(0), probes.QUICK))[BLEND]
+    shown = cv.rng.permutation(len(test))[:_POINTS]
+    places = [_leading(predictions[shown]), _leading(cv.views.scaled[test[shown]])]
+    return cv.rows[test[shown]], np.stack(places, 1)
 
 
 def _leading(x: np.ndarray) -> np.ndarray:

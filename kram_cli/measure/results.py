@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kram_cli.measure.interval import Interval, Verdict
+from kram_cli.measure.verdict import Interval, Verdict
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from kram_cli.measure.fairness import measure_task
 from kram_cli.measure.geometry import rank
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
-from kram_cli.measure.splits import units
 from kram_cli.runtime import Progress, no_progress
-from kram_cli.workflows.sample import Sample
+from kram_cli.splits import units
+from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 ORIGINAL = "original"
@@ -72,7 +72,7 @@ class Comparison:
 
 
 def compare(
-    sample: Sample,
+    sample: LabelledRows,
     methods: Sequence[str],
     *,
     seeds: int = 1,
@@ -117,7 +117,7 @@ def compare(
     return Comparison(len(train), len(held), tuple(_mark_unbeaten(entries)))
 
 
-def _measure(z: np.ndarray, held: Sample, seed: int, device: str) -> dict[str, Any]:
+def _measure(z: np.ndarray, held: LabelledRows, seed: int, device: str) -> dict[str, Any]:
     shared: dict[str, Any] = {"groups": units(held.x, held.groups), "seed": seed, "device": device}
     leakages = [measure_leakage(z, concept, quick=True, **shared) for concept in held.concepts]
     if unmeasured := [found.name for found in leakages if not found.tested_rows]:

@@ -7,14 +7,19 @@ from dataclasses import replace
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.runtime import Progress, no_progress
-from kram_cli.workflows import cautions
-from kram_cli.workflows.plan import Plan
-from kram_cli.workflows.sample import Sample
+from kram_cli.workflows import fit_warnings
+from kram_cli.workflows.fit_options import FitOptions
+from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 
 def fit_eraser(
-    sample: Sample, plan: Plan, *, seed: int, device: str, progress: Progress = no_progress
+    sample: LabelledRows,
+    plan: FitOptions,
+    *,
+    seed: int,
+    device: str,
+    progress: Progress = no_progress,
 ) -> tuple[Eraser, list[str]]:
     """The eraser, with its held-out figures in its `info`, and warnings for the user."""
     erased = {column for concept in sample.concepts for column in concept.columns}
@@ -25,20 +30,20 @@ def fit_eraser(
     trainer = Trainer(
         train, plan.method, plan.settings, seed=seed, device=device, progress=progress
     )
-    warnings = list(cautions.about_rows(train))
+    warnings = list(fit_warnings.about_rows(train))
     if held is None:
         eraser = trainer.eraser()
     else:
-        from kram_cli.workflows.closing import Check
+        from kram_cli.workflows.held_out import Check
 
         check = Check(held, plan.max_leakage, seed, device, progress)
         eraser, after = check.run(trainer)
         figures = check.figures(eraser, after)
-        warnings += cautions.about_leakage(train, after) if plan.method == "kram" else ()
+        warnings += fit_warnings.about_leakage(train, after) if plan.method == "kram" else ()
         if figures is None:
             warnings.append(
                 f"The {len(held):,} held-out rows are too few to measure anything, so this model "
                 "is unchecked. Audit it on other rows."
             )
         eraser = replace(eraser, info=eraser.info | {"held_out": figures})
-    return eraser, [*warnings, *cautions.about_collapse(eraser, train.x)]
+    return eraser, [*warnings, *fit_warnings.about_collapse(eraser, train.x)]

@@ -8,20 +8,24 @@ from functools import cache
 
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import GateFailed, GateUndecided, KramError
-from kram_cli.measure.interval import worst
 from kram_cli.measure.results import Leakage
-from kram_cli.workflows.sample import Sample
+from kram_cli.measure.verdict import worst
+from kram_cli.workflows.labelled_rows import LabelledRows
 
 STRENGTHS = tuple(step / 20 for step in range(21))
 _RETREAT = 2
 """Steps of strength added each time a confirmation fails."""
 _REACHABLE_ROWS = 1_000_000
 
-Auditor = Callable[[Eraser, Sample], list[Leakage]]
+Auditor = Callable[[Eraser, LabelledRows], list[Leakage]]
 
 
 def gentlest(
-    at_strength: Callable[[float], Eraser], held: Sample, audit: Auditor, limit: float, seed: int
+    at_strength: Callable[[float], Eraser],
+    held: LabelledRows,
+    audit: Auditor,
+    limit: float,
+    seed: int,
 ) -> tuple[Eraser, list[Leakage]]:
     """Search on one half of the held-out rows and confirm on the other.
 
@@ -31,7 +35,7 @@ def gentlest(
     searched, fresh = held.split(0.5, seed)
     eraser_at = cache(at_strength)
 
-    def passes(strength: float, rows: Sample) -> bool:
+    def passes(strength: float, rows: LabelledRows) -> bool:
         return _verdict(audit(eraser_at(strength), rows)) == "pass"
 
     first = bisect_left(STRENGTHS, True, hi=len(STRENGTHS) - 1, key=lambda s: passes(s, searched))

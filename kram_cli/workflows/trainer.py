@@ -11,11 +11,11 @@ import torch
 
 from kram_cli import __version__
 from kram_cli.concepts import Concept
-from kram_cli.erasers import memory
-from kram_cli.erasers.checkpoint import FORMAT_VERSION
+from kram_cli.erasers import training_rows
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.kram.method import Dial
 from kram_cli.erasers.methods import METHODS
+from kram_cli.erasers.model_file import FORMAT_VERSION
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.profile import Profile
 from kram_cli.erasers.stages import Stage
@@ -23,7 +23,7 @@ from kram_cli.erasers.training import diverged
 from kram_cli.errors import KramError
 from kram_cli.limits import MAX_FIT_WIDTH
 from kram_cli.runtime import Progress, resolve_device
-from kram_cli.workflows.sample import Sample
+from kram_cli.workflows.labelled_rows import LabelledRows
 
 FEWEST_ROWS = 10
 _WITNESS_ROWS = 2000
@@ -34,7 +34,7 @@ class Trainer:
 
     def __init__(
         self,
-        sample: Sample,
+        sample: LabelledRows,
         method: str,
         settings: dict[str, Any],
         *,
@@ -84,7 +84,7 @@ class Trainer:
             "held_out": None,
         }
         frozen = tuple(stage.to("cpu") for stage in stages)
-        eraser = Eraser(info, self._profile, frozen, memory.remember(sample.x))
+        eraser = Eraser(info, self._profile, frozen, training_rows.remember(sample.x))
         rows = sample.x[:: max(1, len(sample) // _WITNESS_ROWS)]
         try:
             erased = eraser.transform(rows)
@@ -102,7 +102,7 @@ def _describe(concept: Concept) -> dict[str, Any]:
     }
 
 
-def _check(sample: Sample, settings: dict[str, Any]) -> None:
+def _check(sample: LabelledRows, settings: dict[str, Any]) -> None:
     width = sample.x.shape[1]
     if not 2 <= width <= MAX_FIT_WIDTH:
         raise KramError(

@@ -7,7 +7,7 @@ from concept_erasure import LeaceEraser
 
 import kram_cli
 from kram_cli.erasers import kce
-from kram_cli.erasers.classes import as_classes
+from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.farm import per_class_rate
 from kram_cli.erasers.rlace import onto_fantope
 from kram_cli.errors import KramError

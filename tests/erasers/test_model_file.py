@@ -9,7 +9,7 @@ import torch
 from safetensors import safe_open
 
 import kram_cli
-from kram_cli.erasers import checkpoint
+from kram_cli.erasers import model_file
 from kram_cli.erasers.methods import METHODS
 from kram_cli.erasers.stages import Stage
 from kram_cli.errors import KramError
@@ -94,9 +94,9 @@ def test_every_kind_of_damage_is_refused(eraser):
 
 
 def test_a_newer_format_asks_for_an_upgrade(eraser):
-    tensors, info = checkpoint.decode(eraser.to_bytes(), "m")
+    tensors, info = model_file.decode(eraser.to_bytes(), "m")
     with pytest.raises(KramError, match=r"format 3, newer.*Upgrade"):
-        kram_cli.Eraser.from_bytes(checkpoint.encode(tensors, info | {"format_version": 3}), "m")
+        kram_cli.Eraser.from_bytes(model_file.encode(tensors, info | {"format_version": 3}), "m")
 
 
 def test_rows_of_another_width_are_refused(eraser):
@@ -115,5 +115,5 @@ def test_a_released_model_gives_the_vectors_it_always_gave(path):
 def test_the_released_models_cover_every_format_and_stage():
     models = [kram_cli.load(path) for path in RELEASED]
     formats = {model.info["format_version"] for model in models}
-    assert formats == set(range(1, checkpoint.FORMAT_VERSION + 1))
+    assert formats == set(range(1, model_file.FORMAT_VERSION + 1))
     assert {type(stage).__name__ for model in models for stage in model.stages} == set(Stage.kinds)

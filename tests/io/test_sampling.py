@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kram_cli.io import load_dataset, open_source
-from kram_cli.io.sample import Sample
+from kram_cli.io.reservoir import Reservoir
 
 ROWS = np.arange(1000)
 
@@ -45,7 +45,7 @@ def test_labelled_rows_come_first(small_batches):
 
 
 def test_a_sample_never_holds_much_more_than_its_size():
-    sample, most = Sample(100, seed=0), 0
+    sample, most = Reservoir(100, seed=0), 0
     for start in range(0, 20_000, 10):
         sample.add({"row": start + np.arange(10)}, np.zeros(10))
         most = max(most, sum(map(len, sample._parts["row"])))

@@ -5,9 +5,9 @@ import torch
 from kram_cli.concepts import make_concept
 from kram_cli.errors import KramError
 from kram_cli.measure import probes
+from kram_cli.measure.cross_validation import FOLDS, CrossValidation
 from kram_cli.measure.findings import near_duplicates
 from kram_cli.measure.leakage import measure_leakage
-from kram_cli.measure.panel import FOLDS, Panel
 
 BY_NAME = {probe.name: probe for probe in probes.FULL}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -175,7 +175,9 @@ def test_only_real_twins_are_near_duplicates(rng, rows):
     }[rows]
     x = rng.standard_normal((centres, width))[rng.integers(centres, size=500)]
     x = np.float32(x + noise * rng.standard_normal(x.shape))
-    panel = Panel.of(x, make_concept("c", rng.random(500)), groups=None, seed=0, device="cpu")
+    panel = CrossValidation.of(
+        x, make_concept("c", rng.random(500)), groups=None, seed=0, device="cpu"
+    )
     assert any(near_duplicates(panel, grouped=False)) == (rows == "twins in few rows")
 
 
@@ -239,7 +241,7 @@ def test_few_rows_at_the_limit_seldom_pass(rng):
 
 def test_folds_share_no_unit_and_test_every_row_once(rng):
     x, groups = rng.random((600, 3), "f4"), rng.integers(150, size=600)
-    panel = Panel.of(x, make_concept("c", x[:, 0]), groups=groups, seed=0, device="cpu")
+    panel = CrossValidation.of(x, make_concept("c", x[:, 0]), groups=groups, seed=0, device="cpu")
     tested = []
     for fold in map(panel.fold, range(FOLDS)):
         validation, test = np.split(fold.held, [len(fold.validation_y)])
@@ -280,7 +282,9 @@ def test_cuda_agrees_with_the_cpu(rng, kind):
 @needs_cuda
 def test_the_network_waits_for_the_device_once_a_round_not_once_a_step(rng):
     x = rng.standard_normal((20_000, 8), "f4")
-    panel = Panel.of(x, make_concept("c", x[:, 0] > 0), groups=None, seed=0, device="cuda")
+    panel = CrossValidation.of(
+        x, make_concept("c", x[:, 0] > 0), groups=None, seed=0, device="cuda"
+    )
     rounds = probes.mlp(x, panel.fold(0))
     next(rounds)
     torch.cuda.set_sync_debug_mode("warn")

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from kram_cli.errors import KramError
-from kram_cli.measure import neighbours, search
+from kram_cli.measure import faiss_client, neighbours
 from kram_cli.measure.geometry import rank
 from kram_cli.measure.neighbours import align
 
@@ -125,15 +125,15 @@ def test_other_bad_requests_are_refused():
 
 def test_the_child_is_reused_and_replaced_after_a_broken_search():
     x, z = pair()
-    expected, child = align(x, z), search.start()
-    assert align(x, z) == expected and search.start() is child
+    expected, child = align(x, z), faiss_client.start()
+    assert align(x, z) == expected and faiss_client.start() is child
 
     def failing():
         yield x, np.arange(400)
         raise KramError("a bad row")
 
     with pytest.raises(KramError):
-        search.nearest(x, failing(), 3)
+        faiss_client.nearest(x, failing(), 3)
     assert child.poll() is not None
     assert align(x, z) == expected
 

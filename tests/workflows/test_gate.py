@@ -5,13 +5,13 @@ import pytest
 
 from kram_cli.concepts import make_concept
 from kram_cli.errors import GateFailed, GateUndecided
-from kram_cli.measure.interval import decide
 from kram_cli.measure.results import Leakage
+from kram_cli.measure.verdict import decide
 from kram_cli.workflows.gate import gentlest
-from kram_cli.workflows.sample import Sample
+from kram_cli.workflows.labelled_rows import LabelledRows
 
 ROWS = np.float32(np.arange(400).reshape(200, 2))
-HELD = Sample(ROWS, (make_concept("a", np.arange(200) % 2 == 0),))
+HELD = LabelledRows(ROWS, (make_concept("a", np.arange(200) % 2 == 0),))
 
 
 def search(leakage, limit, margin=0.01, needed=None):

@@ -18,7 +18,7 @@ from kram_cli.erasers.kram.targets import Target
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Origin, Partner, Stage
 from kram_cli.linalg import gram
-from kram_cli.measure.splits import copies
+from kram_cli.splits import copies
 
 FEWEST_MEMBERS = 8
 """An anchor is the mean of at least this many distinct rows, so that the model holds no row."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kram_cli.linalg import squared_distances
-from kram_cli.measure import search
+from kram_cli.measure import faiss_client
 from kram_cli.measure.probes.fold import Fold
 
 _NEIGHBOURS = (1, 5, 15, 40, 100)
@@ -66,7 +66,7 @@ def _hub_offsets(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _nearest(queries: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     blocks = [(rows, np.arange(len(rows)))]
-    return search.nearest(queries, blocks, min(k, len(rows)), threads=torch.get_num_threads())
+    return faiss_client.nearest(queries, blocks, min(k, len(rows)), threads=torch.get_num_threads())
 
 
 def rbf(

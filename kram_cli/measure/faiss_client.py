@@ -47,7 +47,7 @@ def start() -> subprocess.Popen[bytes]:
     if child is None or child.poll() is not None:
         stop()
         child = _children[os.getpid()] = subprocess.Popen(
-            [sys.executable, "-m", "kram_cli.measure.searcher"],
+            [sys.executable, "-m", "kram_cli.measure.faiss_worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(__file__).parents[2],  # -m imports from here: this package, not a user's files

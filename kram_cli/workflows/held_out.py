@@ -13,10 +13,10 @@ from kram_cli.measure.fairness import measure_task
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
 from kram_cli.measure.results import Leakage
-from kram_cli.measure.splits import units
 from kram_cli.runtime import Progress
+from kram_cli.splits import units
 from kram_cli.workflows.gate import gentlest
-from kram_cli.workflows.sample import Sample
+from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 _NEIGHBOURS = 10
@@ -24,7 +24,7 @@ _NEIGHBOURS = 10
 
 @dataclass(frozen=True)
 class Check:
-    held: Sample
+    held: LabelledRows
     limit: float | None
     seed: int
     device: str
@@ -67,10 +67,10 @@ class Check:
             ],
         }
 
-    def _audit(self, eraser: Eraser, rows: Sample) -> list[Leakage]:
+    def _audit(self, eraser: Eraser, rows: LabelledRows) -> list[Leakage]:
         return self._leakages(eraser.transform(rows.x, self.device), rows)
 
-    def _leakages(self, x: np.ndarray, rows: Sample) -> list[Leakage]:
+    def _leakages(self, x: np.ndarray, rows: LabelledRows) -> list[Leakage]:
         return [
             measure_leakage(
                 x,

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import stdtrit
 
-from kram_cli.measure.panel import FOLDS
+from kram_cli.measure.cross_validation import FOLDS
 from kram_cli.measure.targets import Estimate, Target, Tested
 
 Verdict = Literal["pass", "inconclusive", "fail"]

@@ -15,7 +15,7 @@ GATE_HOLDOUT = 0.5
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitOptions:
     method: str
     settings: dict[str, Any]
     holdout: float
@@ -29,7 +29,7 @@ class Plan:
         holdout: float | None,
         max_leakage: float | None,
         preserving: bool,
-    ) -> Plan:
+    ) -> FitOptions:
         settings = resolve_settings(method, given)
         gated = max_leakage is not None
         if method != "kram" and (gated or preserving):
@@ -48,4 +48,4 @@ class Plan:
                 raise KramError("--max-leakage chooses the strength. Leave out --strength.")
             if not holdout:
                 raise KramError("--max-leakage needs held-out rows. Raise --holdout above 0.")
-        return Plan(method, settings, holdout, max_leakage)
+        return FitOptions(method, settings, holdout, max_leakage)

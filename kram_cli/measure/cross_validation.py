@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from kram_cli import splits
 from kram_cli.concepts import Concept
-from kram_cli.measure import splits
 from kram_cli.measure.probes import Fold, Probe
 from kram_cli.measure.targets import Classes, Numbers, Target, Tested
+from kram_cli.measure.threads import side_by_side
 from kram_cli.measure.views import Views
-from kram_cli.measure.workers import side_by_side
 from kram_cli.runtime import resolve_device
 
 FOLDS = 5
@@ -26,7 +26,7 @@ _BINS_EMPHASIS = 0.25
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class CrossValidation:
     """Rows, what to predict of them, and the fold in which each is tested."""
 
     rows: np.ndarray
@@ -53,7 +53,7 @@ class Panel:
         bins: bool = True,
         task: np.ndarray | None = None,
         every_row: bool = False,
-    ) -> Panel | None:
+    ) -> CrossValidation | None:
         """None if there is too little to learn from. `every_row` predicts unlabelled rows too."""
         where, rng, copies = resolve_device(device), np.random.default_rng(seed), splits.copies(x)
         units = splits.link(copies, groups)
@@ -69,7 +69,9 @@ class Panel:
         target = replace(target, values=target.values[(labelled[rows].cumsum() - 1).clip(0)])
         views = Views(x if len(rows) == len(x) else x[rows], None if task is None else task[rows])
         copies, units, labelled = copies[rows], units[rows], labelled[rows]
-        return Panel(rows, views, target, copies, units, fold_of_unit[units], labelled, rng, where)
+        return CrossValidation(
+            rows, views, target, copies, units, fold_of_unit[units], labelled, rng, where
+        )
 
     def fold(self, index: int) -> Fold:
         rest = np.flatnonzero((self.folds != index) & self.labelled)

@@ -8,18 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from kram_cli import __version__
+from kram_cli.applying.folder import Folder, signature
+from kram_cli.applying.plan import ApplyPlan
+from kram_cli.applying.shard_job import Outcome, ShardJob
 from kram_cli.errors import KramError
 from kram_cli.io import provenance
 from kram_cli.io.atomic import PARTIAL, write_to
 from kram_cli.io.readers import FORMATS, extension
 from kram_cli.io.storage import Outage
-from kram_cli.pipeline.folder import Folder, signature
-from kram_cli.pipeline.plan import Plan
-from kram_cli.pipeline.task import Outcome, Task
 from kram_cli.runtime import Progress
 
-Executor = Callable[[Sequence[Task], Callable[[int], None]], list[Outcome]]
-"""Runs tasks, telling its second argument of the rows that it finishes."""
+Executor = Callable[[Sequence[ShardJob], Callable[[int], None]], list[Outcome]]
+"""Runs jobs, telling its second argument of the rows that it finishes."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Result:
 
 
 def run_plan(
-    plan: Plan, execute: Executor, progress: Progress, *, resume: bool, force: bool
+    plan: ApplyPlan, execute: Executor, progress: Progress, *, resume: bool, force: bool
 ) -> Result:
     finished = 0
 
@@ -44,18 +44,18 @@ def run_plan(
 
     def run(done: dict[str, int]) -> Result:
         advance(sum(done.values()))
-        tasks = [task for name, task in plan.tasks.items() if name not in done]
-        outcomes = execute(tasks, advance) if tasks else []
+        jobs = [job for name, job in plan.jobs.items() if name not in done]
+        outcomes = execute(jobs, advance) if jobs else []
         rows = sum(done.values()) + sum(outcome.rows for outcome in outcomes)
         fault = next((each.first_fault for each in outcomes if each.first_fault), None)
         if fault and not rows:
             raise KramError(f"{fault}, and no row is usable. Check --embedding.")
-        return Result(rows, plan.source.rows - rows, fault, len(plan.tasks), len(done))
+        return Result(rows, plan.source.rows - rows, fault, len(plan.jobs), len(done))
 
     return _fill_folder(plan, run, resume, force) if plan.is_folder else _write_file(plan, run)
 
 
-def _write_file(plan: Plan, run: Callable[[dict[str, int]], Result]) -> Result:
+def _write_file(plan: ApplyPlan, run: Callable[[dict[str, int]], Result]) -> Result:
     target, sidecar = plan.target, provenance.sidecar(plan.target)
     for info in () if target.store else target.parent.children():
         if (partial := PARTIAL.fullmatch(info.base_name)) and partial[1] == target.base:
@@ -72,9 +72,9 @@ def _write_file(plan: Plan, run: Callable[[dict[str, int]], Result]) -> Result:
 
 
 def _fill_folder(
-    plan: Plan, run: Callable[[dict[str, int]], Result], resume: bool, force: bool
+    plan: ApplyPlan, run: Callable[[dict[str, int]], Result], resume: bool, force: bool
 ) -> Result:
-    settings = next(iter(plan.tasks.values())).settings
+    settings = next(iter(plan.jobs.values())).settings
     record = {
         "erased_by": plan.erased_by,
         "model": plan.erased_by[-1]["model"],
@@ -86,7 +86,7 @@ def _fill_folder(
             "version": __version__,
         },
         "inputs": {file.relative: signature(file) for file in plan.source.files},
-        "shards": list(plan.tasks),
+        "shards": list(plan.jobs),
     }
     folder = Folder(plan.target, record)
     done = folder.begin(resume=resume, force=force)

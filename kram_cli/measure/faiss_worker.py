@@ -12,7 +12,7 @@ from typing import IO
 import faiss
 import numpy as np
 
-from kram_cli.measure.search import receive, send
+from kram_cli.measure.faiss_client import receive, send
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:

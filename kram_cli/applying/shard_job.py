@@ -48,9 +48,9 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Task:
+class ShardJob:
     source: Source
-    """Holds only this task's files."""
+    """Holds only this job's files."""
     target: Location
     in_folder: bool
     """The target is a shard, whose folder names hold the partition columns."""
@@ -96,12 +96,12 @@ class Outcome:
     first_fault: str | None = None
 
 
-def run_task(task: Task, eraser: Eraser, threads: int, advance: Callable[[int], None]) -> Outcome:
+def run_job(job: ShardJob, eraser: Eraser, threads: int, advance: Callable[[int], None]) -> Outcome:
     """`advance` is told of each batch's rows, and may stop the work by raising."""
-    shape, outcome = task.shape(), Outcome()
+    shape, outcome = job.shape(), Outcome()
     with (
-        _erasing(eraser, task.settings.device, threads) as erase,
-        closing(ahead(_read(task, shape, outcome))) as read,
+        _erasing(eraser, job.settings.device, threads) as erase,
+        closing(ahead(_read(job, shape, outcome))) as read,
         closing(ahead(shape.batch(erase(rows), others) for rows, others in read)) as erased,
     ):
 
@@ -111,23 +111,23 @@ def run_task(task: Task, eraser: Eraser, threads: int, advance: Callable[[int], 
                 outcome.rows += len(batch)
                 yield batch
 
-        write_table(task.target, counted(), shape)
+        write_table(job.target, counted(), shape)
     return outcome
 
 
 def _read(
-    task: Task, shape: Shape, outcome: Outcome
+    job: ShardJob, shape: Shape, outcome: Outcome
 ) -> Generator[tuple[np.ndarray, pa.RecordBatch]]:
-    source, carried = task.source, list(shape.carried.values())
+    source, carried = job.source, list(shape.carried.values())
     for file in source.files:
         with source.open(file) as table:
-            if not task.in_folder and source.has_vectors(file, table):
-                _check_same_columns(task, file, table)
+            if not job.in_folder and source.has_vectors(file, table):
+                _check_same_columns(job, file, table)
             for part in source.decode(file, table, carried):
                 if not part.first_fault:
                     yield part.vectors, part.columns
                     continue
-                if not task.settings.drop_bad_rows:
+                if not job.settings.drop_bad_rows:
                     raise KramError(
                         f"{part.first_fault}. Correct such rows, or add --on-bad-rows drop."
                     )
@@ -135,15 +135,15 @@ def _read(
                 outcome.first_fault = outcome.first_fault or part.first_fault
                 if not part.bad.all():
                     yield part.vectors[~part.bad], part.columns.filter(~part.bad)
-    if outcome.bad_rows and outcome.bad_rows == source.rows and not task.in_folder:
+    if outcome.bad_rows and outcome.bad_rows == source.rows and not job.in_folder:
         raise KramError(f"{outcome.first_fault}, and no row is usable. Check --embedding.")
 
 
-def _check_same_columns(task: Task, file: File, table: Table) -> None:
-    extra = sorted(set(task.columns(table).names) - set(task.source.schema.names))
-    if lost := [name for name in extra if name not in task.settings.dropped(extra)]:
+def _check_same_columns(job: ShardJob, file: File, table: Table) -> None:
+    extra = sorted(set(job.columns(table).names) - set(job.source.schema.names))
+    if lost := [name for name in extra if name not in job.settings.dropped(extra)]:
         raise KramError(
-            f"{file} has {listed(lost)} and {task.source.sample_file} does not, so they cannot go "
+            f"{file} has {listed(lost)} and {job.source.sample_file} does not, so they cannot go "
             "in one file. Write a folder instead."
         )
 

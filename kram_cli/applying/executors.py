@@ -1,4 +1,4 @@
-"""Running tasks here, in worker processes, or on a Dask cluster. All write the same bytes."""
+"""Running jobs here, in worker processes, or on a Dask cluster. All write the same bytes."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from concurrent import futures
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from kram_cli.applying.shard_job import Outcome, ShardJob, run_job
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.io.storage import Outage
-from kram_cli.pipeline.task import Outcome, Task, run_task
 from kram_cli.runtime import set_threads
 
 Advance = Callable[[int], None]
@@ -29,17 +29,17 @@ _worker: dict[str, Any] = {}
 
 
 def run_here(
-    tasks: Sequence[Task], eraser: Eraser, threads: int, advance: Advance
+    jobs: Sequence[ShardJob], eraser: Eraser, threads: int, advance: Advance
 ) -> list[Outcome]:
-    return [run_task(task, eraser, threads, advance) for task in tasks]
+    return [run_job(job, eraser, threads, advance) for job in jobs]
 
 
 def run_in_processes(
-    tasks: Sequence[Task], eraser: Eraser, threads: int, workers: int, advance: Advance
+    jobs: Sequence[ShardJob], eraser: Eraser, threads: int, workers: int, advance: Advance
 ) -> list[Outcome]:
     context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
     stop = context.RawValue("b", 0)  # has no lock that a killed worker could keep
-    workers = min(workers, len(tasks))
+    workers = min(workers, len(jobs))
     # Sent through its pipe, a model would keep each worker waiting for the last one's imports.
     data = eraser.to_bytes()
     model = context.RawArray("B", len(data))
@@ -48,7 +48,7 @@ def run_in_processes(
     with futures.ProcessPoolExecutor(workers, context, _start_worker, setup) as pool:
         try:
             with _sigint_blocked():
-                submitted = [pool.submit(_work, task) for task in tasks]
+                submitted = [pool.submit(_work, job) for job in jobs]
             for future in futures.as_completed(submitted):
                 advance(future.result().rows)
             return [future.result() for future in submitted]
@@ -88,21 +88,21 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _work(task: Task) -> Outcome:
-    return _until(lambda: _worker["stop"].value, task, _worker["eraser"], _worker["threads"])
+def _work(job: ShardJob) -> Outcome:
+    return _until(lambda: _worker["stop"].value, job, _worker["eraser"], _worker["threads"])
 
 
-def _until(stopped: Callable[[], bool], task: Task, eraser: Eraser, threads: int) -> Outcome:
+def _until(stopped: Callable[[], bool], job: ShardJob, eraser: Eraser, threads: int) -> Outcome:
     def check(rows: int) -> None:
         if stopped():
             raise Outage("The run was stopped.")
 
     check(0)
-    return run_task(task, eraser, threads, check)
+    return run_job(job, eraser, threads, check)
 
 
 def run_on_dask(
-    tasks: Sequence[Task],
+    jobs: Sequence[ShardJob],
     eraser: Eraser,
     address: str,
     advance: Advance,
@@ -119,9 +119,9 @@ def run_on_dask(
         if not client.nthreads():
             warn(f"The scheduler at {address} has no workers. Waiting for one.")
         stop = distributed.Event(f"kram-stop-{uuid.uuid4()}", client)
-        # A task and not scattered data, so that it can be made again if its worker dies.
+        # A job and not scattered data, so that it can be made again if its worker dies.
         model = client.submit(Eraser.from_bytes, eraser.to_bytes(), "the model")
-        submitted = [client.submit(_work_on_dask, t, model, stop.name, pure=False) for t in tasks]
+        submitted = [client.submit(_work_on_dask, t, model, stop.name, pure=False) for t in jobs]
         outcomes = {}
         try:
             for future in distributed.as_completed(submitted, loop=client.loop):
@@ -132,14 +132,14 @@ def run_on_dask(
             raise Outage(f"The Dask cluster did not finish the work: {error}") from error
         finally:
             if len(outcomes) < len(submitted) and client.status == "running":
-                # Dask cannot cancel a task that has started, and it must not write later.
+                # Dask cannot cancel a job that has started, and it must not write later.
                 with suppress(OSError, distributed.TimeoutError, futures.CancelledError):
                     stop.set()
                     distributed.wait(submitted, timeout=_CONNECT_SECONDS)
 
 
-def _work_on_dask(task: Task, eraser: Eraser, stop: str) -> Outcome:
-    return _until(_distributed().Event(stop).is_set, task, eraser, threads=1)
+def _work_on_dask(job: ShardJob, eraser: Eraser, stop: str) -> Outcome:
+    return _until(_distributed().Event(stop).is_set, job, eraser, threads=1)
 
 
 def _distributed() -> Any:

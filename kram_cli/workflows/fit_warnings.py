@@ -9,8 +9,8 @@ import numpy as np
 
 from kram_cli.concepts import Concept
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.measure.splits import numbered
-from kram_cli.workflows.sample import Sample
+from kram_cli.splits import numbered
+from kram_cli.workflows.labelled_rows import LabelledRows
 
 if TYPE_CHECKING:  # the probes take seconds to import, and --holdout 0 needs none
     from kram_cli.measure.results import Leakage
@@ -20,7 +20,7 @@ _ROWS_PER_DIMENSION = 50
 _ENTANGLED = 0.1
 
 
-def about_rows(train: Sample) -> Iterator[str]:
+def about_rows(train: LabelledRows) -> Iterator[str]:
     width = train.x.shape[1]
     for concept in train.concepts:
         values = concept.values[concept.labelled]
@@ -101,7 +101,7 @@ def _extent(rows: np.ndarray) -> tuple[float, float]:
     return total / len(rows) or 1e-300, total**2 / (float(np.square(gram).sum()) or 1)
 
 
-def about_leakage(train: Sample, after: Sequence[Leakage]) -> Iterator[str]:
+def about_leakage(train: LabelledRows, after: Sequence[Leakage]) -> Iterator[str]:
     for concept, found in zip(train.concepts, after, strict=True):
         rows, width = int(concept.labelled.sum()), train.x.shape[1]
         if found.interval[0] > 0.05 and width <= rows < _ROWS_PER_DIMENSION * width:

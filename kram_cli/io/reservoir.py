@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 
-class Sample:
+class Reservoir:
     """Keeps the `size` rows with the lowest keys: a rank, then a random draw to break ties.
 
     The draws follow the rows' order, so batches and shards make no difference to the sample.

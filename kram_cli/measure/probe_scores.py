@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from kram_cli.measure.interval import Interval, Margins, unit_interval
-from kram_cli.measure.panel import Panel, choose
+from kram_cli.measure.cross_validation import CrossValidation, choose
 from kram_cli.measure.probes import WHITENED_LINEAR, linear
 from kram_cli.measure.results import Reading
 from kram_cli.measure.targets import Estimate, Numbers, Tested
+from kram_cli.measure.verdict import Interval, Margins, unit_interval
 
 BINS = "quantile-bins"
 """The name under which the best probe of a number's bins is listed."""
@@ -22,10 +22,10 @@ _UNSEEN_GAIN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class ProbeScores:
     """What the first `folds` folds showed."""
 
-    panel: Panel
+    cv: CrossValidation
     folds: int
     tested: Tested
     guesses: dict[str, np.ndarray]
@@ -34,15 +34,15 @@ class Evidence:
 
     @staticmethod
     def pool(
-        panel: Panel,
+        cv: CrossValidation,
         guesses: Mapping[str, list[np.ndarray]],
         leanings: Mapping[str, list[np.ndarray]],
-    ) -> Evidence:
+    ) -> ProbeScores:
         """Join each probe's guesses, given fold by fold."""
         folds = len(next(iter(guesses.values())))
-        rows = np.concatenate([np.flatnonzero(panel.folds == i) for i in range(folds)])
+        rows = np.concatenate([np.flatnonzero(cv.folds == i) for i in range(folds)])
         joined = ({k: np.concatenate(v) for k, v in each.items()} for each in (guesses, leanings))
-        return Evidence(panel, folds, panel.tested(rows), *joined)
+        return ProbeScores(cv, folds, cv.tested(rows), *joined)
 
     @cached_property
     def margins(self) -> Margins:
@@ -51,13 +51,13 @@ class Evidence:
     @cached_property
     def estimate(self) -> Estimate:
         """Of (probes, columns): one column for classes, else one for each of the target's."""
-        each = [self.panel.target.estimate(g, self.tested) for g in self.guesses.values()]
+        each = [self.cv.target.estimate(g, self.tested) for g in self.guesses.values()]
         return Estimate(*np.stack(each, 1))
 
     @cached_property
     def binned(self) -> np.ndarray:
         """(columns,) True for those that come from quantile bins."""
-        target = self.panel.target
+        target = self.cv.target
         return np.array(target.aspects if isinstance(target, Numbers) else ["value"]) != "value"
 
     def _reading(self, name: str, cells: np.ndarray) -> Reading:
@@ -65,7 +65,7 @@ class Evidence:
         cells = np.broadcast_to(cells, self.estimate.value.shape)
         chosen = Estimate(*(part[cells] for part in self.estimate))
         low = self.margins.low(chosen, tries=int(cells.sum())).max()
-        high = self.margins.high(chosen, self.panel.target).max()
+        high = self.margins.high(chosen, self.cv.target).max()
         return Reading(name, float(chosen.value.max()), (max(float(low), -1), min(float(high), 1)))
 
     @cached_property
@@ -93,11 +93,11 @@ class Evidence:
     def interval(self) -> Interval:
         """The best reading's, with its top raised for what these rows are too few to teach."""
         low, high = self.best.interval
-        width, rows = self.panel.views.whitened.shape[1], len(np.unique(self.panel.units))
+        width, rows = self.cv.views.whitened.shape[1], len(np.unique(self.cv.units))
         # A linear R^2 this small is lost in the noise of fitting `width` coefficients.
         undetectable = (2 * math.sqrt(2 * width) + 6) / rows
         # Scoring below chance is luck, and must not pass rows on which a score of 0 would not.
-        noise = self.panel.target.leakage(self.margins.errors() * self.linear.signal_error).max()
+        noise = self.cv.target.leakage(self.margins.errors() * self.linear.signal_error).max()
         if self.estimate.signal.max() < 0:
             high = max(high, noise)
         return unit_interval(low, max(high, undetectable, self._linear_ceiling()))
@@ -115,18 +115,18 @@ class Evidence:
         rows, by one factor. So their geometric mean is the signal without that noise. Where the
         probe found nothing, only part of this counts, or wide rows could hardly ever pass.
         """
-        panel, signal, error = self.panel, self.linear.signal, self.linear.signal_error
-        rows = panel.fold(0).train
-        fold = panel.split(rows, rows, rows[:0])
-        fitted = panel.target.guesses(choose(linear(panel.views.whitened, fold, [1e-3]), fold)[0])
+        cv, signal, error = self.cv, self.linear.signal, self.linear.signal_error
+        rows = cv.fold(0).train
+        fold = cv.split(rows, rows, rows[:0])
+        fitted = cv.target.guesses(choose(linear(cv.views.whitened, fold, [1e-3]), fold)[0])
         # Both are raised to their tops, since unlucky rows lower both together.
         top, trained = (
             (each.signal + self.margins.errors() * each.signal_error).clip(0)
-            for each in (self.linear, panel.target.estimate(fitted, panel.tested(rows)))
+            for each in (self.linear, cv.target.estimate(fitted, cv.tested(rows)))
         )
         found = signal > self.margins.errors(len(signal), tail=0.05) * error
         ceiling = np.minimum(np.sqrt(top * trained), np.where(found, 1, _UNSEEN_GAIN * top))
-        return float(panel.target.leakage(ceiling).max())
+        return float(cv.target.leakage(ceiling).max())
 
     def far_from(self, limit: float) -> bool:
         """Whether the verdict would stand with an interval half as wide again."""
@@ -136,7 +136,7 @@ class Evidence:
     @cached_property
     def worst(self) -> Reading | None:
         """The most exposed class or coordinate, where there is a choice."""
-        target = self.panel.target
+        target = self.cv.target
         if isinstance(target, Numbers):
             name = target.names[self.leader[1]]
             columns = (np.array(target.names) == name) & (self.binned == (self.best.name == BINS))
@@ -154,7 +154,7 @@ class Evidence:
 
     @property
     def auc(self) -> float | None:
-        truth = self.panel.target.values[self.tested.rows]
+        truth = self.cv.target.values[self.tested.rows]
         if not (self.leanings and np.ptp(truth)):
             return None
         leaning = self.leanings[self.best.name]

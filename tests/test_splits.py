@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from kram_cli import splits
 from kram_cli.errors import KramError
-from kram_cli.measure import splits
 
 
 @pytest.mark.parametrize("seed", range(5))

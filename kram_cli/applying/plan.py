@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from kram_cli import __version__
+from kram_cli.applying import other_columns
+from kram_cli.applying.shard_job import Settings, ShardJob
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.io import provenance, vectors
@@ -22,18 +24,16 @@ from kram_cli.io.source import Source, open_source
 from kram_cli.io.storage import Location, locate
 from kram_cli.io.untyped import plain_numbers
 from kram_cli.io.writers.shape import Shape
-from kram_cli.pipeline import leaks
-from kram_cli.pipeline.task import Settings, Task
 
 _DRIFT_ROWS = 4096
 _DRIFT_SHARDS = 8
 
 
 @dataclass(frozen=True)
-class Plan:
+class ApplyPlan:
     source: Source
     target: Location
-    tasks: dict[str, Task]
+    jobs: dict[str, ShardJob]
     """By each shard's path within the folder. A single file has the one key ''."""
     erased_by: list[dict[str, Any]]
     dropped_columns: tuple[str, ...]
@@ -41,7 +41,7 @@ class Plan:
 
     @property
     def is_folder(self) -> bool:
-        return "" not in self.tasks
+        return "" not in self.jobs
 
 
 def make_plan(
@@ -55,7 +55,7 @@ def make_plan(
     dtype: str | None = None,
     drop_bad_rows: bool = False,
     device: str = "cpu",
-) -> Plan:
+) -> ApplyPlan:
     concepts = eraser.info["concepts"]
     source = open_source(
         path, embedding=embedding, labels=eraser.concept_columns, width=eraser.width
@@ -81,13 +81,13 @@ def make_plan(
         erased_by=json.dumps([*history, record], sort_keys=True),
         device=device,
     )
-    tasks = (
+    jobs = (
         _shards(source, target, settings)
         if in_folder
-        else {"": Task(source, target, False, settings)}
+        else {"": ShardJob(source, target, False, settings)}
     )
-    first = next(task for task in tasks.values() if source.sample_file in task.source.files)
-    shape, clues, rows = first.shape(), leaks.Clues(concepts), _first_rows(source)
+    first = next(job for job in jobs.values() if source.sample_file in job.source.files)
+    shape, clues, rows = first.shape(), other_columns.Clues(concepts), _first_rows(source)
     with source.open(source.sample_file) as table:
         held = set(source.choice.columns)
         others = [name for name in first.columns(table).names if name not in held]
@@ -95,17 +95,17 @@ def make_plan(
         warnings = [
             *source.warnings,
             *_losses(first, table, shape, [name for name in others if name not in dropped]),
-            *leaks.in_columns(table, shape, clues),
-            *leaks.in_metadata(shape, clues),
-            *leaks.in_paths([*filter(None, tasks)], clues),
+            *other_columns.in_columns(table, shape, clues),
+            *other_columns.in_metadata(shape, clues),
+            *other_columns.in_paths([*filter(None, jobs)], clues),
             *(_already_erased(history, record) or eraser.input_warnings(rows)),
         ]
-    return Plan(source, target, tasks, [*history, record], tuple(dropped), tuple(warnings))
+    return ApplyPlan(source, target, jobs, [*history, record], tuple(dropped), tuple(warnings))
 
 
-def _losses(task: Task, table: Table, shape: Shape, wanted: list[str]) -> Iterator[str]:
+def _losses(job: ShardJob, table: Table, shape: Shape, wanted: list[str]) -> Iterator[str]:
     """Where the output is not the input that the user would expect."""
-    source = task.source
+    source = job.source
     if no_room := [name for name in wanted if name not in shape.carried.values()]:
         yield (
             f"A .npy file holds only the vectors, so it leaves out {listed(no_room)}. "
@@ -118,10 +118,10 @@ def _losses(task: Task, table: Table, shape: Shape, wanted: list[str]) -> Iterat
             f"The output leaves out {listed(unaligned + unread)}: only plain arrays with an entry "
             f"for each row of {source.embedding!r} are copied."
         )
-    if task.in_folder and (stuck := [name for name in task.settings.drop if name in table.in_path]):
+    if job.in_folder and (stuck := [name for name in job.settings.drop if name in table.in_path]):
         yield f"--drop cannot remove {listed(stuck)} from the folders' names."
     element = vectors.element_type(source.schema.field(source.choice.columns[0]).type)
-    if not task.settings.dtype and (pa.types.is_integer(element) or pa.types.is_boolean(element)):
+    if not job.settings.dtype and (pa.types.is_integer(element) or pa.types.is_boolean(element)):
         yield (
             f"{source.embedding!r} holds {element} and is written as floats, since rounding would "
             "undo part of the erasure. If you quantise it again, audit the result."
@@ -135,7 +135,7 @@ def _columns_to_drop(source: Source, specs: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def _shards(source: Source, target: Location, settings: Settings) -> dict[str, Task]:
+def _shards(source: Source, target: Location, settings: Settings) -> dict[str, ShardJob]:
     if any(target.holds(file.place) for file in source.files):
         raise KramError(
             f"{target} holds the input, which is never overwritten. Choose another name."
@@ -144,7 +144,7 @@ def _shards(source: Source, target: Location, settings: Settings) -> dict[str, T
     if len(named) < len(source.files):
         raise KramError(f"{source.name} has a .mat and a .h5 shard of one name. Rename one.")
     return {
-        name: Task(replace(source, files=(file,)), target / name, True, settings)
+        name: ShardJob(replace(source, files=(file,)), target / name, True, settings)
         for name, file in named.items()
     }
 

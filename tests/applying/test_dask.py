@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kram_cli.pipeline import executors
+from kram_cli.applying import executors
 
 distributed = pytest.importorskip("distributed")
 
@@ -26,7 +26,7 @@ def test_a_cluster_writes_the_same_bytes_though_a_worker_dies(job, start, until,
     workers = [start("dask", "worker", address, *LOCAL, *alone, **quiet) for _ in range(2)]
     with distributed.Client(address) as client:
         client.wait_for_workers(2, timeout=120)
-        client.run(exec, "import kram_cli.pipeline.executors")
+        client.run(exec, "import kram_cli.applying.executors")
 
     def kill_one_midway():
         until(lambda: len(list(Path("out").glob(".*.parquet.*.partial"))) == 2)

@@ -99,7 +99,7 @@ def test_bad_input_leaves_no_folder(apply):
 
 
 def test_input_that_changes_during_the_run_gets_no_marker(apply, monkeypatch):
-    from kram_cli.pipeline import executors
+    from kram_cli.applying import executors
 
     def run_then_change(*arguments, run=executors.run_here):
         outcomes = run(*arguments)
