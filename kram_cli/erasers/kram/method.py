@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +33,12 @@ _WHOLE_WAY = 0.2
 
 
 def fit(problem: Problem, *, strength: float, **settings: Any) -> list[Stage]:
-    return Dial(problem, **settings).at(strength)
+    return prepare(problem, **settings)(strength)
+
+
+def prepare(problem: Problem, **settings: Any) -> Callable[[float], list[Stage]]:
+    """Do the work that every strength shares. The result finishes an eraser of any strength."""
+    return Dial(problem, **settings).at
 
 
 class Dial:
