@@ -16,13 +16,13 @@ def as_classes(problem: Problem, bins: int) -> list[np.ndarray]:
 def _codes(concept: Concept, bins: int, seed: int) -> np.ndarray:
     values = concept.values[concept.labelled]
     if not concept.categorical:
-        values = _cells(values, bins, seed)
+        values = _binned(values, bins, seed)
     codes = np.full(len(concept), -1)
     codes[concept.labelled] = np.unique(values, return_inverse=True)[1]
     return codes
 
 
-def _cells(values: np.ndarray, bins: int, seed: int) -> np.ndarray:
+def _binned(values: np.ndarray, bins: int, seed: int) -> np.ndarray:
     distinct, index = np.unique(values, axis=0, return_inverse=True)
     if len(distinct) <= bins:
         return index.ravel()
