@@ -12,13 +12,14 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
-from kram_cli.applying.shard_job import Outcome, ShardJob, run_job
+from kram_cli.applying.shard_job import ShardJob, ShardResult, run_job
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.io.storage import Outage
-from kram_cli.runtime import set_threads
+from kram_cli.runtime import set_threads, thread_count
 
 Advance = Callable[[int], None]
 """Told how many more rows are done."""
@@ -28,15 +29,32 @@ _worker: dict[str, Any] = {}
 """In a worker process: what it was given when it started."""
 
 
+@dataclass(frozen=True)
+class Executor:
+    """Where jobs run."""
+
+    eraser: Eraser
+    workers: int
+    scheduler: str | None
+    warn: Callable[[str], None]
+
+    def run(self, jobs: Sequence[ShardJob], advance: Advance) -> list[ShardResult]:
+        if self.scheduler:
+            return run_on_dask(jobs, self.eraser, self.scheduler, advance, self.warn)
+        if self.workers > 1 and len(jobs) > 1:
+            return run_in_processes(jobs, self.eraser, thread_count(), self.workers, advance)
+        return run_here(jobs, self.eraser, thread_count(), advance)
+
+
 def run_here(
     jobs: Sequence[ShardJob], eraser: Eraser, threads: int, advance: Advance
-) -> list[Outcome]:
+) -> list[ShardResult]:
     return [run_job(job, eraser, threads, advance) for job in jobs]
 
 
 def run_in_processes(
     jobs: Sequence[ShardJob], eraser: Eraser, threads: int, workers: int, advance: Advance
-) -> list[Outcome]:
+) -> list[ShardResult]:
     context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
     stop = context.RawValue("b", 0)  # has no lock that a killed worker could keep
     workers = min(workers, len(jobs))
@@ -88,11 +106,11 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _work(job: ShardJob) -> Outcome:
+def _work(job: ShardJob) -> ShardResult:
     return _until(lambda: _worker["stop"].value, job, _worker["eraser"], _worker["threads"])
 
 
-def _until(stopped: Callable[[], bool], job: ShardJob, eraser: Eraser, threads: int) -> Outcome:
+def _until(stopped: Callable[[], bool], job: ShardJob, eraser: Eraser, threads: int) -> ShardResult:
     def check(rows: int) -> None:
         if stopped():
             raise Outage("The run was stopped.")
@@ -107,7 +125,7 @@ def run_on_dask(
     address: str,
     advance: Advance,
     warn: Callable[[str], None],
-) -> list[Outcome]:
+) -> list[ShardResult]:
     distributed = _distributed()
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -122,23 +140,23 @@ def run_on_dask(
         # A job and not scattered data, so that it can be made again if its worker dies.
         model = client.submit(Eraser.from_bytes, eraser.to_bytes(), "the model")
         submitted = [client.submit(_work_on_dask, t, model, stop.name, pure=False) for t in jobs]
-        outcomes = {}
+        results = {}
         try:
             for future in distributed.as_completed(submitted, loop=client.loop):
-                outcomes[future.key] = future.result()
-                advance(outcomes[future.key].rows)
-            return [outcomes[future.key] for future in submitted]
+                results[future.key] = future.result()
+                advance(results[future.key].rows)
+            return [results[future.key] for future in submitted]
         except (distributed.KilledWorker, futures.CancelledError, OSError) as error:
             raise Outage(f"The Dask cluster did not finish the work: {error}") from error
         finally:
-            if len(outcomes) < len(submitted) and client.status == "running":
+            if len(results) < len(submitted) and client.status == "running":
                 # Dask cannot cancel a job that has started, and it must not write later.
                 with suppress(OSError, distributed.TimeoutError, futures.CancelledError):
                     stop.set()
                     distributed.wait(submitted, timeout=_CONNECT_SECONDS)
 
 
-def _work_on_dask(job: ShardJob, eraser: Eraser, stop: str) -> Outcome:
+def _work_on_dask(job: ShardJob, eraser: Eraser, stop: str) -> ShardResult:
     return _until(_distributed().Event(stop).is_set, job, eraser, threads=1)
 
 

@@ -32,7 +32,7 @@ def signature(file: File) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Folder:
+class OutputFolder:
     root: Location
     record: dict[str, Any]
     """Has `shards`, the paths to be written, and the keys of `_CHANGES`."""

@@ -13,7 +13,7 @@ from kram_cli.io import provenance, vectors
 from kram_cli.io.choice import candidates
 from kram_cli.io.names import leaf, listed
 from kram_cli.io.readers.table import Table
-from kram_cli.io.writers.shape import SPARK_SCHEMA, Shape
+from kram_cli.io.writers.spec import SPARK_SCHEMA, OutputSpec
 
 _PEEK = 256
 _WORD = re.compile(r"[^\W_]+")
@@ -52,8 +52,8 @@ class Clues:
         )
 
 
-def in_columns(table: Table, shape: Shape, clues: Clues) -> Iterator[str]:
-    kept = list(shape.carried.values())
+def in_columns(table: Table, spec: OutputSpec, clues: Clues) -> Iterator[str]:
+    kept = list(spec.carried.values())
     others = [each for each in candidates(table) if set(each.columns) <= set(kept)]
     for other in others:
         yield (
@@ -92,11 +92,11 @@ def _keys(value: object) -> Iterator[str]:
             yield from _keys(item)
 
 
-def in_metadata(shape: Shape, clues: Clues) -> Iterator[str]:
-    for key, value in shape.schema.metadata.items():
+def in_metadata(spec: OutputSpec, clues: Clues) -> Iterator[str]:
+    for key, value in spec.schema.metadata.items():
         text = value.decode(errors="replace")
         if key == b"pandas":  # the rest only describes the columns
-            text = str(shape.schema.pandas_metadata.get("attributes", ""))
+            text = str(spec.schema.pandas_metadata.get("attributes", ""))
         elif key in (provenance.KEY.encode(), b"huggingface", SPARK_SCHEMA):
             continue
         name = key.decode(errors="replace")

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from kram_cli import __version__
 from kram_cli.applying import other_columns
-from kram_cli.applying.shard_job import Settings, ShardJob
+from kram_cli.applying.shard_job import OutputSettings, ShardJob
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.io import provenance, vectors
@@ -23,7 +23,7 @@ from kram_cli.io.readers.table import Table
 from kram_cli.io.source import Source, open_source
 from kram_cli.io.storage import Location, locate
 from kram_cli.io.untyped import plain_numbers
-from kram_cli.io.writers.shape import Shape
+from kram_cli.io.writers.spec import OutputSpec
 
 _DRIFT_ROWS = 4096
 _DRIFT_SHARDS = 8
@@ -42,6 +42,19 @@ class ApplyPlan:
     @property
     def is_folder(self) -> bool:
         return "" not in self.jobs
+
+    @property
+    def settings(self) -> OutputSettings:
+        return next(iter(self.jobs.values())).settings
+
+    def notes(self, workers: int) -> Iterator[str]:
+        if others := self.source.choice.set_aside:
+            yield f"Erasing {self.source.embedding!r}, not {listed(others, 'or')}."
+        if self.dropped_columns:
+            keep = " To keep the concept columns, add --keep-concepts."
+            yield f"Dropping {listed(self.dropped_columns)}.{keep * bool(self.settings.concepts)}"
+        if workers > 1 and len(self.jobs) == 1:
+            yield "One output file is written by one process; --workers spreads shards."
 
 
 def make_plan(
@@ -72,7 +85,7 @@ def make_plan(
     given, target = locate(path), locate(output)
     in_folder = _wants_folder(source, given, target)
     typed = not in_folder and FORMATS[extension(target.base)] != "csv"
-    settings = Settings(
+    settings = OutputSettings(
         concepts=() if keep_concepts else eraser.concept_columns,
         drop=_columns_to_drop(source, drop),
         numbers=plain_numbers(source) if typed else {},
@@ -87,32 +100,32 @@ def make_plan(
         else {"": ShardJob(source, target, False, settings)}
     )
     first = next(job for job in jobs.values() if source.sample_file in job.source.files)
-    shape, clues, rows = first.shape(), other_columns.Clues(concepts), _first_rows(source)
+    spec, clues, rows = first.spec(), other_columns.Clues(concepts), _first_rows(source)
     with source.open(source.sample_file) as table:
         held = set(source.choice.columns)
         others = [name for name in first.columns(table).names if name not in held]
         dropped = settings.dropped(others)
         warnings = [
             *source.warnings,
-            *_losses(first, table, shape, [name for name in others if name not in dropped]),
-            *other_columns.in_columns(table, shape, clues),
-            *other_columns.in_metadata(shape, clues),
+            *_losses(first, table, spec, [name for name in others if name not in dropped]),
+            *other_columns.in_columns(table, spec, clues),
+            *other_columns.in_metadata(spec, clues),
             *other_columns.in_paths([*filter(None, jobs)], clues),
             *(_already_erased(history, record) or eraser.input_warnings(rows)),
         ]
     return ApplyPlan(source, target, jobs, [*history, record], tuple(dropped), tuple(warnings))
 
 
-def _losses(job: ShardJob, table: Table, shape: Shape, wanted: list[str]) -> Iterator[str]:
+def _losses(job: ShardJob, table: Table, spec: OutputSpec, wanted: list[str]) -> Iterator[str]:
     """Where the output is not the input that the user would expect."""
     source = job.source
-    if no_room := [name for name in wanted if name not in shape.carried.values()]:
+    if no_room := [name for name in wanted if name not in spec.carried.values()]:
         yield (
             f"A .npy file holds only the vectors, so it leaves out {listed(no_room)}. "
             "To keep other columns, write .parquet, .npz or .h5."
         )
     unaligned = sorted(set(table.schema.names) - set(source.schema.names), key=natural)
-    unread = [name for name in table.unread if not (name == "var" and shape.extension == ".h5ad")]
+    unread = [name for name in table.unread if not (name == "var" and spec.extension == ".h5ad")]
     if unaligned or unread:
         yield (
             f"The output leaves out {listed(unaligned + unread)}: only plain arrays with an entry "
@@ -135,7 +148,7 @@ def _columns_to_drop(source: Source, specs: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def _shards(source: Source, target: Location, settings: Settings) -> dict[str, ShardJob]:
+def _shards(source: Source, target: Location, settings: OutputSettings) -> dict[str, ShardJob]:
     if any(target.holds(file.place) for file in source.files):
         raise KramError(
             f"{target} holds the input, which is never overwritten. Choose another name."

@@ -15,20 +15,20 @@ from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.io.listing import File
 from kram_cli.io.names import leaf, listed, loose
+from kram_cli.io.prefetch import prefetch
 from kram_cli.io.readers import extension
 from kram_cli.io.readers.table import Table
 from kram_cli.io.source import Source, aligned
 from kram_cli.io.storage import Location
-from kram_cli.io.threads import ahead
 from kram_cli.io.writers import write_table
-from kram_cli.io.writers.shape import Shape, shape_output
+from kram_cli.io.writers.spec import OutputSpec, output_spec
 from kram_cli.runtime import resolve_device
 
 _SLICE_ROWS = 512  # the eraser's own block
 
 
 @dataclass(frozen=True)
-class Settings:
+class OutputSettings:
     """What decides an output's content, besides the model and the input."""
 
     concepts: tuple[str, ...]
@@ -54,7 +54,7 @@ class ShardJob:
     target: Location
     in_folder: bool
     """The target is a shard, whose folder names hold the partition columns."""
-    settings: Settings
+    settings: OutputSettings
 
     def columns(self, table: Table) -> pa.Schema:
         """The columns of one shard that have a place in the target, if they are not dropped."""
@@ -64,18 +64,18 @@ class ShardJob:
             if not (self.in_folder and field.name in table.in_path)
         )
 
-    def shape(self) -> Shape:
+    def spec(self) -> OutputSpec:
         source = self.source
         file = source.files[0] if self.in_folder else source.sample_file
         with source.open(file) as table:
             if source.has_vectors(file, table):
-                return self._shape(file, table)
+                return self._spec(file, table)
         with source.open(source.sample_file) as table:  # an empty shard is shaped like the others
-            return self._shape(source.sample_file, table)
+            return self._spec(source.sample_file, table)
 
-    def _shape(self, file: File, table: Table) -> Shape:
+    def _spec(self, file: File, table: Table) -> OutputSpec:
         columns = self.columns(table)
-        return shape_output(
+        return output_spec(
             file,
             table,
             columns,
@@ -89,36 +89,38 @@ class ShardJob:
 
 
 @dataclass
-class Outcome:
+class ShardResult:
     rows: int = 0
     """Written."""
     bad_rows: int = 0
     first_fault: str | None = None
 
 
-def run_job(job: ShardJob, eraser: Eraser, threads: int, advance: Callable[[int], None]) -> Outcome:
+def run_job(
+    job: ShardJob, eraser: Eraser, threads: int, advance: Callable[[int], None]
+) -> ShardResult:
     """`advance` is told of each batch's rows, and may stop the work by raising."""
-    shape, outcome = job.shape(), Outcome()
+    spec, result = job.spec(), ShardResult()
     with (
         _erasing(eraser, job.settings.device, threads) as erase,
-        closing(ahead(_read(job, shape, outcome))) as read,
-        closing(ahead(shape.batch(erase(rows), others) for rows, others in read)) as erased,
+        closing(prefetch(_read(job, spec, result))) as read,
+        closing(prefetch(spec.batch(erase(rows), others) for rows, others in read)) as erased,
     ):
 
         def counted() -> Iterator[pa.RecordBatch]:
             for batch in erased:
                 advance(len(batch))
-                outcome.rows += len(batch)
+                result.rows += len(batch)
                 yield batch
 
-        write_table(job.target, counted(), shape)
-    return outcome
+        write_table(job.target, counted(), spec)
+    return result
 
 
 def _read(
-    job: ShardJob, shape: Shape, outcome: Outcome
+    job: ShardJob, spec: OutputSpec, result: ShardResult
 ) -> Generator[tuple[np.ndarray, pa.RecordBatch]]:
-    source, carried = job.source, list(shape.carried.values())
+    source, carried = job.source, list(spec.carried.values())
     for file in source.files:
         with source.open(file) as table:
             if not job.in_folder and source.has_vectors(file, table):
@@ -131,12 +133,12 @@ def _read(
                     raise KramError(
                         f"{part.first_fault}. Correct such rows, or add --on-bad-rows drop."
                     )
-                outcome.bad_rows += int(part.bad.sum())
-                outcome.first_fault = outcome.first_fault or part.first_fault
+                result.bad_rows += int(part.bad.sum())
+                result.first_fault = result.first_fault or part.first_fault
                 if not part.bad.all():
                     yield part.vectors[~part.bad], part.columns.filter(~part.bad)
-    if outcome.bad_rows and outcome.bad_rows == source.rows and not job.in_folder:
-        raise KramError(f"{outcome.first_fault}, and no row is usable. Check --embedding.")
+    if result.bad_rows and result.bad_rows == source.rows and not job.in_folder:
+        raise KramError(f"{result.first_fault}, and no row is usable. Check --embedding.")
 
 
 def _check_same_columns(job: ShardJob, file: File, table: Table) -> None:

@@ -1,4 +1,4 @@
-"""One module per format, each with `write(path, batches, shape)` for a local file."""
+"""One module per format, each with `write(path, batches, spec)` for a local file."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ import pyarrow as pa
 from kram_cli.errors import KramError
 from kram_cli.io.atomic import staged
 from kram_cli.io.storage import Location
-from kram_cli.io.writers.shape import Shape
+from kram_cli.io.writers.spec import OutputSpec
 
 
-def write_table(target: Location, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
+def write_table(target: Location, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
     """Write a stream of batches to a file that appears whole or not at all."""
-    writer = import_module(f"{__name__}.{shape.format}")
+    writer = import_module(f"{__name__}.{spec.format}")
     with staged(target) as path:
         try:
-            writer.write(path, batches, shape)
+            writer.write(path, batches, spec)
         except (ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise KramError(
                 f"Cannot write {target}: {error}. Leave that column out with --drop, or write a "

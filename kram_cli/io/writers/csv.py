@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from kram_cli.io.vectors import is_list, nulled
-from kram_cli.io.writers.shape import Shape
+from kram_cli.io.writers.spec import OutputSpec
 
 
-def write(path: str, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
-    options = csv.WriteOptions(delimiter="\t" if ".tsv" in shape.extension else ",")
-    schema = _flat(pa.RecordBatch.from_pylist([], shape.schema)).schema
+def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
+    options = csv.WriteOptions(delimiter="\t" if ".tsv" in spec.extension else ",")
+    schema = _flat(pa.RecordBatch.from_pylist([], spec.schema)).schema
     with (
-        pa.output_stream(path, "gzip" if shape.extension.endswith(".gz") else None) as file,
+        pa.output_stream(path, "gzip" if spec.extension.endswith(".gz") else None) as file,
         csv.CSVWriter(file, schema, write_options=options) as writer,
     ):
         for batch in batches:

@@ -15,15 +15,15 @@ import pyarrow.compute as pc
 
 from kram_cli.io import provenance
 from kram_cli.io.names import group_of, leaf
+from kram_cli.io.prefetch import helper_thread
 from kram_cli.io.readers.table import ANNDATA, PER_ID
-from kram_cli.io.threads import helper_thread
-from kram_cli.io.writers.shape import Shape
+from kram_cli.io.writers.spec import OutputSpec
 from kram_cli.io.writers.spool import Column, Spool, spooled
 
 _TEXT = h5py.string_dtype()
 
 
-class _Shield(io.FileIO):
+class _GuardedFile(io.FileIO):
     """Keeps failures from HDF5, which crashes on closing a file that it could not write."""
 
     failure: BaseException | None = None
@@ -51,45 +51,45 @@ class _Shield(io.FileIO):
             yield batch
 
 
-def write(path: str, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
+def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
     # On a thread of its own, where Ctrl-C cannot land inside one of HDF5's calls to the file.
-    with _Shield(path, "w+") as file, helper_thread() as thread:
+    with _GuardedFile(path, "w+") as file, helper_thread() as thread:
         try:
-            thread.submit(_write, file, file.watch(batches), shape).result()
+            thread.submit(_write, file, file.watch(batches), spec).result()
         except BaseException as error:
             file.failure = file.failure or error
     if file.failure:
         raise file.failure
 
 
-def _write(file: _Shield, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
+def _write(file: _GuardedFile, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
     with h5py.File(file, "w") as root, ExitStack() as stack:
         template = None
-        if shape.template:
+        if spec.template:
             template = stack.enter_context(
-                h5py.File(stack.enter_context(shape.template.place.open()))
+                h5py.File(stack.enter_context(spec.template.place.open()))
             )
-        if shape.arrangement == PER_ID and len(shape.carried) == 1:
-            _per_id(root, batches, shape)
+        if spec.arrangement == PER_ID and len(spec.carried) == 1:
+            _per_id(root, batches, spec)
         else:
-            anndata = shape.extension == ".h5ad"
-            paths = {f.name: _anndata_path(f, shape) if anndata else f.name for f in shape.schema}
-            vectors = paths[shape.vector_columns[0]]
-            others = pa.schema(map(shape.schema.field, shape.carried))
-            with spooled(str(file.name), others, _vectors(root, vectors, batches, shape)) as spool:
+            anndata = spec.extension == ".h5ad"
+            paths = {f.name: _anndata_path(f, spec) if anndata else f.name for f in spec.schema}
+            vectors = paths[spec.vector_columns[0]]
+            others = pa.schema(map(spec.schema.field, spec.carried))
+            with spooled(str(file.name), others, _vectors(root, vectors, batches, spec)) as spool:
                 _columns(root, paths, spool, file, anndata)
             if anndata:
-                _dress_as_anndata(root, template, len(root[vectors]))
-        if template and shape.arrangement != ANNDATA:
-            _copy_attributes(template, root, shape)
-        root.attrs[provenance.KEY] = shape.schema.metadata[provenance.KEY.encode()].decode()
+                _mark_as_anndata(root, template, len(root[vectors]))
+        if template and spec.arrangement != ANNDATA:
+            _copy_attributes(template, root, spec)
+        root.attrs[provenance.KEY] = spec.schema.metadata[provenance.KEY.encode()].decode()
 
 
 def _vectors(
-    root: h5py.File, path: str, batches: Iterator[pa.RecordBatch], shape: Shape
+    root: h5py.File, path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec
 ) -> Iterator[pa.RecordBatch]:
     """Write the vectors as they come, and pass the other columns on."""
-    column = Column(shape.schema.field(shape.vector_columns[0]))
+    column = Column(spec.schema.field(spec.vector_columns[0]))
     inner = column.shape or ()
     chunk = (max(1, (1 << 16) // math.prod(inner)), *inner)
     dataset = root.create_dataset(
@@ -99,11 +99,11 @@ def _vectors(
         start = len(dataset)
         dataset.resize(start + len(batch), axis=0)
         dataset[start:] = column.to_numpy(batch[column.field.name])
-        yield batch.select(list(shape.carried))
+        yield batch.select(list(spec.carried))
 
 
 def _columns(
-    root: h5py.File, paths: dict[str, str], spool: Spool, file: _Shield, anndata: bool
+    root: h5py.File, paths: dict[str, str], spool: Spool, file: _GuardedFile, anndata: bool
 ) -> None:
     categories, datasets = {}, {}
     for name, column in spool.columns.items():
@@ -138,25 +138,25 @@ def _columns(
         start += len(batch)
 
 
-def _per_id(root: h5py.File, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
-    (name,), (ids,) = shape.vector_columns, shape.carried
-    column, group = Column(shape.schema.field(name)), group_of(name)
+def _per_id(root: h5py.File, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
+    (name,), (ids,) = spec.vector_columns, spec.carried
+    column, group = Column(spec.schema.field(name)), group_of(name)
     for batch in batches:
         for key, row in zip(batch[ids].to_pylist(), column.to_numpy(batch[name]), strict=True):
             root[group + key] = row
 
 
-def _copy_attributes(template: h5py.File, root: h5py.File, shape: Shape) -> None:
+def _copy_attributes(template: h5py.File, root: h5py.File, spec: OutputSpec) -> None:
     """Not those of PyTables or MATLAB, which describe a layout that the output does not have."""
-    for path in ("/", *shape.schema.names):
+    for path in ("/", *spec.schema.names):
         old = template.get(path)
         if old is not None and path in root and not {"CLASS", "MATLAB_class"} & set(old.attrs):
             plain = (str, bytes, np.generic)
             root[path].attrs.update({k: v for k, v in old.attrs.items() if isinstance(v, plain)})
 
 
-def _anndata_path(field: pa.Field, shape: Shape) -> str:
-    if shape.arrangement == ANNDATA:
+def _anndata_path(field: pa.Field, spec: OutputSpec) -> str:
+    if spec.arrangement == ANNDATA:
         return str(field.name)
     return f"{'obs' if Column(field).shape == () else 'obsm'}/{leaf(field.name)}"
 
@@ -165,7 +165,7 @@ def _encoding(kind: str, version: str = "0.2.0") -> dict[str, str]:
     return {"encoding-type": kind, "encoding-version": version}
 
 
-def _dress_as_frame(group: h5py.Group, old: Mapping[str, Any], rows: int) -> None:
+def _mark_as_frame(group: h5py.Group, old: Mapping[str, Any], rows: int) -> None:
     index = old.get("_index", "_index")
     order = [name for name in old.get("column-order", group) if name in group and name != index]
     if index not in group:
@@ -174,18 +174,18 @@ def _dress_as_frame(group: h5py.Group, old: Mapping[str, Any], rows: int) -> Non
     group.attrs["column-order"] = np.array(order, _TEXT)
 
 
-def _dress_as_anndata(root: h5py.File, template: h5py.File | None, rows: int) -> None:
+def _mark_as_anndata(root: h5py.File, template: h5py.File | None, rows: int) -> None:
     """Add the indexes and attributes that AnnData's on-disk format asks for."""
     old = template if template and "obs" in template and "var" in template else None
     nested = [
         f"obsm/{key}" for key, node in root.get("obsm", {}).items() if isinstance(node, h5py.Group)
     ]
     for path in ("obs", *nested):
-        _dress_as_frame(root.require_group(path), old[path].attrs if old else {}, rows)
+        _mark_as_frame(root.require_group(path), old[path].attrs if old else {}, rows)
     if old:
         old.copy("var", root)
     else:
-        _dress_as_frame(root.create_group("var"), {}, 0)
+        _mark_as_frame(root.create_group("var"), {}, 0)
 
     def mark(path: str, node: h5py.HLObject) -> None:
         if isinstance(node, h5py.Group):

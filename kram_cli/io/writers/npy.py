@@ -9,15 +9,15 @@ import pyarrow as pa
 from numpy.lib import format as npy_format
 
 from kram_cli.io.readers.table import RECORDS
-from kram_cli.io.writers.shape import Shape
+from kram_cli.io.writers.spec import OutputSpec
 from kram_cli.io.writers.spool import Column, spooled
 
 
-def write(path: str, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
-    if shape.arrangement == RECORDS:
-        _write_records(path, batches, shape)
+def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
+    if spec.arrangement == RECORDS:
+        _write_records(path, batches, spec)
         return
-    column, rows = Column(shape.schema.field(0)), 0
+    column, rows = Column(spec.schema.field(0)), 0
     with open(path, "wb") as file:
         file.write(header(0, column.shape, column.dtype))
         for batch in batches:
@@ -27,8 +27,8 @@ def write(path: str, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
         file.write(header(rows, column.shape, column.dtype))
 
 
-def _write_records(path: str, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
-    with spooled(path, shape.schema, batches) as spool, open(path, "wb") as file:
+def _write_records(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
+    with spooled(path, spec.schema, batches) as spool, open(path, "wb") as file:
         dtype = np.dtype([(name, c.dtype, c.shape or ()) for name, c in spool.columns.items()])
         file.write(header(spool.rows, (), dtype))
         for batch in spool.batches():

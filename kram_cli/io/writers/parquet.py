@@ -7,19 +7,19 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kram_cli.io.writers.shape import Shape
+from kram_cli.io.writers.spec import OutputSpec
 
 
-def write(path: str, batches: Iterator[pa.RecordBatch], shape: Shape) -> None:
+def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
     # Floats do not compress, and trying to takes most of the time.
-    others = _leaf_paths(pa.schema(map(shape.schema.field, shape.carried)))
+    others = _leaf_paths(pa.schema(map(spec.schema.field, spec.carried)))
     # The footer, held until the end, has an entry per column and group: wide tables get few groups.
-    group_bytes = min(len(shape.schema) << 18, 96 << 20)
+    group_bytes = min(len(spec.schema) << 18, 96 << 20)
     with (
         pa.OSFile(path, "wb") as file,
         pq.ParquetWriter(
             file,
-            shape.schema,
+            spec.schema,
             compression=dict.fromkeys(others, "snappy"),
             use_dictionary=others,
             write_statistics=others,

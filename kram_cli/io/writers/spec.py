@@ -23,7 +23,7 @@ SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 @dataclass(frozen=True)
-class Shape:
+class OutputSpec:
     extension: str
     schema: pa.Schema
     vector_columns: tuple[str, ...]
@@ -57,7 +57,7 @@ class Shape:
         )
 
 
-def shape_output(
+def output_spec(
     file: File,
     table: Table,
     columns: pa.Schema,
@@ -68,7 +68,7 @@ def shape_output(
     dropped: Collection[str],
     dtype: str | None,
     erased_by: str,
-) -> Shape:
+) -> OutputSpec:
     """Keep all of the input that the output's format has room for."""
     target = FORMATS[extension]
     same = target == format_of(file)
@@ -98,7 +98,7 @@ def shape_output(
 
     retyped = {name for name, field in successors.items() if field.type != columns.field(name).type}
     metadata = _metadata(table.schema, set(names), retyped) if same else {}
-    return Shape(
+    return OutputSpec(
         extension,
         pa.schema(
             [_for_format(field, target).with_name(renamed[field.name]) for field in ordered],

@@ -18,7 +18,7 @@ def helper_thread() -> Iterator[ThreadPoolExecutor]:
         yield thread
 
 
-def ahead(items: Generator[T]) -> Generator[T]:
+def prefetch(items: Generator[T]) -> Generator[T]:
     """The same items, each made on another thread while the one before is being used."""
     with closing(items), helper_thread() as thread:
         coming = thread.submit(next, items, None)
