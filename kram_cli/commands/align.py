@@ -1,12 +1,16 @@
 """`kram align`."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from kram_cli.commands import options as shared
 from kram_cli.errors import ExitCode
+
+if TYPE_CHECKING:
+    from kram_cli.io.pairing import Pairing
+    from kram_cli.report.terminal import Terminal
 
 
 def align(
@@ -49,46 +53,25 @@ def align(
     from kram_cli.measure import faiss_client
 
     faiss_client.start()
-    import numpy as np
-
-    from kram_cli.commands import pairs
     from kram_cli.measure.neighbours import Side, align_sides
     from kram_cli.report.alignment import alignment_views
     from kram_cli.report.terminal import Terminal
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
-    first, second = pairs.open_pair(before, after, embedding)
-    for source in (first, second):
-        terminal.note(f"{source.name}: {source.embedding!r}, of width {source.width:,}.")
-        for warning in source.warnings:
-            terminal.warn(warning)
-    if id_column:
-        ours, _, theirs = id_column.partition("=")
-        ids, others = pairs.read_ids(first, ours), pairs.read_ids(second, theirs or ours)
-        partners = pairs.match(ids, first.name, others, second.name)
-        matched = int((partners >= 0).sum())
-        lost = [f"{len(ids) - matched:,} of {first.name}", f"{len(others) - matched:,} of {after}"]
-        terminal.note(f"Matched {matched:,} rows by id.")
-        if matched < max(len(ids), len(others)):
-            terminal.warn(f"Rows without a partner are left out: {' and '.join(lost)}.")
-    else:
-        pairs.require_equal_rows(first, second)
-        partners = np.arange(first.rows)
-    numbers = np.where(partners >= 0, (partners >= 0).cumsum() - 1, -1)
-    theirs_numbered = np.full(second.rows, -1)
-    theirs_numbered[partners[partners >= 0]] = numbers[partners >= 0]
+    pairs = _paired(before, after, embedding, id_column, terminal)
+    ours, theirs = pairs.numbered()
     with terminal.progress() as progress:
         result = align_sides(
-            Side(lambda: (batch.vectors for batch in first.batches()), numbers),
-            Side(lambda: (batch.vectors for batch in second.batches()), theirs_numbered),
+            Side(lambda: (batch.vectors for batch in pairs.first.batches()), ours),
+            Side(lambda: (batch.vectors for batch in pairs.second.batches()), theirs),
             ks or ["10"],
             metric=metric,
             queries=queries,
             seed=seed,
             progress=progress,
         )
-    if id_column:
-        named = tuple(replace(row, id=str(ids[row.row])) for row in result.most_changed)
+    if pairs.ids is not None:
+        named = tuple(replace(row, id=pairs.ids[row.row]) for row in result.most_changed)
         result = replace(result, most_changed=named)
     if result.sampled:
         terminal.note(
@@ -100,3 +83,20 @@ def align(
     terminal.result(result.to_dict() | gate, *alignment_views(result, min_score))
     if verdict in ("fail", "inconclusive"):
         raise Exit(ExitCode.GATE_FAILED if verdict == "fail" else ExitCode.GATE_UNDECIDED)
+
+
+def _paired(
+    before: str, after: str, embedding: str | None, id_column: str | None, terminal: "Terminal"
+) -> "Pairing":
+    from kram_cli.io.pairing import open_pair, pair_inputs
+
+    sources = open_pair(before, after, embedding)
+    for each in sources:
+        terminal.tell([f"{each.name}: {each.embedding!r}, of width {each.width:,}."], each.warnings)
+    pairs = pair_inputs(*sources, id_column)
+    if id_column:
+        terminal.note(f"Matched {pairs.matched:,} rows by id.")
+    if any(each.rows > pairs.matched for each in sources):
+        lost = " and ".join(f"{each.rows - pairs.matched:,} of {each.name}" for each in sources)
+        terminal.warn(f"Rows without a partner are left out: {lost}.")
+    return pairs

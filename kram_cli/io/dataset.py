@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kram_cli.concepts import Concept, Kind, make_concept, parse_spec
 from kram_cli.errors import KramError
-from kram_cli.io.joins import ByFolder, ById, ByPosition, Inline, Join
-from kram_cli.io.labels import LabelFile, Wanted
+from kram_cli.io.labels import ByFolder, Inline, Join, LabelFile, Wanted
 from kram_cli.io.names import counted, expand, find, listed, no_column
+from kram_cli.io.pairing import ById, ByPosition
 from kram_cli.io.readers.table import UNTYPED
 from kram_cli.io.reservoir import Reservoir
 from kram_cli.io.source import Source, open_source
@@ -37,6 +37,15 @@ class Dataset:
     embedding: str
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    original: np.ndarray | None = None
+    """The same rows before erasure, at any width."""
+
+    def take(self, rows: np.ndarray) -> Dataset:
+        """Some of the rows. The counts over the whole input stay."""
+        held: dict = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        for name in ("concepts", "tasks"):
+            held[name] = tuple(concept.take(rows) for concept in getattr(self, name))
+        return replace(self, **held)
 
 
 class _Column(NamedTuple):

@@ -1,4 +1,4 @@
-"""Label files. The columns that are asked for are read whole."""
+"""Where labels come from: the input itself, its folders, or label files, read whole."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
+import numpy as np
 import pyarrow as pa
 
 from kram_cli.concepts import Kind
@@ -15,6 +16,7 @@ from kram_cli.io.listing import File, input_name
 from kram_cli.io.names import find, listed, no_column
 from kram_cli.io.readers import data_files, open_table
 from kram_cli.io.readers.table import Hints
+from kram_cli.io.source import Batch, Source
 from kram_cli.io.values import read_labels, stack
 
 Wanted = Mapping[object, tuple[str, Kind | None]]
@@ -78,3 +80,55 @@ def label_hints(file: File) -> Hints:
     if file.relative:
         stem = _SHARD_NUMBER.sub("", stem) or file.place.parent.base
     return Hints(bare_name=stem, labels=True)
+
+
+class Join:
+    """Brings labels to a stream of vectors. Those from another file come by way of `pairing`."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.needs: list[str] = []
+        """The input's columns that `take` looks at."""
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    def take(self, batch: Batch) -> dict:
+        """The labels of a batch's rows, under the keys of the `Wanted`."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Judge the match, once every row has been seen."""
+
+
+class Inline(Join):
+    """Typed columns beside the vectors."""
+
+    def __init__(self, source: Source, wanted: Wanted, missing: Sequence[str]) -> None:
+        super().__init__(source)
+        self._wanted, self._missing = wanted, missing
+        self.needs = [name for name, _ in wanted.values()]
+
+    def take(self, batch: Batch) -> dict:
+        columns, where = batch.columns, self._source.name
+        return {
+            key: read_labels(columns[name], columns.field(name), kind, self._missing, where)
+            for key, (name, kind) in self._wanted.items()
+        }
+
+
+class ByFolder(Join):
+    """Hive partitions: one value for each shard."""
+
+    def __init__(self, source: Source, wanted: Wanted, missing: Sequence[str]) -> None:
+        super().__init__(source)
+        self._ends = np.cumsum(source.shard_rows if wanted else [])
+        self._values = {}
+        for key, (name, kind) in wanted.items():
+            cells = pa.array([file.partitions.get(name) for file in source.files], pa.string())
+            self._values[key] = read_labels(
+                cells, source.schema.field(name), kind, missing, source.name
+            )
+
+    def take(self, batch: Batch) -> dict:
+        shard = np.full(len(batch.vectors), self._ends.searchsorted(batch.start, "right"))
+        return {key: values[shard] for key, values in self._values.items()}

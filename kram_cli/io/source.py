@@ -107,6 +107,15 @@ class Source:
                     yield Batch(part.vectors, start, ids, part.columns)
                     start += len(part.vectors)
 
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """The vectors of these rows, in this order, from one pass."""
+        matrix, order = np.empty((len(rows), self.width), np.float32), rows.argsort()
+        ascending = rows[order]
+        for batch in self.batches():
+            span = slice(*ascending.searchsorted([batch.start, batch.start + len(batch.vectors)]))
+            matrix[order[span]] = batch.vectors[ascending[span] - batch.start]
+        return matrix
+
     def decode(self, file: File, table: Table, columns: Sequence[str]) -> Iterator[Decoded]:
         """One shard's vectors, with some of its other columns."""
         held = self.choice.columns

@@ -1,70 +1,105 @@
-"""Bringing labels to a stream of vectors: from their own rows, by position, or by id."""
+"""Which rows of two sources go together, by position or by id: for --labels, --original, align."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from kram_cli.errors import KramError
-from kram_cli.io.labels import LabelFile, Wanted
+from kram_cli.io.labels import Join, LabelFile, Wanted
 from kram_cli.io.names import leaf, loose, no_column
-from kram_cli.io.source import Batch, Source
-from kram_cli.io.values import as_text, blank, has_label, read_labels
+from kram_cli.io.source import Batch, Source, open_source
+from kram_cli.io.values import as_text, blank, has_label
 
 _ID_NAME = re.compile(r"(.*_)?(id|uid|uuid|key)")
 
 
-class Join:
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self.needs: list[str] = []
-        """The input's columns that `take` looks at."""
-        self.notes: list[str] = []
-        self.warnings: list[str] = []
+@dataclass(frozen=True, eq=False)
+class Pairing:
+    """Two inputs that hold the same rows, such as before and after erasure."""
 
-    def take(self, batch: Batch) -> dict:
-        """The labels of a batch's rows, under the keys of the `Wanted`."""
-        raise NotImplementedError
+    first: Source
+    second: Source
+    partners: np.ndarray
+    """For each row of the first, its row in the second, or -1."""
+    ids: np.ndarray | None = None
+    """The first's, where the rows were paired by id."""
 
-    def finish(self) -> None:
-        """Judge the match, once every row has been seen."""
+    @property
+    def matched(self) -> int:
+        return int((self.partners >= 0).sum())
 
-
-class Inline(Join):
-    """Typed columns beside the vectors."""
-
-    def __init__(self, source: Source, wanted: Wanted, missing: Sequence[str]) -> None:
-        super().__init__(source)
-        self._wanted, self._missing = wanted, missing
-        self.needs = [name for name, _ in wanted.values()]
-
-    def take(self, batch: Batch) -> dict:
-        columns, where = batch.columns, self._source.name
-        return {
-            key: read_labels(columns[name], columns.field(name), kind, self._missing, where)
-            for key, (name, kind) in self._wanted.items()
-        }
+    def numbered(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of each input, a number from 0 that it shares with its partner, or -1."""
+        paired, count = self.partners >= 0, np.arange(self.matched)
+        ours, theirs = np.full(self.first.rows, -1), np.full(self.second.rows, -1)
+        ours[paired] = theirs[self.partners[paired]] = count
+        return ours, theirs
 
 
-class ByFolder(Join):
-    """Hive partitions: one value for each shard."""
+def open_pair(
+    first: str, second: str, embedding: str | None, labels: Collection[str] = ()
+) -> tuple[Source, Source]:
+    """`embedding` is `a=b` for a name on each side, or one name that either side may lack."""
+    ours, equals, theirs = (embedding or "").partition("=")
+    attempts = [(ours, theirs)] if equals or not ours else [(ours, ""), ("", ours), (ours, ours)]
 
-    def __init__(self, source: Source, wanted: Wanted, missing: Sequence[str]) -> None:
-        super().__init__(source)
-        self._ends = np.cumsum(source.shard_rows if wanted else [])
-        self._values = {}
-        for key, (name, kind) in wanted.items():
-            cells = pa.array([file.partitions.get(name) for file in source.files], pa.string())
-            self._values[key] = read_labels(
-                cells, source.schema.field(name), kind, missing, source.name
+    def opened(a: str, b: str) -> tuple[Source, Source]:
+        return (
+            open_source(first, embedding=a or None, labels=labels),
+            open_source(second, embedding=b or None, labels=labels),
+        )
+
+    *fallbacks, preferred = attempts
+    try:
+        return opened(*preferred)
+    except KramError:
+        for names in fallbacks:
+            with suppress(KramError):
+                return opened(*names)
+        raise
+
+
+def pair_inputs(first: Source, second: Source, id_column: str | None) -> Pairing:
+    """By position, or by `id_column`, which is `a=b` where the two name it differently."""
+    if not id_column:
+        if first.rows != second.rows:
+            raise KramError(
+                f"{first.name} has {first.rows:,} rows and {second.name} has {second.rows:,}. "
+                "Give the same rows in the same order, or match them with --id COLUMN."
             )
+        return Pairing(first, second, np.arange(first.rows))
+    ours, _, theirs = id_column.partition("=")
+    ids, others = _read_ids(first, ours), _read_ids(second, theirs or ours)
+    if np.array_equal(ids, others):  # ids that repeat, such as a person's, still pair up in order
+        return Pairing(first, second, np.arange(len(ids)), ids)
+    _unique(ids, first)
+    pairing = Pairing(first, second, _unique(others, second).rows(ids), ids)
+    if not pairing.matched:
+        raise KramError(
+            f"No id in {first.name} (the first is {ids[0]!r}) is in {second.name} (the first is "
+            f"{others[0]!r}). Check the --id column; ids are compared as text."
+        )
+    return pairing
 
-    def take(self, batch: Batch) -> dict:
-        shard = np.full(len(batch.vectors), self._ends.searchsorted(batch.start, "right"))
-        return {key: values[shard] for key, values in self._values.items()}
+
+def _read_ids(source: Source, column: str) -> np.ndarray:
+    return np.concatenate([batch.ids for batch in source.batches(column) if batch.ids is not None])
+
+
+def _unique(ids: np.ndarray, source: Source) -> IdIndex:
+    index = IdIndex([ids])
+    for row in np.flatnonzero(index.named & (index.first != np.arange(len(ids))))[:1]:
+        raise KramError(
+            f"{source.name}: the id {ids[row]!r} is in rows {index.first[row]:,} and {row:,}, so "
+            "its rows cannot be paired. Use a column that is unique, or leave out --id."
+        )
+    return index
 
 
 class ByPosition(Join):
@@ -85,7 +120,7 @@ class ByPosition(Join):
         self.needs = [ours for ours, _ in shared]
         tables = self._read([name for name, _ in wanted.values()] + [name for _, name in shared])
         self._values = labels.values(tables, wanted, missing)
-        self._index = _Index(tables, shared[0][1]) if shared else None
+        self._index = IdIndex.of(tables, shared[0][1]) if shared else None
         self._strangers = 0
         if not (source.ordered or shared):
             self.warnings.append(
@@ -155,7 +190,7 @@ class ById(Join):
             raise no_column(key, labels.schema.names, labels.name, fix)
         tables = labels.read([column, *(name for name, _ in wanted.values())])
         values = labels.values(tables, wanted, missing)
-        self._index = _Index(tables, column)
+        self._index = IdIndex.of(tables, column)
         self._values = {each: self._merged(values[each], wanted[each][0]) for each in wanted}
         self._used = np.zeros(len(self._index.first), bool)
         self._matched = self._unmatched = 0
@@ -208,11 +243,10 @@ class ById(Join):
             self.notes.append(counts)
 
 
-class _Index:
+class IdIndex:
     """Where each id is. Arrow would rebuild its hash table per batch, and a dict is far larger."""
 
-    def __init__(self, tables: list[pa.Table], column: str) -> None:
-        texts = (as_text(chunk, null="") for table in tables for chunk in table[column].chunks)
+    def __init__(self, texts: Iterable[np.ndarray]) -> None:
         parts = [(pa.array(ids, pa.large_string()), self._hash(ids)) for ids in texts]
         self.ids = pa.concat_arrays([ids for ids, _ in parts])
         hashes = np.concatenate([hashes for _, hashes in parts])
@@ -221,6 +255,10 @@ class _Index:
         self.first = self._order[self._hashes.searchsorted(hashes)]
         """For each row, the first with its id."""
         self.named = hashes != hash("")
+
+    @classmethod
+    def of(cls, tables: list[pa.Table], column: str) -> IdIndex:
+        return cls(as_text(chunk, null="") for table in tables for chunk in table[column].chunks)
 
     @staticmethod
     def _hash(ids: np.ndarray) -> np.ndarray:
