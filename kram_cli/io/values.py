@@ -24,6 +24,7 @@ MAYBE_MISSING = {"na", "n/a", "n.a.", "none", "-", "--", "\u2013", "\u2014", "?"
 
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}
 _DRESSING = re.compile(r"^[$€£¥]\s*|\s*[%$€£¥]$|(?<=\d)[\s'\u2019](?=\d{3}\b)")
+# Not Babel's parse_decimal, which reads the code 1_000 as a number and takes 4 times as long.
 _STYLES = {
     decimal: re.compile(
         rf"[+-]?((\d+|[1-9]\d{{0,2}}(\{thousands}\d{{3}})+)(\{decimal}\d*)?|\{decimal}\d+)"
