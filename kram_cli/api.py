@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from kram_cli.erasers.methods import DEFAULT_METHOD
 from kram_cli.errors import KramError
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def fit(
     x: ArrayLike,
     concepts: Labels,
     *,
-    method: str = "kram",
+    method: str = DEFAULT_METHOD,
     max_leakage: float | None = None,
     preserve: Labels | None = None,
     groups: ArrayLike | None = None,
@@ -44,7 +45,7 @@ def fit(
     from kram_cli.workflows.fitting import fit_eraser
     from kram_cli.workflows.labelled_rows import LabelledRows
 
-    plan = FitOptions.of(
+    options = FitOptions.of(
         method, settings, holdout=holdout, max_leakage=max_leakage, preserving=preserve is not None
     )
     rows = as_rows(x)
@@ -52,9 +53,9 @@ def fit(
     sample = LabelledRows(
         rows, _concepts(concepts, "concept", len(rows)), tasks, _groups(groups, rows)
     )
-    eraser, cautions = fit_eraser(sample, plan, seed=seed, device=device)
-    for caution in cautions:
-        warnings.warn(caution, stacklevel=2)
+    eraser, doubts = fit_eraser(sample, options, seed=seed, device=device)
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=2)
     return eraser
 
 

@@ -12,6 +12,10 @@ class ExitCode(IntEnum):
     GATE_UNDECIDED = 4
 
 
+GATE_CODES = {"pass": 0, "fail": ExitCode.GATE_FAILED, "inconclusive": ExitCode.GATE_UNDECIDED}
+"""By verdict."""
+
+
 class KramError(Exception):
     """Bad usage or input, or a gate not passed. The message names the cause and the fix."""
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from kram_cli.commands import options as shared
-from kram_cli.errors import ExitCode
+from kram_cli.errors import GATE_CODES
 
 if TYPE_CHECKING:
     from kram_cli.io.pairing import Pairing
@@ -81,8 +81,7 @@ def align(
     verdict = None if min_score is None else result.verdict(min_score)
     gate = {} if verdict is None else {"min_score": min_score, "verdict": verdict}
     terminal.result(result.to_dict() | gate, *alignment_views(result, min_score))
-    if verdict in ("fail", "inconclusive"):
-        raise Exit(ExitCode.GATE_FAILED if verdict == "fail" else ExitCode.GATE_UNDECIDED)
+    raise Exit(GATE_CODES[verdict or "pass"])
 
 
 def _paired(

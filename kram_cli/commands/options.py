@@ -1,8 +1,16 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the objects that they travel in."""
 
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from kram_cli.io import Dataset
+    from kram_cli.report.terminal import Terminal
 
 Input = Annotated[
     str, Argument(metavar="INPUT", help="A file, a folder of shards, a quoted glob or a URL.")
@@ -74,3 +82,86 @@ Threads = Annotated[
 Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="No progress or notes; warnings stay.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """Where the vectors and their labels are."""
+
+    path: Input
+    concepts: Concepts
+    embedding: Embedding = None
+    labels: Labels = None
+    id_column: Id = None
+    missing: Missing = None
+    group: Group = None
+    max_rows: MaxRows = 50_000
+
+    @property
+    def files(self) -> list[str]:
+        return [self.path, *(self.labels or ())]
+
+    def load(self, seed: int, original: str | None = None, **more: Any) -> "Dataset":
+        """`more` holds other keywords of `load_dataset`."""
+        from kram_cli.io import load_beside_original, load_dataset
+
+        given = {name: value for name, value in (vars(self) | more).items() if value}
+        if original:
+            return load_beside_original(original=original, seed=seed, **given)
+        return load_dataset(seed=seed, **given)
+
+    def words(self) -> Iterator[str]:
+        """The arguments with which another command reads the same columns."""
+        yield self.path
+        repeated = {"--concept": self.concepts, "--labels": self.labels, "--missing": self.missing}
+        single = {"--embedding": self.embedding, "--id": self.id_column, "--group": self.group}
+        for flag, values in (repeated | {k: [v] for k, v in single.items() if v}).items():
+            for value in values or ():
+                yield from (flag, value)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How a command runs and speaks."""
+
+    as_json: Json = False
+    seed: Seed = 0
+    threads: Threads = None
+    device: Device = "auto"
+    quiet: Quiet = False
+    force: Force = False
+
+    def start(self, output: str | None, inputs: list[str]) -> "Terminal":
+        """Cap the threads before a library loads, and refuse an output that would be lost work."""
+        from kram_cli.runtime import set_threads
+
+        set_threads(self.threads)
+        from kram_cli.io import check_output
+        from kram_cli.report.terminal import Terminal
+
+        if output:
+            check_output(output, force=self.force, inputs=inputs)
+        return Terminal(as_json=self.as_json, quiet=self.quiet)
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter, and give the command the object."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
+    flat = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for p in own
+        for each in (
+            inspect.signature(p.annotation).parameters.values() if p.name in groups else [p]
+        )
+    ]
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        for name, group in groups.items():
+            options[name] = group(**{each.name: options.pop(each.name) for each in fields(group)})
+        command(**options)
+
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in flat}
+    return run

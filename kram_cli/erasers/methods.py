@@ -1,10 +1,10 @@
-"""The table of methods: where each lives, and the options it takes with their defaults."""
+"""The table of methods: where each lives, what it supports, and its settings."""
 
 from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,20 +18,29 @@ class Method:
     target: str
     """`module.function` under this package, taking a `Problem` and the settings by keyword."""
     defaults: Mapping[str, Any]
+    supports: Collection[str] = ()
+    """Options of `fit` besides its settings."""
 
-    def load(self) -> Callable[..., Any]:
-        module, function = self.target.rsplit(".", 1)
-        return getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    @property
+    def has_strength(self) -> bool:
+        """Its module then has `prepare`, which gives a function from a strength to stages."""
+        return "strength" in self.defaults
+
+    def load(self, function: str | None = None) -> Callable[..., Any]:
+        module, usual = self.target.rsplit(".", 1)
+        return getattr(importlib.import_module(f"{__package__}.{module}"), function or usual)
 
 
 _KERNEL = {"kernel": "auto", "bandwidth": None}
 _RATE = {"epsilon": math.sqrt(0.5), "epochs": None, "batch_size": 512, "lr": 1e-3}
 _CLASSES = {"bins": 8}
 
+DEFAULT_METHOD = "kram"
 METHODS = {
     "kram": Method(
         "kram.method.fit",
         {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 512, "lr": 2.5e-3},
+        supports=("max_leakage", "preserve"),
     ),
     "kram-paper": Method("paper.fit", {**_KERNEL, **_RATE, "lambda_": 0.7, "layers": 3}),
     "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 0.7, "lr": 5e-3}),
@@ -42,7 +51,7 @@ METHODS = {
         "kce.fit", {**_CLASSES, "rank": None, "epochs": None, "batch_size": 256, "lr": 4e-3}
     ),
     "farm": Method("farm.fit", {**_CLASSES, **_RATE, "layers": 3}),
-    "random": Method("unrelated.fit", {}),
+    "random": Method("random.fit", {}),
 }
 
 
@@ -75,6 +84,15 @@ def check_method(method: str) -> None:
         raise KramError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
 
 
+def check_supported(method: str, option: str) -> None:
+    users = [name for name, each in METHODS.items() if option in (*each.defaults, *each.supports)]
+    if method not in users:
+        raise KramError(
+            f"The method {method} does not use {flag(option)}. "
+            f"Leave it out, or choose a --method that does: {', '.join(users)}."
+        )
+
+
 def resolve_settings(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The method's defaults under what was `given`, in which None means not given."""
     check_method(method)
@@ -84,12 +102,7 @@ def resolve_settings(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
             raise KramError(f"Unknown setting {name!r}. The settings are {', '.join(_RULES)}.")
         if value is None:
             continue
-        if name not in settings:
-            users = ", ".join(key for key, each in METHODS.items() if name in each.defaults)
-            raise KramError(
-                f"The method {method} does not use {flag(name)}. "
-                f"Leave it out, or choose a --method that does: {users}."
-            )
+        check_supported(method, name)
         allowed, wanted = _RULES[name]
         if not allowed(value):
             raise KramError(f"{flag(name)} must be {wanted}, not {value!r}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ import numpy as np
 from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
-from kram_cli.measure.fairness import TaskResult, learn_task
-from kram_cli.measure.geometry import rank
 from kram_cli.measure.leakage import check_audit, measure_leakage
+from kram_cli.measure.metrics import METRICS
 from kram_cli.measure.neighbours import Alignment, align
+from kram_cli.measure.picture import Picture, draw
 from kram_cli.measure.results import Leakage
+from kram_cli.measure.tasks import TaskResult, learn_task
 from kram_cli.measure.verdict import Verdict, worst
 from kram_cli.runtime import Progress, no_progress
 
@@ -31,8 +32,9 @@ class Audit:
     concepts: tuple[Leakage, ...]
     tasks: tuple[TaskResult, ...] = ()
     alignment: Alignment | None = None
-    rank: int | None = None
-    rank_before: int | None = None
+    metrics: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Before and after, by the keys of METRICS."""
+    pictures: dict[str, Picture] = field(default_factory=dict, compare=False)
 
     @property
     def verdict(self) -> Verdict:
@@ -49,7 +51,7 @@ class Audit:
         }
         if self.alignment:
             data["alignment"] = self.alignment.to_dict()["alignment"]
-            data["rank"] = {"before": self.rank_before, "after": self.rank}
+            data |= {key: {"before": a, "after": b} for key, (a, b) in self.metrics.items()}
         return data
 
 
@@ -61,6 +63,7 @@ def audit(
     tasks: Sequence[Concept] = (),
     groups: np.ndarray | None = None,
     limit: float = 0.05,
+    pictures: bool = False,
     seed: int = 0,
     device: str = "cpu",
     progress: Progress = no_progress,
@@ -76,6 +79,7 @@ def audit(
     sides = [x] if original is None else [x, original]
     for side in sides:
         check_audit(side, [*concepts, *tasks], limit)
+    how: dict[str, Any] = {"groups": groups, "seed": seed, "device": device}
     if original is not None:  # noise makes copies differ, and they still give each other away
         groups = splits.units(original, groups)
     stages = iter(range(count := len(sides) * (len(concepts) + len(tasks))))
@@ -85,7 +89,7 @@ def audit(
         return lambda step, share: progress(step, (done + share) / count)
 
     def measure(rows: np.ndarray) -> tuple[list[Leakage], list[TaskResult]]:
-        shared: dict[str, Any] = {"groups": groups, "seed": seed, "device": device}
+        shared: dict[str, Any] = how | {"groups": groups}
         learned = [learn_task(rows, task, concepts, progress=stage(), **shared) for task in tasks]
         shared["task_predictions"] = np.hstack([p for _, p in learned]) if learned else None
         found = [
@@ -94,16 +98,20 @@ def audit(
         return found, [result for result, _ in learned]
 
     leakages, results = measure(x)
+    titled = {"The vectors": x} if original is None else {"Before": original, "After": x}
+    probed = [(c, found) for c, found in zip(concepts, leakages, strict=True) if found.probes]
+    drawn = {c.name: draw(titled, c, found, **how) for c, found in probed if pictures}
     if original is None:
-        return Audit(limit, len(x), tuple(leakages), tuple(results))
+        return Audit(limit, len(x), tuple(leakages), tuple(results), pictures=drawn)
     leakages_before, results_before = measure(original)
     ks = [k for k in _KS if k <= len(x) / 2]
+    metrics = {key: each.measure for key, each in METRICS.items() if each.in_audit}
     return Audit(
         limit,
         len(x),
         tuple(replace(a, before=b) for a, b in zip(leakages, leakages_before, strict=True)),
         tuple(replace(a, before=b) for a, b in zip(results, results_before, strict=True)),
         align(original, x, ks, seed=seed) if ks else None,
-        rank(x),
-        rank(original),
+        {k: (f(original, original, seed), f(original, x, seed)) for k, f in metrics.items()},
+        drawn,
     )

@@ -13,10 +13,10 @@ from kram_cli.concepts import Concept
 from kram_cli.measure.probes import Fold, Probe
 from kram_cli.measure.targets import Classes, Numbers, Target, Tested
 from kram_cli.measure.threads import side_by_side
+from kram_cli.measure.verdict import FOLDS
 from kram_cli.measure.views import Views
 from kram_cli.runtime import resolve_device
 
-FOLDS = 5
 FEWEST_UNITS = 20
 """With fewer independent rows than this, no probe is trained."""
 BLEND = "blend"

@@ -1,58 +1,31 @@
-"""How well a task can still be learned, and how evenly its predictions treat a concept."""
+"""How evenly a task's predictions treat a concept. A row of GAPS appears wherever a task does."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
 from kram_cli import splits
 from kram_cli.concepts import Concept
-from kram_cli.errors import KramError
-from kram_cli.measure import probes
-from kram_cli.measure.cross_validation import BLEND, FOLDS, CrossValidation
-from kram_cli.measure.leakage import check_audit
-from kram_cli.measure.results import plain_data
-from kram_cli.measure.targets import Classes, Target
-from kram_cli.measure.verdict import Interval, Margins
-from kram_cli.runtime import Progress, no_progress
 
 FEWEST_FOR_A_RATE = 20
 """A group with fewer rows is left out of a gap, which its noise would otherwise set."""
 _GRID = 512
-_TASK_PROBES = tuple(
-    probe for probe in probes.QUICK if probe.name not in ("linear-whitened", "knn")
-)
+
+Fairness = SimpleNamespace
+"""`concept`, a vector's `coordinate`, and each key of GAPS: 0 if even, None if undefined."""
 
 
-@dataclass(frozen=True)
-class Fairness:
-    """How a task's predictions depend on a concept, or on one coordinate of it. 0 is even."""
-
-    concept: str
-    coordinate: str | None = None
-    dp: float | None = None
-    tpr_gap: float | None = None
-    gdp: float | None = None
-
-
-@dataclass(frozen=True)
-class TaskResult:
-    """A task model's cross-validated score and fairness."""
-
-    name: str
-    metric: str
-    """`balanced accuracy` or `R2`."""
-    score: float
-    interval: Interval
-    fairness: tuple[Fairness, ...]
-    before: TaskResult | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        data = plain_data(self) | {"before": self.before and self.before.to_dict()}
-        return {key: value for key, value in data.items() if key != "before" or value}
+class Outcomes(NamedTuple):
+    guesses: np.ndarray
+    truth: np.ndarray | None
+    """A task's classes, -1 where unknown. None for a numeric task."""
+    values: np.ndarray
+    """The concept's classes, or one coordinate of it."""
+    by_class: bool
 
 
 def demographic_parity(predictions: np.ndarray, classes: np.ndarray) -> float:
@@ -90,94 +63,46 @@ def generalised_parity(predictions: np.ndarray, values: np.ndarray) -> float:
     return float(counts[grid] @ np.abs(means - predictions.mean()) / len(a))
 
 
-def measure_task(
-    x: np.ndarray,
-    task: Concept,
-    concepts: Sequence[Concept],
-    *,
-    groups: np.ndarray | None = None,
-    seed: int = 0,
-    device: str = "cpu",
-) -> TaskResult:
-    """Learn a task from (n, d) rows, and score it on rows that its model did not train on."""
-    return learn_task(x, task, concepts, groups=groups, seed=seed, device=device)[0]
+def _dp(o: Outcomes) -> float | None:
+    return demographic_parity(o.guesses, o.values) if o.by_class and o.truth is not None else None
 
 
-def learn_task(
-    x: np.ndarray,
-    task: Concept,
-    concepts: Sequence[Concept],
-    *,
-    groups: np.ndarray | None,
-    seed: int,
-    device: str,
-    progress: Progress = no_progress,
-) -> tuple[TaskResult, np.ndarray]:
-    """The task's result, and its model's (n, outputs) predictions, each made out of fold."""
-    check_audit(x, [task, *concepts])
-    if task.kind == "vector":
-        raise KramError(
-            f"The task {task.name!r} is a vector. Name each column as a task of its own."
-        )
-    cv = CrossValidation.of(
-        x, task, groups=groups, seed=seed, device=device, bins=False, every_row=True
-    )
-    if cv is None:
-        raise KramError(
-            f"The task {task.name!r} has too few independent rows of each kind to learn from, "
-            f"among {task.labelled.sum():,} labelled ones. Label more rows, or leave the task out."
-        )
-    target, folds, labelled = cv.target, cv.folds, cv.labelled
-    predictions = np.empty((len(x), len(target.names)), np.float32)
-    for index in range(FOLDS):
-        progress(f"Learning {task.name}", index / FOLDS)
-        predictions[folds == index] = dict(cv.predict(cv.fold(index), _TASK_PROBES))[BLEND]
-    guesses = target.guesses(predictions)
-    metric, score, interval = _score(cv, guesses, np.flatnonzero(labelled))
-    if not task.categorical:  # back in the task's own units
-        guesses = guesses[:, 0] * task.values[labelled].std() + task.values[labelled].mean()
-    fairness = [each for c in concepts for each in _fairness(guesses, target, labelled, c)]
-    return TaskResult(task.name, metric, score, interval, tuple(fairness)), predictions
+def _tpr_gap(o: Outcomes) -> float | None:
+    if not o.by_class or o.truth is None:
+        return None
+    known = o.truth >= 0
+    return true_positive_gap(o.guesses[known], o.truth[known], o.values[known], FEWEST_FOR_A_RATE)
 
 
-def _score(
-    cv: CrossValidation, guesses: np.ndarray, rows: np.ndarray
-) -> tuple[str, float, Interval]:
-    tested = cv.tested(rows)
-    estimate = cv.target.estimate(guesses[rows], tested)
-    reach = Margins.of(tested, FOLDS).errors() * estimate.error
-    figures = (estimate.value + reach * np.array([0, -1, 1])).clip(max=1)
-    if not cv.target.categorical:
-        return "R2", float(figures[0]), (float(figures[1]), float(figures[2]))
-    chance = 1 / len(cv.target.names)
-    score, low, high = (chance + figures * (1 - chance)).clip(0).tolist()
-    return "balanced accuracy", score, (low, high)
+def _gdp(o: Outcomes) -> float | None:
+    if o.by_class:  # no smoothing is needed between classes
+        gaps = np.bincount(o.values, o.guesses - o.guesses.mean())
+        return float(np.abs(gaps).sum() / len(o.values)) if o.truth is None else None
+    if o.truth is None:
+        return generalised_parity(o.guesses, o.values)
+    # Halved, since each class's gain is another's loss: for two classes, the GDP of either.
+    return sum(generalised_parity(o.guesses == c, o.values) for c in np.unique(o.guesses)) / 2
 
 
-def _fairness(
-    guesses: np.ndarray, task: Target, has_task: np.ndarray, concept: Concept
-) -> list[Fairness]:
+class Gap(NamedTuple):
+    title: str
+    measure: Callable[[Outcomes], float | None]
+
+
+GAPS = {"dp": Gap("DP", _dp), "tpr_gap": Gap("TPR gap", _tpr_gap), "gdp": Gap("GDP", _gdp)}
+
+
+def fairness(guesses: np.ndarray, truth: np.ndarray | None, concept: Concept) -> Iterator[Fairness]:
     rows = concept.labelled
     if concept.categorical:
         sizes = np.bincount(concept.values[rows], minlength=len(concept.levels))
         rows = rows & (sizes >= FEWEST_FOR_A_RATE)[concept.values]
-    guesses, values = guesses[rows], concept.values[rows]
+    values, truth = concept.values[rows], None if truth is None else truth[rows]
     if not len(values) or (values == values[0]).all():
-        return [Fairness(concept.name)]
-    if concept.categorical and isinstance(task, Classes):
-        both = has_task[rows]
-        truth = task.values[rows][both]
-        gap = true_positive_gap(guesses[both], truth, values[both], FEWEST_FOR_A_RATE)
-        return [Fairness(concept.name, dp=demographic_parity(guesses, values), tpr_gap=gap)]
-    if concept.categorical:  # GDP needs no smoothing between classes
-        gaps = np.bincount(values, guesses - guesses.mean())
-        return [Fairness(concept.name, gdp=float(np.abs(gaps).sum() / len(values)))]
-
-    def gdp(column: np.ndarray) -> float:
-        if not task.categorical:
-            return generalised_parity(guesses, column)
-        # Halved, since each class's gain is another's loss: for two classes, the GDP of either.
-        return sum(generalised_parity(guesses == c, column) for c in np.unique(guesses)) / 2
-
+        yield Fairness(concept=concept.name, coordinate=None, **dict.fromkeys(GAPS))
+        return
     names = concept.levels if concept.kind == "vector" else (None,)
-    return [Fairness(concept.name, n, gdp=gdp(c)) for n, c in zip(names, values.T, strict=True)]
+    for name, column in zip(names, values.reshape(len(values), -1).T, strict=True):
+        outcomes = Outcomes(guesses[rows], truth, column, concept.categorical)
+        gaps = {key: gap.measure(outcomes) for key, gap in GAPS.items()}
+        yield Fairness(concept=concept.name, coordinate=name, **gaps)

@@ -17,7 +17,7 @@ from kram_cli.measure.cross_validation import FOLDS, CrossValidation
 from kram_cli.measure.probe_scores import ProbeScores
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.targets import shuffled
-from kram_cli.measure.verdict import decide, round_up, rows_to_decide
+from kram_cli.measure.verdict import decide, round_up, rows_to_decide, with_unprobed
 from kram_cli.runtime import Progress, no_progress
 
 _ENOUGH_TESTED = {False: 2500, True: 2000}
@@ -64,18 +64,15 @@ def measure_leakage(
     chosen += [] if task_predictions is None else [probes.TASK]
     scores = _gather(cv, chosen, limit, quick, concept.name, progress)
 
-    leakage, (low, high) = scores.best.leakage, scores.interval
-    probed = set(cv.target.names)
-    if rare := [name for name in counts or () if name not in probed]:
-        # The top allows that the classes which could not be probed are fully recoverable.
-        high = ((len(probed) - 1) * high + len(rare)) / (len(probed) - 1 + len(rare))
+    leakage, probed = scores.best.leakage, set(cv.target.names)
+    rare = [name for name in counts or () if name not in probed]
+    low, high = with_unprobed(scores.interval, len(probed), len(rare))
     found = [*findings.rare_classes(rare), *findings.about(scores, limit)]
     if thorough:
         found += findings.near_duplicates(cv, grouped=groups is not None)
-    verdict, needed = decide((low, high), limit), None
-    if any(finding.blocks_pass for finding in found):
-        verdict = "fail" if verdict == "fail" else "inconclusive"
-    elif verdict == "inconclusive":
+    blocked = any(finding.blocks_pass for finding in found)
+    verdict, needed = decide((low, high), limit, blocked), None
+    if verdict == "inconclusive" and not blocked:
         # Probes that fell below chance by luck leave a top that other rows would not repeat.
         noise = max(probe.interval[1] - probe.leakage for probe in scores.readings)
         reach = low, max(high, leakage + 1.5 * noise)

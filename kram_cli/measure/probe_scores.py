@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,15 +9,15 @@ from functools import cached_property
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from kram_cli.measure import verdict
 from kram_cli.measure.cross_validation import CrossValidation, choose
 from kram_cli.measure.probes import WHITENED_LINEAR, linear
 from kram_cli.measure.results import Reading
-from kram_cli.measure.targets import Estimate, Numbers, Tested
-from kram_cli.measure.verdict import Interval, Margins, unit_interval
+from kram_cli.measure.targets import Numbers, Tested
+from kram_cli.measure.verdict import Estimate, Interval, Margins, unit_interval
 
 BINS = "quantile-bins"
 """The name under which the best probe of a number's bins is listed."""
-_UNSEEN_GAIN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +61,9 @@ class ProbeScores:
 
     def _reading(self, name: str, cells: np.ndarray) -> Reading:
         """The best of some (probes, columns) cells, with an interval that allows for the choice."""
-        cells = np.broadcast_to(cells, self.estimate.value.shape)
-        chosen = Estimate(*(part[cells] for part in self.estimate))
-        low = self.margins.low(chosen, tries=int(cells.sum())).max()
-        high = self.margins.high(chosen, self.cv.target).max()
-        return Reading(name, float(chosen.value.max()), (max(float(low), -1), min(float(high), 1)))
+        chosen = self.estimate.at(np.broadcast_to(cells, self.estimate.value.shape))
+        interval = verdict.best_of(chosen, self.margins, self.cv.target.leakage)
+        return Reading(name, float(chosen.value.max()), interval)
 
     @cached_property
     def readings(self) -> tuple[Reading, ...]:
@@ -79,7 +76,7 @@ class ProbeScores:
         """The probe and column behind the headline. Bins lead only when clearly ahead."""
         value = self.estimate.value
         plain = np.where(self.binned, -np.inf, value)
-        ahead = self.margins.low(self.estimate, value.size).max() > max(plain.max(), 0)
+        ahead = self._reading("", np.array(True)).interval[0] > max(plain.max(), 0)
         return divmod(int((value if ahead else plain).argmax()), value.shape[1])
 
     @cached_property
@@ -91,42 +88,19 @@ class ProbeScores:
 
     @cached_property
     def interval(self) -> Interval:
-        """The best reading's, with its top raised for what these rows are too few to teach."""
-        low, high = self.best.interval
-        width, rows = self.cv.views.whitened.shape[1], len(np.unique(self.cv.units))
-        # A linear R^2 this small is lost in the noise of fitting `width` coefficients.
-        undetectable = (2 * math.sqrt(2 * width) + 6) / rows
-        # Scoring below chance is luck, and must not pass rows on which a score of 0 would not.
-        noise = self.cv.target.leakage(self.margins.errors() * self.linear.signal_error).max()
-        if self.estimate.signal.max() < 0:
-            high = max(high, noise)
-        return unit_interval(low, max(high, undetectable, self._linear_ceiling()))
+        cv, rows = self.cv, self.cv.fold(0).train
+        fold = cv.split(rows, rows, rows[:0])
+        guesses = cv.target.guesses(choose(linear(cv.views.whitened, fold, [1e-3]), fold)[0])
+        fitted = cv.target.estimate(guesses, cv.tested(rows))
+        floor = verdict.detection_floor(cv.views.whitened.shape[1], len(np.unique(cv.units)))
+        return verdict.concept_interval(
+            self.estimate, self.linear, fitted, floor, self.margins, cv.target.leakage
+        )
 
     @cached_property
     def linear(self) -> Estimate:
         """The whitened linear probe's: it has no preference among directions."""
-        row = list(self.guesses).index(WHITENED_LINEAR.name)
-        return Estimate(*(part[row] for part in self.estimate))
-
-    def _linear_ceiling(self) -> float:
-        """A top for a linear probe with endless labels.
-
-        Noise in its coefficients divides its signal on test rows, and multiplies it on training
-        rows, by one factor. So their geometric mean is the signal without that noise. Where the
-        probe found nothing, only part of this counts, or wide rows could hardly ever pass.
-        """
-        cv, signal, error = self.cv, self.linear.signal, self.linear.signal_error
-        rows = cv.fold(0).train
-        fold = cv.split(rows, rows, rows[:0])
-        fitted = cv.target.guesses(choose(linear(cv.views.whitened, fold, [1e-3]), fold)[0])
-        # Both are raised to their tops, since unlucky rows lower both together.
-        top, trained = (
-            (each.signal + self.margins.errors() * each.signal_error).clip(0)
-            for each in (self.linear, cv.target.estimate(fitted, cv.tested(rows)))
-        )
-        found = signal > self.margins.errors(len(signal), tail=0.05) * error
-        ceiling = np.minimum(np.sqrt(top * trained), np.where(found, 1, _UNSEEN_GAIN * top))
-        return float(cv.target.leakage(ceiling).max())
+        return self.estimate.at(list(self.guesses).index(WHITENED_LINEAR.name))
 
     def far_from(self, limit: float) -> bool:
         """Whether the verdict would stand with an interval half as wide again."""

@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from kram_cli.concepts import Concept
+from kram_cli.measure.verdict import Estimate
 
 BINS = 8
 ASPECTS = ("order", "spread", "pattern", "pattern")
 """What cosines of 1 to 4 half-waves over a number's quantile bins tell of it."""
-
-
-class Estimate(NamedTuple):
-    """Leakages with their standard errors, one for each thing that is scored."""
-
-    value: np.ndarray
-    error: np.ndarray
-    signal: np.ndarray
-    """Rises with the leakage, and is about normal around 0 at chance, as R^2 is not."""
-    signal_error: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)

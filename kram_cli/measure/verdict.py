@@ -1,20 +1,41 @@
-"""From several probes' scores to one interval and a verdict."""
+"""From the probes' scores to one interval and a verdict. docs/audit.md states the same rules."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import stdtrit
 
-from kram_cli.measure.cross_validation import FOLDS
-from kram_cli.measure.targets import Estimate, Target, Tested
+FOLDS = 5
+TAIL = 0.025
+_UNSEEN_GAIN = 1.5
 
 Verdict = Literal["pass", "inconclusive", "fail"]
 Interval = tuple[float, float]
-_TAIL = 0.025
+Scale = Callable[[np.ndarray], np.ndarray]
+"""From a signal to a leakage."""
+
+
+class Estimate(NamedTuple):
+    """Leakages with their standard errors, one for each thing that is scored."""
+
+    value: np.ndarray
+    error: np.ndarray
+    signal: np.ndarray
+    """Rises with the leakage, and is about normal around 0 at chance, as R^2 is not."""
+    signal_error: np.ndarray
+
+    def at(self, index: object) -> Estimate:
+        return Estimate(*(part[index] for part in self))  # type: ignore[call-overload]
+
+
+class _Sample(Protocol):
+    @property
+    def independent(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -25,30 +46,73 @@ class Margins:
     inflation: float
 
     @staticmethod
-    def of(tested: Tested, folds: int) -> Margins:
+    def of(tested: _Sample, folds: int) -> Margins:
         # Two folds that each train on the other's test rows share their luck. At chance this adds
         # 1 / (FOLDS - 1) of the variance for each further fold, and with a clear signal less.
         return Margins(max(tested.independent - 1, 1), math.sqrt(1 + (folds - 1) / (FOLDS - 1)))
 
-    def errors(self, tries: int = 1, tail: float = _TAIL) -> float:
+    def errors(self, tries: int = 1, tail: float = TAIL) -> float:
         """Enough that the luckiest of `tries` estimates strays so far with probability `tail`."""
         return self.inflation * -float(stdtrit(self.freedom, tail / tries))
 
-    def low(self, estimate: Estimate, tries: int = 1) -> np.ndarray:
-        return estimate.value - self.errors(tries) * estimate.error
+    def top_signal(self, estimate: Estimate) -> np.ndarray:
+        return estimate.signal + self.errors() * estimate.signal_error
 
-    def high(self, estimate: Estimate, target: Target) -> np.ndarray:
-        """A top needs no allowance for choice: the highest top is at least the best probe's."""
-        top = target.leakage(estimate.signal + self.errors() * estimate.signal_error)
-        return np.maximum(top, estimate.value)
+
+def best_of(scores: Estimate, margins: Margins, scale: Scale) -> Interval:
+    """The bottom allows for the choice. The top need not: the highest is at least the best's."""
+    low = scores.value - margins.errors(scores.value.size) * scores.error
+    high = np.maximum(scale(margins.top_signal(scores)), scores.value)
+    return max(float(low.max()), -1), min(float(high.max()), 1)
+
+
+def concept_interval(
+    scores: Estimate,
+    linear: Estimate,
+    fitted: Estimate,
+    floor: float,
+    margins: Margins,
+    scale: Scale,
+) -> Interval:
+    """The best score's interval, with its top raised for what these rows are too few to teach.
+
+    `linear` is the whitened linear probe's score on test rows, and `fitted` on its training rows.
+    """
+    low, high = best_of(scores, margins, scale)
+    if scores.signal.max() < 0:  # luck, which must not pass rows on which a score of 0 would not
+        high = max(high, scale(margins.errors() * linear.signal_error).max())
+    # Noise in a linear probe's coefficients divides its signal on test rows, and multiplies it on
+    # training rows, by one factor, so their geometric mean is the signal with endless labels. Both
+    # are raised to their tops, since unlucky rows lower both together.
+    top, trained = (margins.top_signal(each).clip(0) for each in (linear, fitted))
+    found = linear.signal > margins.errors(len(top), tail=0.05) * linear.signal_error
+    # Where the probe found nothing only part of this counts, or wide rows could hardly ever pass.
+    ceiling = np.minimum(np.sqrt(top * trained), np.where(found, 1, _UNSEEN_GAIN * top))
+    return unit_interval(low, max(high, floor, scale(ceiling).max()))
+
+
+def detection_floor(width: int, rows: int) -> float:
+    """A linear R^2 this small is lost in the noise of fitting `width` coefficients."""
+    return (2 * math.sqrt(2 * width) + 6) / rows
+
+
+def with_unprobed(interval: Interval, probed: int, unprobed: int) -> Interval:
+    """The top allows that the classes which could not be probed are fully recoverable."""
+    low, high = interval
+    return (
+        (low, ((probed - 1) * high + unprobed) / (probed - 1 + unprobed)) if unprobed else interval
+    )
 
 
 def unit_interval(low: float, high: float) -> Interval:
     return min(max(float(low), 0.0), 1.0), min(max(float(high), 0.0), 1.0)
 
 
-def decide(interval: Interval, limit: float) -> Verdict:
-    return "fail" if interval[0] > limit else "pass" if interval[1] < limit else "inconclusive"
+def decide(interval: Interval, limit: float, blocked: bool = False) -> Verdict:
+    """`blocked` means that a finding rules out a pass."""
+    if interval[0] > limit:
+        return "fail"
+    return "pass" if interval[1] < limit and not blocked else "inconclusive"
 
 
 def worst(verdicts: list[Verdict]) -> Verdict:

@@ -2,48 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from rich.console import RenderableType
 
+from kram_cli.measure.audit import Audit
+from kram_cli.measure.fairness import GAPS
+from kram_cli.measure.metrics import METRICS
+from kram_cli.measure.results import Leakage, Reading
+from kram_cli.measure.tasks import TaskResult
 from kram_cli.report.alignment import scores_grid
 from kram_cli.report.tables import Grid, figure, headline, span, table
 from kram_cli.report.terminal import plain
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from kram_cli.io import Dataset
-    from kram_cli.measure.audit import Audit
-    from kram_cli.measure.fairness import TaskResult
-    from kram_cli.measure.results import Leakage, Reading
-
 _CLASSES_SHOWN = 12
 _FAIRNESS_SHOWN = 12
-_FAIRNESS = {"dp": "DP", "tpr_gap": "TPR gap", "gdp": "GDP"}
 
 
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """What was audited."""
+class Scope(NamedTuple):
+    """What is known of the audited rows from reading them."""
 
-    data: Dataset
-    """Its vectors are the ones that are judged."""
-    original: np.ndarray | None = None
-    trained_rows: int | None = None
+    total_rows: int
+    trained_rows: int | None
     """With a model, the rows that were left out because it trained on them or their group."""
+    warnings: Sequence[str]
 
 
-def audit_data(result: Audit, subject: Subject) -> dict[str, Any]:
-    trained = {} if subject.trained_rows is None else {"trained_rows": subject.trained_rows}
-    return result.to_dict() | {"total_rows": subject.data.total_rows} | trained
+def audit_data(result: Audit, scope: Scope) -> dict[str, Any]:
+    trained = {} if scope.trained_rows is None else {"trained_rows": scope.trained_rows}
+    return result.to_dict() | {"total_rows": scope.total_rows} | trained
 
 
-def scope(result: Audit, subject: Subject) -> str:
+def warnings(result: Audit, every: bool) -> Iterator[str]:
+    for concept in result.concepts:
+        for finding in concept.findings:
+            if every or finding.kind == "near-duplicates":
+                yield f"{concept.name}: {finding.message}"
+
+
+def audited(result: Audit, scope: Scope) -> str:
     """Which rows the figures are about."""
-    total, trained = subject.data.total_rows, subject.trained_rows
+    total, trained, _ = scope
     text = f"Audited {result.rows:,} " + (f"of {total:,} rows" if result.rows < total else "rows")
     if trained is not None:
         text += " that the model never trained on"
@@ -123,16 +123,21 @@ def task_grid(task: TaskResult) -> Grid:
     entries = list(zip(*(side.fairness for side in sides), strict=True))
     least_even = sorted(entries, key=lambda entry: -(entry[-1].gdp or 0))[:_FAIRNESS_SHOWN]
     for entry in entries:
-        for key, label in _FAIRNESS.items():
+        for key, gap in GAPS.items():
             values = [getattr(each, key) for each in entry]
             if values[-1] is not None and (entry in least_even or not entry[0].coordinate):
                 name = entry[0].coordinate or entry[0].concept
-                rows.append((f"{label} by {name}", *map(figure, values)))
+                rows.append((f"{gap.title} by {name}", *map(figure, values)))
     return Grid((f"task {task.name}", *(("before", "after") if task.before else ("score",))), rows)
 
 
-def audit_views(result: Audit, subject: Subject) -> Iterator[RenderableType]:
-    yield plain(scope(result, subject))
+def changes(result: Audit) -> Iterator[str]:
+    for key, (before, after) in result.metrics.items():
+        yield f"{METRICS[key].title} {figure(before)} before, {figure(after)} after."
+
+
+def audit_views(result: Audit, scope: Scope) -> Iterator[RenderableType]:
+    yield plain(audited(result, scope))
     for concept in result.concepts:
         yield plain(f"\n{concept.name} ({concept.kind})", "bold")
         if concept.probes:
@@ -148,6 +153,6 @@ def audit_views(result: Audit, subject: Subject) -> Iterator[RenderableType]:
     if result.alignment:
         yield plain("\nNeighbours kept", "bold")
         yield table(*scores_grid(result.alignment), labels=0)
-        yield f"Rank {result.rank_before:,} before, {result.rank:,} after."
+        yield from map(plain, changes(result))
     yield ""
     yield headline(result.verdict, summary(result))

@@ -10,7 +10,6 @@ import numpy as np
 from kram_cli.concepts import Concept
 from kram_cli.measure.audit import Audit
 from kram_cli.measure.neighbours import Alignment
-from kram_cli.measure.picture import picture
 from kram_cli.measure.results import Leakage
 from kram_cli.report import audit as words
 from kram_cli.report.charts import GREY, PALETTE, Axis, Chart
@@ -20,32 +19,22 @@ _RAMP = ("#440154", "#3b528b", "#21918c", "#5ec962", "#e3c800")
 _LIMIT = PALETTE[1]
 
 
-def audit_page(
-    result: Audit, subject: words.Subject, files: Mapping[str, str], *, seed: int, device: str
-) -> str:
+def audit_page(result: Audit, scope: words.Scope, files: Mapping[str, str], seed: int) -> str:
     """`files` maps each input's name to its SHA-256."""
-    sides = {"The vectors": subject.data.vectors}
-    if subject.original is not None:
-        sides = {"Before": subject.original, "After": subject.data.vectors}
     sections = []
-    for found, concept in zip(result.concepts, subject.data.concepts, strict=True):
+    for found in result.concepts:
         section: dict[str, Any] = {"found": found, "pictures": {}}
-        if found.probes:
+        if picture := result.pictures.get(found.name):
+            colours, section["legend"] = _colours(picture.concept, found)
             section["chart"] = _probe_chart(found, result.limit)
-            shown = _shown(concept, found)
-            colours, section["legend"] = _colours(shown, found)
-            for title, x in sides.items():
-                rows, points = picture(
-                    x, shown, groups=subject.data.groups, seed=seed, device=device
-                )
-                if len(rows):
-                    section["pictures"][title] = _scatter(title, points, colours[rows])
-            section["coloured_by"] = shown.name
+            section["coloured_by"] = picture.concept.name
+            for title, (rows, points) in picture.sides.items():
+                section["pictures"][title] = _scatter(title, points, colours[rows])
         sections.append(section)
     return render(
         "audit.html",
         result=result,
-        subject=subject,
+        scope=scope,
         sections=sections,
         alignment=result.alignment and _alignment_chart(result.alignment),
         files=files,
@@ -72,19 +61,6 @@ def _probe_chart(found: Leakage, limit: float) -> Chart:
                 chart.line([(end, offset - row) for end in reading.interval], colour)
                 chart.dots([(reading.leakage, offset - row)], colour, 3.5)
     return chart
-
-
-def _shown(concept: Concept, found: Leakage) -> Concept:
-    """The concept itself, or a vector's worst coordinate."""
-    if concept.kind != "vector":
-        return concept
-    varying = np.ptp(concept.values[concept.labelled], axis=0) > 0
-    index = concept.levels.index(found.worst.name) if found.worst else int(varying.argmax())
-    name, values = (
-        concept.levels[index],
-        np.where(concept.labelled, concept.values[:, index], np.nan),
-    )
-    return Concept(name, "continuous", values[:, None], (name,), concept.columns)
 
 
 def _colours(concept: Concept, found: Leakage) -> tuple[np.ndarray, dict[str, str]]:

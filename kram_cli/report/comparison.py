@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from rich.console import RenderableType
@@ -13,10 +12,9 @@ from rich.segment import Segment, Segments
 from kram_cli.report.charts import GREY, PALETTE, Axis, Chart
 from kram_cli.report.tables import Grid, table
 from kram_cli.report.terminal import plain
-from kram_cli.workflows.comparison import ORIGINAL, Comparison, Entry
+from kram_cli.workflows.comparison import FIGURES, ORIGINAL, Comparison, Entry
 
 _LEGEND = "* No other row is as good on leakage, A_10 and any task, and better on one."
-_COLUMNS = {"a10": "A_10", "a_half": "A_n/2", "task": "Task", "dp": "DP", "gdp": "GDP"}
 
 
 def fit_line(entry: Entry, arguments: Sequence[str]) -> str | None:
@@ -31,7 +29,12 @@ def comparison_data(result: Comparison, arguments: Sequence[str]) -> dict[str, A
     return {
         "training_rows": result.training_rows,
         "held_out_rows": result.held_out_rows,
-        "results": [asdict(e) | {"command": fit_line(e, arguments)} for e in result.entries],
+        "results": [
+            {key: value for key, value in vars(entry).items() if key != "figures"}
+            | {key: entry.figures.get(key) for key in FIGURES}
+            | {"command": fit_line(entry, arguments)}
+            for entry in result.entries
+        ],
         "suggested": result.suggested and fit_line(result.suggested, arguments),
     }
 
@@ -75,26 +78,25 @@ def _name(entry: Entry) -> str:
 
 
 def _grid(result: Comparison) -> Grid:
-    shown = [key for key in _COLUMNS if getattr(result.entries[0], key) is not None]
+    shown = [key for key in FIGURES if key in result.entries[0].figures]
     rows = []
     for entry in result.entries:
         name = ("* " if entry.unbeaten else "  ") + _name(entry)
         if entry.interval is None:
-            rows.append([name, "failed", *[""] * (len(shown) + 3)])
+            rows.append([name, "failed", *[""] * (len(shown) + 2)])
             continue
-        leakage, *others = (f"{getattr(entry, key):.2f}" for key in ("leakage", *shown))
+        values = [entry.leakage, *map(entry.figures.get, shown)]
+        leakage, *others = (f"{v:.2f}" if isinstance(v, float) else str(v or 0) for v in values)
         interval = "{:.2f}-{:.2f}".format(*entry.interval)
-        rows.append([name, leakage, interval, *others, f"{entry.rank}", f"{entry.seconds:.0f}"])
+        rows.append([name, leakage, interval, *others, f"{entry.seconds:.0f}"])
         if entry.spread:
-            leakage, *others = (f"±{entry.spread[key]:.2f}" for key in ("leakage", *shown))
-            rows.append(["", leakage, "", *others, "", ""])
-    return Grid(
-        ["  Method", "Leakage", "95%", *map(_COLUMNS.__getitem__, shown), "Rank", "Secs"], rows
-    )
+            leakage, *others = (f"±{entry.spread.get(key, 0):.2f}" for key in ("leakage", *shown))
+            rows.append(["", leakage, "", *others, ""])
+    return Grid(["  Method", "Leakage", "95%", *map(FIGURES.__getitem__, shown), "Secs"], rows)
 
 
 def _chart(result: Comparison) -> Chart:
-    placed = [(e, (e.a10 or 0, e.leakage or 0)) for e in result.entries if not e.error]
+    placed = [(e, (e.figures["a10"], e.leakage or 0)) for e in result.entries if not e.error]
     top = max(0.1, *(leakage for _, (_, leakage) in placed)) * 1.08
     across = Axis(0, 1.05, "Neighbours kept (A_10)")
     chart = Chart("Leakage against A_10", across, Axis(0, top, "Leakage"), size=(640, 420))

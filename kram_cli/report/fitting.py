@@ -25,7 +25,7 @@ def fit_views(info: dict[str, Any], path: str) -> list[RenderableType]:
         (f"Score of {t['name']}", figure(t["before"]), figure(t["score"]), "")
         for t in held["tasks"]
     ]
-    rows.append(("Neighbours kept (A_10)", figure(1), figure(held["a10"]), ""))
+    rows.append(("Neighbours kept (A_10)", figure(1.0), figure(held["a10"]), ""))
     caveat = "Probes that learn from more rows read more: audit a larger file before a release."
     return [
         wrote,

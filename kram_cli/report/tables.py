@@ -22,6 +22,8 @@ class Grid(NamedTuple):
 
 
 def figure(value: float | None) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
     return "" if value is None else f"{round(value, 3) + 0.0:.3f}"
 
 

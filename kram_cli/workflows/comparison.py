@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from kram_cli.erasers.methods import resolve_settings
+from kram_cli.erasers.methods import METHODS, resolve_settings
 from kram_cli.errors import KramError
-from kram_cli.measure.fairness import measure_task
-from kram_cli.measure.geometry import rank
+from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.leakage import measure_leakage
-from kram_cli.measure.neighbours import align
+from kram_cli.measure.metrics import METRICS
+from kram_cli.measure.tasks import measure_task
 from kram_cli.runtime import Progress, no_progress
 from kram_cli.splits import units
 from kram_cli.workflows.labelled_rows import LabelledRows
@@ -24,7 +24,8 @@ ORIGINAL = "original"
 STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 HOLDOUT = 0.4
 _FEWEST_ROWS = 100
-_HALF_QUERIES = 300
+FIGURES = {key: each.title for key, each in METRICS.items()} | {"task": "Task"}
+FIGURES |= {key: gap.title for key, gap in GAPS.items() if key != "tpr_gap"}
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,8 @@ class Entry:
     strength: float | None = None
     leakage: float | None = None
     interval: tuple[float, float] | None = None
-    a10: float | None = None
-    a_half: float | None = None
-    rank: int | None = None
-    task: float | None = None
-    dp: float | None = None
-    gdp: float | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+    """Those of FIGURES that apply."""
     seconds: float | None = None
     spread: dict[str, float] = field(default_factory=dict)
     """Standard deviations over the seeds, where there are several."""
@@ -50,7 +47,7 @@ class Entry:
     @property
     def merits(self) -> np.ndarray:
         """Higher is better in each."""
-        return np.array([-(self.leakage or 0), self.a10 or 0, self.task or 0])
+        return np.array([-(self.leakage or 0), *(self.figures.get(k, 0) for k in ("a10", "task"))])
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ class Comparison:
         start = max(self.entries[0].leakage or 0, 0.05)
 
         def distance(entry: Entry) -> float:
-            return np.hypot(2 * max(entry.leakage or 0, 0) / start, 1 - (entry.a10 or 0))
+            return np.hypot(2 * max(entry.leakage or 0, 0) / start, 1 - entry.figures["a10"])
 
         return min((e for e in self.entries[1:] if e.unbeaten), key=distance, default=None)
 
@@ -88,8 +85,8 @@ def compare(
             "hold some out. Label more rows."
         )
     train = replace(train, tasks=())
-    choices = [(m, s) for m in methods for s in (STRENGTHS if m == "kram" else [None])]
-    entries = [Entry(ORIGINAL, seconds=0, **_measure(held.x, held, seed, device))]
+    choices = [(m, s) for m in methods for s in (STRENGTHS if METHODS[m].has_strength else [None])]
+    entries = [Entry(ORIGINAL, **_average([_measure(held.x, held, seed, device) | {"seconds": 0}]))]
     for index, (method, strength) in enumerate(choices):
 
         def run(offset: int, index: int = index) -> dict[str, Any]:
@@ -114,6 +111,8 @@ def compare(
         except Exception as error:  # one method's fault must not lose the others' results
             said = str(error) if isinstance(error, KramError) else repr(error)
             entries.append(Entry(method, strength, error=said))
+    if all(entry.error for entry in entries[1:]):
+        raise KramError(f"No method could be fitted. {entries[1].method}: {entries[1].error}")
     return Comparison(len(train), len(held), tuple(_mark_unbeaten(entries)))
 
 
@@ -126,17 +125,12 @@ def _measure(z: np.ndarray, held: LabelledRows, seed: int, device: str) -> dict[
             "Label more rows or groups."
         )
     worst = max(leakages, key=lambda found: found.leakage)
-    figures = {
-        "leakage": worst.leakage,
-        "interval": worst.interval,
-        "a10": align(held.x, z, [10], seed=seed).scores[0].score,
-        "a_half": align(held.x, z, ["50%"], queries=_HALF_QUERIES, seed=seed).scores[0].score,
-        "rank": rank(z),
-    }
+    figures: dict[str, Any] = {"leakage": worst.leakage, "interval": worst.interval}
+    figures |= {key: metric.measure(held.x, z, seed) for key, metric in METRICS.items()}
     for task in held.tasks:
         result = measure_task(z, task, held.concepts, **shared)
         figures["task"] = result.score
-        for gap in ("dp", "gdp"):
+        for gap in GAPS.keys() & FIGURES:
             if known := [v for each in result.fairness if (v := getattr(each, gap)) is not None]:
                 figures[gap] = max(known)
     return figures
@@ -145,12 +139,14 @@ def _measure(z: np.ndarray, held: LabelledRows, seed: int, device: str) -> dict[
 def _average(runs: list[dict[str, Any]]) -> dict[str, Any]:
     columns = {name: np.array([run[name] for run in runs], float) for name in runs[0]}
     intervals = columns.pop("interval")
-    figures: dict[str, Any] = {name: float(values.mean()) for name, values in columns.items()}
-    figures["rank"] = round(figures["rank"])
-    figures["interval"] = (float(intervals[:, 0].min()), float(intervals[:, 1].max()))
-    if len(runs) > 1:
-        figures["spread"] = {name: float(values.std(ddof=1)) for name, values in columns.items()}
-    return figures
+    means = {name: type(runs[0][name])(values.mean()) for name, values in columns.items()}
+    return {
+        "leakage": means.pop("leakage"),
+        "interval": (float(intervals[:, 0].min()), float(intervals[:, 1].max())),
+        "seconds": means.pop("seconds"),
+        "figures": means,
+        "spread": {k: float(values.std(ddof=1)) for k, values in columns.items() if len(runs) > 1},
+    }
 
 
 def _mark_unbeaten(entries: list[Entry]) -> Iterator[Entry]:

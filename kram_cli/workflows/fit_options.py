@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kram_cli.erasers.methods import resolve_settings
+from kram_cli.erasers.methods import check_supported, resolve_settings
 from kram_cli.errors import KramError
 
 HOLDOUT = 0.2
@@ -32,11 +32,8 @@ class FitOptions:
     ) -> FitOptions:
         settings = resolve_settings(method, given)
         gated = max_leakage is not None
-        if method != "kram" and (gated or preserving):
-            raise KramError(
-                f"The method {method} does not use {'--max-leakage' if gated else '--preserve'}. "
-                "Leave it out, or use --method kram."
-            )
+        for option in ["max_leakage"] * gated + ["preserve"] * preserving:
+            check_supported(method, option)
         if holdout is None:
             holdout = GATE_HOLDOUT if gated else HOLDOUT
         if not 0 <= holdout <= 0.9:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kram_cli.erasers.eraser import Eraser
+from kram_cli.erasers.methods import METHODS
 from kram_cli.errors import KramError
 from kram_cli.runtime import Progress, no_progress
 from kram_cli.workflows import fit_warnings
@@ -15,7 +16,7 @@ from kram_cli.workflows.trainer import Trainer
 
 def fit_eraser(
     sample: LabelledRows,
-    plan: FitOptions,
+    options: FitOptions,
     *,
     seed: int,
     device: str,
@@ -26,20 +27,22 @@ def fit_eraser(
     for task in sample.tasks:
         if erased.intersection(task.columns):
             raise KramError(f"{task.name!r} is both to erase and to preserve. Choose one.")
-    train, held = sample.split(plan.holdout, seed) if plan.holdout else (sample, None)
+    train, held = sample.split(options.holdout, seed) if options.holdout else (sample, None)
     trainer = Trainer(
-        train, plan.method, plan.settings, seed=seed, device=device, progress=progress
+        train, options.method, options.settings, seed=seed, device=device, progress=progress
     )
     warnings = list(fit_warnings.about_rows(train))
     if held is None:
         eraser = trainer.eraser()
     else:
-        from kram_cli.workflows.held_out import Check
+        from kram_cli.workflows.held_out import HeldOutCheck
 
-        check = Check(held, plan.max_leakage, seed, device, progress)
+        check = HeldOutCheck(held, options.max_leakage, seed, device, progress)
         eraser, after = check.run(trainer)
         figures = check.figures(eraser, after)
-        warnings += fit_warnings.about_leakage(train, after) if plan.method == "kram" else ()
+        warnings += (
+            fit_warnings.about_leakage(train, after) if METHODS[options.method].has_strength else ()
+        )
         if figures is None:
             warnings.append(
                 f"The {len(held):,} held-out rows are too few to measure anything, so this model "

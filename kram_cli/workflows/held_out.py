@@ -9,10 +9,10 @@ import numpy as np
 
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
-from kram_cli.measure.fairness import measure_task
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
 from kram_cli.measure.results import Leakage
+from kram_cli.measure.tasks import measure_task
 from kram_cli.runtime import Progress
 from kram_cli.splits import units
 from kram_cli.workflows.gate import gentlest
@@ -23,7 +23,7 @@ _NEIGHBOURS = 10
 
 
 @dataclass(frozen=True)
-class Check:
+class HeldOutCheck:
     held: LabelledRows
     limit: float | None
     seed: int

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,6 @@ from kram_cli import __version__
 from kram_cli.concepts import Concept
 from kram_cli.erasers import training_rows
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.erasers.kram.method import Dial
 from kram_cli.erasers.methods import METHODS
 from kram_cli.erasers.model_file import FORMAT_VERSION
 from kram_cli.erasers.problem import Problem
@@ -61,12 +61,13 @@ class Trainer:
         return self._freeze(stages, self._settings)
 
     def at_strength(self, strength: float) -> Eraser:
-        """For the default method: what `eraser` gives at that strength, reusing shared work."""
-        return self._freeze(self._dial.at(strength), self._settings | {"strength": strength})
+        """What `eraser` gives at that strength, reusing shared work."""
+        return self._freeze(self._prepared(strength), self._settings | {"strength": strength})
 
     @cached_property
-    def _dial(self) -> Dial:
-        return Dial(self._problem, **{k: v for k, v in self._settings.items() if k != "strength"})
+    def _prepared(self) -> Callable[[float], list[Stage]]:
+        settings = {name: value for name, value in self._settings.items() if name != "strength"}
+        return METHODS[self._method].load("prepare")(self._problem, **settings)
 
     def _freeze(self, stages: list[Stage], settings: dict[str, Any]) -> Eraser:
         if not all(t.isfinite().all() for stage in stages for t in stage.tensors().values()):

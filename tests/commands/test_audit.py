@@ -2,6 +2,7 @@ import hashlib
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
-from kram_cli.commands.subject import load_subject
+from kram_cli.commands.audit import through_model
+from kram_cli.commands.options import InputOptions
 from kram_cli.measure import probes
 
 RNG = np.random.default_rng(0)
@@ -86,10 +88,10 @@ def test_a_model_is_scored_only_on_rows_that_it_never_saw(kram):
     assert "never trained on" in out and "'[female]'" in out and "…" not in out
 
 
-def subject(path, **options):
-    reading = {"model": None, "original": None, "device": "cpu", "embedding": None, "labels": ()}
-    reading |= {"id_column": None, "concepts": ["age"], "tasks": (), "group": None}
-    return load_subject(path, **reading | options)
+def subject(path, model=None, original=None, tasks=(), **options):
+    data = InputOptions(path, ["age"], **options).load(0, original, tasks=tasks)
+    data = through_model(data, path, model, "cpu")[0] if model else data
+    return SimpleNamespace(data=data, original=data.original)
 
 
 def test_the_group_of_a_trained_row_is_left_out():

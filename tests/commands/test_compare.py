@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from kram_cli.erasers import inlp
-from kram_cli.erasers.kram import refine
+from kram_cli.erasers.methods import METHODS
 
 FEW = ("--concept", "class", "--max-rows", 800)
 
@@ -16,7 +16,7 @@ def test_each_method_and_strength_gets_a_row_and_a_line_that_runs(
     kram, planted_file, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(refine, "_STEPS", 30)
+    monkeypatch.setitem(METHODS["kram"].defaults, "epochs", 30)
     found = kram("compare", planted_file, *FEW, *methods("kram", "leace", "random"), "--json").json
     rows = {(row["method"], row["strength"]): row for row in found["results"]}
     assert list(rows) == [

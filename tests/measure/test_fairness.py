@@ -7,9 +7,9 @@ from kram_cli.errors import KramError
 from kram_cli.measure.fairness import (
     demographic_parity,
     generalised_parity,
-    measure_task,
     true_positive_gap,
 )
+from kram_cli.measure.tasks import measure_task
 
 
 @pytest.mark.parametrize(("classes", "groups"), [(2, 2), (2, 4), (3, 3)])

@@ -1,0 +1,97 @@
+"""How well a task can still be learned from the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kram_cli.concepts import Concept
+from kram_cli.errors import KramError
+from kram_cli.measure import probes
+from kram_cli.measure.cross_validation import BLEND, FOLDS, CrossValidation
+from kram_cli.measure.fairness import Fairness, fairness
+from kram_cli.measure.leakage import check_audit
+from kram_cli.measure.verdict import Interval, Margins
+from kram_cli.runtime import Progress, no_progress
+
+_TASK_PROBES = [probe for probe in probes.QUICK if probe.name not in ("linear-whitened", "knn")]
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    """A task model's cross-validated score and fairness."""
+
+    name: str
+    metric: str
+    """`balanced accuracy` or `R2`."""
+    score: float
+    interval: Interval
+    fairness: tuple[Fairness, ...]
+    before: TaskResult | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        data = {k: v for k, v in vars(self).items() if k != "before"}
+        data |= {"interval": list(self.interval), "fairness": [vars(f) for f in self.fairness]}
+        return data | ({"before": self.before.to_dict()} if self.before else {})
+
+
+def measure_task(
+    x: np.ndarray, task: Concept, concepts: Sequence[Concept], **how: Any
+) -> TaskResult:
+    """Learn a task from (n, d) rows, and score it on rows that its model did not train on."""
+    return learn_task(x, task, concepts, **how)[0]
+
+
+def learn_task(
+    x: np.ndarray,
+    task: Concept,
+    concepts: Sequence[Concept],
+    *,
+    groups: np.ndarray | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = no_progress,
+) -> tuple[TaskResult, np.ndarray]:
+    """The task's result, and its model's (n, outputs) predictions, each made out of fold."""
+    check_audit(x, [task, *concepts])
+    if task.kind == "vector":
+        raise KramError(
+            f"The task {task.name!r} is a vector. Name each column as a task of its own."
+        )
+    cv = CrossValidation.of(
+        x, task, groups=groups, seed=seed, device=device, bins=False, every_row=True
+    )
+    if cv is None:
+        raise KramError(
+            f"The task {task.name!r} has too few independent rows of each kind to learn from, "
+            f"among {task.labelled.sum():,} labelled ones. Label more rows, or leave the task out."
+        )
+    target, folds, labelled = cv.target, cv.folds, cv.labelled
+    predictions = np.empty((len(x), len(target.names)), np.float32)
+    for index in range(FOLDS):
+        progress(f"Learning {task.name}", index / FOLDS)
+        predictions[folds == index] = dict(cv.predict(cv.fold(index), _TASK_PROBES))[BLEND]
+    guesses = target.guesses(predictions)
+    metric, score, interval = _score(cv, guesses, np.flatnonzero(labelled))
+    if not task.categorical:  # back in the task's own units
+        guesses = guesses[:, 0] * task.values[labelled].std() + task.values[labelled].mean()
+    truth = np.where(labelled, target.values, -1) if task.categorical else None
+    gaps = [each for c in concepts for each in fairness(guesses, truth, c)]
+    return TaskResult(task.name, metric, score, interval, tuple(gaps)), predictions
+
+
+def _score(
+    cv: CrossValidation, guesses: np.ndarray, rows: np.ndarray
+) -> tuple[str, float, Interval]:
+    tested = cv.tested(rows)
+    estimate = cv.target.estimate(guesses[rows], tested)
+    reach = Margins.of(tested, FOLDS).errors() * estimate.error
+    figures = (estimate.value + reach * np.array([0, -1, 1])).clip(max=1)
+    if not cv.target.categorical:
+        return "R2", float(figures[0]), (float(figures[1]), float(figures[2]))
+    chance = 1 / len(cv.target.names)
+    score, low, high = (chance + figures * (1 - chance)).clip(0).tolist()
+    return "balanced accuracy", score, (low, high)
