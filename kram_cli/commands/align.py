@@ -22,19 +22,13 @@ def align(
         list[str] | None,
         Option("-k", metavar="N", help="Neighbours: a count, or 50%. Repeatable. Default: 10."),
     ] = None,
-    metric: Annotated[str, Option("--metric", metavar="NAME", help="l2 or cosine.")] = "l2",
+    metric: Annotated[str, Option(metavar="NAME", help="l2 or cosine.")] = "l2",
     queries: Annotated[
         int | None,
-        Option(
-            "--queries",
-            min=1,
-            metavar="N",
-            help="Rows whose neighbours are compared. Default: all up to 10,000, then 2,000.",
-        ),
+        Option(min=1, metavar="N", help="Rows to compare. Default: all up to 10,000, then 2,000."),
     ] = None,
     min_score: Annotated[
-        float | None,
-        Option("--min-score", min=0, max=1, metavar="X", help="Exit 3 if any A_k is under this."),
+        float | None, Option(min=0, max=1, metavar="X", help="Exit 3 if any A_k is under this.")
     ] = None,
     embedding: shared.Embedding = None,
     id_column: shared.Id = None,

@@ -22,11 +22,7 @@ def audit(
     *,
     model: Annotated[
         str | None,
-        Option(
-            "--model",
-            metavar="MODEL",
-            help="Erase INPUT with this model, and show before and after on rows it never saw.",
-        ),
+        Option("--model", metavar="MODEL", help="Erase INPUT's unseen rows with this model first."),
     ] = None,
     original: Annotated[
         str | None, Option(metavar="INPUT", help="The same rows before they were erased.")
@@ -37,12 +33,7 @@ def audit(
     ] = None,
     max_leakage: Annotated[
         float | None,
-        Option(
-            min=0,
-            max=1,
-            metavar="X",
-            help="Exit 3 if leakage is over X, 4 if undecided. Default: judge at 0.05, exit 0.",
-        ),
+        Option(min=0, max=1, metavar="X", help="Exit 3 if leakage is over X, and 4 if undecided."),
     ] = None,
     report: Report = None,
     run: RunOptions,

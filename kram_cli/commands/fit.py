@@ -71,10 +71,7 @@ def fit(
     ] = None,
     holdout: Annotated[
         float | None,
-        Option(
-            metavar="FRACTION",
-            help="Rows kept for the closing check; 0 skips it. Default: 0.2, or 0.5 under a gate.",
-        ),
+        Option(metavar="FRACTION", help="Rows kept for the closing check: 0.2, 0.5 under a limit."),
     ] = None,
     settings: MethodSettings,
     run: RunOptions,

@@ -17,51 +17,24 @@ Input = Annotated[
 ]
 Embedding = Annotated[
     str | None,
-    Option(
-        "--embedding",
-        metavar="NAME",
-        help="The column, HDF5 path, npz key or glob of wide columns that holds the vectors.",
-    ),
+    Option(metavar="NAME", help="The vectors' column, HDF5 path, npz key or glob of wide columns."),
 ]
 Labels = Annotated[
-    list[str] | None,
-    Option(
-        "--labels",
-        metavar="FILE",
-        help="A file with more columns: CSV, TSV, parquet, npy or HDF5. Repeatable.",
-    ),
+    list[str] | None, Option(metavar="FILE", help="A file with more columns. Repeatable.")
 ]
 Id = Annotated[
     str | None,
-    Option(
-        "--id",
-        metavar="COLUMN",
-        help="Match rows by this column (a=b if named differently), not by position.",
-    ),
+    Option("--id", metavar="COLUMN", help="Match rows by this column; a=b if named differently."),
 ]
 Missing = Annotated[
     list[str] | None,
-    Option(
-        "--missing",
-        metavar="TOKEN",
-        help="A label that means 'no label', such as unknown or -1. Repeatable.",
-    ),
+    Option(metavar="TOKEN", help="A label that means 'no label', such as -1. Repeatable."),
 ]
-Concepts = Annotated[
-    list[str],
-    Option(
-        "--concept",
-        metavar="SPEC",
-        help="A column; a,b,c for a vector; zip:categorical to state the kind. Repeatable.",
-    ),
-]
+_CONCEPT = "A column; a,b,c for a vector; zip:categorical to state the kind. Repeatable."
+Concepts = Annotated[list[str], Option("--concept", metavar="SPEC", help=_CONCEPT)]
 Group = Annotated[
     str | None,
-    Option(
-        "--group",
-        metavar="COLUMN",
-        help="Keep rows that share this value on one side of every split.",
-    ),
+    Option(metavar="COLUMN", help="Keep rows that share this value on one side of every split."),
 ]
 MaxRows = Annotated[
     int, Option("--max-rows", min=1, metavar="N", help="Past this many rows, use a seeded sample.")
@@ -74,10 +47,7 @@ Seed = Annotated[
     int, Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Seeds every random choice.")
 ]
 Threads = Annotated[
-    int | None,
-    Option(
-        "--threads", min=1, metavar="N", help="CPU threads. Default: all that the process may use."
-    ),
+    int | None, Option(min=1, metavar="N", help="CPU threads. Default: all that may be used.")
 ]
 Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="No progress or notes; warnings stay.")]

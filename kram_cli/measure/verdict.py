@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -31,11 +31,6 @@ class Estimate(NamedTuple):
 
     def at(self, index: object) -> Estimate:
         return Estimate(*(part[index] for part in self))  # type: ignore[call-overload]
-
-
-class _Sample(Protocol):
-    @property
-    def independent(self) -> float: ...
 
 
 @dataclass(frozen=True)
