@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from kram_cli.erasers.kram import fold, objective
+from kram_cli.erasers.kram import linear, losses, transport
 from kram_cli.erasers.stages import Origin, hashed_normals
 from kram_cli.linalg import power, squared_distances
 from kram_cli.rowhash import row_hashes, word_stream
@@ -19,31 +19,31 @@ def test_the_rate_gaps_gradient_equals_autograd(seed):
     z, y = (normal(40, 6, seed=seed) / 4).requires_grad_(), normal(40, 2, seed=9)
     distances = squared_distances(z, z)
     inverse = (
-        torch.eye(40) + (-objective._SHARPNESS * distances).exp() / objective._DISTORTION
+        torch.eye(40) + (-losses._SHARPNESS * distances).exp() / losses._DISTORTION
     ).inverse()
     kernel = y @ y.T
     expected = (kernel.diagonal() @ inverse.diagonal() / (kernel @ inverse).trace()).log()
-    gap, slope = objective.rate_gap(distances.detach(), y)
+    gap, slope = losses.rate_gap(distances.detach(), y)
     torch.testing.assert_close(gap, expected.detach())
-    gradient = objective.pull_back(slope, z.detach())
+    gradient = losses.pull_back(slope, z.detach())
     torch.testing.assert_close(gradient, torch.autograd.grad(expected, z)[0])
 
 
 def test_the_rate_gap_is_zero_only_for_an_independent_concept():
     z = normal(500, 5)
-    distances = objective.relative_distances(z)[1]
+    distances = losses.relative_distances(z)[1]
     independent, nonlinear = normal(500, 1, seed=1), (z[:, :1] * z[:, 1:2]).sign()
-    assert abs(objective.rate_gap(distances, independent - independent.mean())[0]) < 0.05
-    assert objective.rate_gap(distances, nonlinear - nonlinear.mean())[0] > 0.3
+    assert abs(losses.rate_gap(distances, independent - independent.mean())[0]) < 0.05
+    assert losses.rate_gap(distances, nonlinear - nonlinear.mean())[0] > 0.3
 
 
 def test_the_neighbour_slope_vanishes_for_a_similarity_and_otherwise_leads_back():
     x, one = normal(60, 5), torch.tensor(1.0)
-    before = objective.relative_distances(x)[1]
-    turned = objective.relative_distances(7 * x @ torch.linalg.qr(normal(5, 5, seed=1)).Q + 3)[1]
-    assert objective.neighbour_slope(before, turned, one).abs().max() < 1e-8
-    moved = objective.relative_distances(x + 0.3 * normal(60, 5, seed=2))[1]
-    assert (objective.neighbour_slope(before, moved, one) * (moved - before)).sum() > 0.1
+    before = losses.relative_distances(x)[1]
+    turned = losses.relative_distances(7 * x @ torch.linalg.qr(normal(5, 5, seed=1)).Q + 3)[1]
+    assert losses.neighbour_slope(before, turned, one).abs().max() < 1e-8
+    moved = losses.relative_distances(x + 0.3 * normal(60, 5, seed=2))[1]
+    assert (losses.neighbour_slope(before, moved, one) * (moved - before)).sum() > 0.1
 
 
 def test_marginal_dependence_sees_one_coordinates_spread():
@@ -51,25 +51,25 @@ def test_marginal_dependence_sees_one_coordinates_spread():
 
     def mean(columns):
         rng = torch.Generator().manual_seed(0)
-        return np.mean([objective.marginal_dependence(columns, y, rng) for _ in range(20)])
+        return np.mean([losses.marginal_dependence(columns, y, rng) for _ in range(20)])
 
     assert abs(mean(columns)) < 0.002 < 0.02 < mean(columns * (y > 0))
 
 
 def test_the_barycentre_of_commuting_covariances_averages_their_roots():
     covariances = [torch.diag(torch.tensor(v)).double() for v in ([1.0, 16], [9.0, 4])]
-    centre = fold.barycentre(covariances, torch.tensor([0.5, 0.5]).double())
+    centre = transport.barycentre(covariances, torch.tensor([0.5, 0.5]).double())
     torch.testing.assert_close(power(centre, 0.5).diagonal(), torch.tensor([2.0, 3]).double())
 
 
-def test_the_fold_lays_two_gaussians_on_each_other(problem_of):
+def test_transport_lays_two_gaussians_on_each_other(problem_of):
     second = torch.arange(6000) % 2 == 1
     x = normal(6000, 4).float()
     x[second] = x[second] * torch.tensor([3, 1, 0.5, 1]) + 5
     problem, routes = problem_of(x.numpy(), a=second.numpy()), torch.eye(2)[second.long()]
     origin = Origin(problem.x, None, [routes])
-    centred = fold.match_means(problem.x, routes)(problem.x, origin)
-    z = fold.match_covariances(problem, centred, routes, 0)(centred, origin)
+    centred = transport.match_means(problem.x, routes)(problem.x, origin)
+    z = transport.match_covariances(problem, centred, routes, 0)(centred, origin)
 
     def gap(rows):
         return (rows[second].T.cov() - rows[~second].T.cov()).norm()
@@ -82,7 +82,7 @@ def test_balance_decorrelates_without_losing_rank():
     z = normal(3000, 6).float() + 1
     labels = torch.eye(2)[(z[:, 0] + 0.3 * normal(3000, seed=1) > 1).long()] - 0.5
     routes = (4 * torch.stack([1 - z[:, 0], z[:, 0] - 1], 1)).softmax(1)
-    out = fold.balance(z, routes, labels - labels.mean(0))(z, Origin(z, None, [routes]))
+    out = linear.balance(z, routes, labels - labels.mean(0))(z, Origin(z, None, [routes]))
     assert (out.T @ labels).abs().max() < 0.02 * (z.T @ labels).abs().max()
     assert out.mean(0).abs().max() < 1e-4
     assert torch.linalg.eigvalsh(out.T.cov()).min() > 0.05

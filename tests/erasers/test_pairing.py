@@ -4,7 +4,8 @@ import torch
 from torch.nn.functional import normalize
 
 import kram_cli
-from kram_cli.erasers.kram import method, pairing
+from kram_cli.erasers.kram import context, pairing
+from kram_cli.erasers.kram.settings import DEFAULTS
 from kram_cli.erasers.kram.targets import make_target
 from kram_cli.erasers.stages import Origin, Partner
 
@@ -14,10 +15,11 @@ def normal(*shape, seed=0):
 
 
 def prepared(problem, labels):
-    """The pairing for rows whose routes are their true classes, and those routes."""
+    """The context for rows whose routes are their true classes, and those routes."""
     target = make_target(problem, problem.concepts[0], "auto", None)
     routes = torch.eye(2)[labels.long()]
-    return pairing.Pairing.of(problem, [target], routes, target.values), routes
+    known = routes, target.values, target.values, None, None, pairing.members(problem)
+    return context.Context(problem, DEFAULTS, [target], [], *known), routes
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -34,7 +36,7 @@ def test_copies_of_a_row_count_once_and_too_few_rows_are_not_paired(problem_of):
     problem = problem_of(x.numpy(), a=labels.numpy())
     pairs, _ = prepared(problem, labels)
     assert len(pairs.members) == len(x[pairs.members].unique(dim=0)) == 100
-    assert pairs.rounds(problem, problem.x, 1) == []
+    assert list(pairing.rounds(problem.x, pairs, 1)) == []
 
 
 def test_balancing_gives_each_anchor_its_share_of_the_rows():
@@ -49,7 +51,7 @@ def test_clusters_of_one_label_are_mixed_and_the_spread_is_kept(problem_of):
     problem = problem_of(x.numpy(), a=labels.numpy())
     pairs, routes = prepared(problem, labels)
     z = problem.x
-    for stage in pairs.rounds(problem, z, 1.1):
+    for stage in pairing.rounds(z, pairs, 1.1):
         z = stage(z, Origin(problem.x, None, [routes]))
 
     def agreement(rows):
@@ -65,7 +67,7 @@ def test_fitting_in_blocks_gives_the_same_eraser(monkeypatch):
     x, labels = normal(700, 128).numpy(), np.arange(700) % 2
     x[:, 0] += 4 * labels
     whole = kram_cli.fit(x, labels, holdout=0, epochs=2).transform(x)
-    monkeypatch.setattr(method, "_BLOCK_VALUES", 128 * 300)
+    monkeypatch.setattr(context, "_BLOCK_VALUES", 128 * 300)
     blocks = kram_cli.fit(x, labels, holdout=0, epochs=2).transform(x)
     assert np.abs(blocks - whole).mean() < 0.01
 

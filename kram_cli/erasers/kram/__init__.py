@@ -1,1 +1,1 @@
-"""The default method: predict the concept, fold it away, refine on the rate, add noise."""
+"""The default method. `method.py` lists its steps, and `settings.py` its constants."""

@@ -10,24 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kram_cli.erasers.kram.settings import DEFAULTS, Settings
 from kram_cli.erasers.kram.targets import Target, class_columns
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Router
 from kram_cli.erasers.training import AdamW, Schedule, send
 from kram_cli.linalg import k_means, squared_distances
 
-_HIDDEN = 256
 _BATCH = 256
-_LR = 5e-3
-_DROPOUT = 0.2
 _MOST_STEPS = 3000
 _CHECK_EVERY = 20
 _PATIENCE = 6
-_CELLS = 8
-_DECISIVENESS = 0.96
-"""The mean weight on a row's likeliest class: nearly hard routes, with no cliff between them."""
-_TRUTH = 0.25
-"""The labels' share in the guesses. A refiner that sees labels alone memorises their noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,33 +30,37 @@ class Predictor:
     skill: float  # the share of the target's variance that it explains on the validation slice
 
 
-def fit_predictor(problem: Problem, target: Target, checked: np.ndarray) -> Predictor:
+def fit_predictor(
+    problem: Problem, target: Target, checked: np.ndarray, settings: Settings = DEFAULTS
+) -> Predictor:
     """Train until the loss on the `checked` rows stops falling, and keep the best weights."""
     labelled = target.labelled.cpu().numpy()
     train, test = (torch.from_numpy(np.flatnonzero(labelled & s)) for s in (~checked, checked))
     if min(len(train), len(test)) < 2:
         train = test = torch.from_numpy(np.flatnonzero(labelled))
     test = test[:4000].to(problem.x.device)
-    network = _train(problem, target, train, test)
+    network = _train(problem, target, train, test, settings)
     scores = torch.cat([network.scores(block) for block in problem.x.split(8192)])
     if target.shares is None:
-        guesses, router = scores, _route_by_cell(problem, network, scores)
+        guesses, router = scores, _route_by_cluster(problem, network, scores, settings.clusters)
     else:
         guesses = class_columns(scores.softmax(1), target.shares)
-        router = _route_by_class(network, scores, target.shares)
+        router = _route_by_class(network, scores, target.shares, settings.decisiveness)
     truth = target.values
     skill = 1 - (guesses - truth)[test].square().sum() / truth[test].square().sum()
-    guesses = torch.lerp(guesses, truth, _TRUTH * target.labelled[:, None])
+    guesses = torch.lerp(guesses, truth, settings.truth_in_guesses * target.labelled[:, None])
     return Predictor(router, guesses - guesses.mean(0), max(0.0, float(skill)))
 
 
-def _train(problem: Problem, target: Target, train: Tensor, test: Tensor) -> Router:
+def _train(
+    problem: Problem, target: Target, train: Tensor, test: Tensor, settings: Settings
+) -> Router:
     x, (width, outputs) = problem.x, (problem.x.shape[1], target.values.shape[1])
     weights = [
-        problem.randn(width, _HIDDEN) / math.sqrt(3 * width),
-        problem.randn(_HIDDEN),
-        problem.randn(_HIDDEN) / math.sqrt(3 * width),
-        problem.randn(_HIDDEN, outputs) / math.sqrt(30 * _HIDDEN),
+        problem.randn(width, settings.hidden) / math.sqrt(3 * width),
+        problem.randn(settings.hidden),
+        problem.randn(settings.hidden) / math.sqrt(3 * width),
+        problem.randn(settings.hidden, outputs) / math.sqrt(30 * settings.hidden),
         x.new_zeros(outputs) if target.shares is None else target.shares.log(),
     ]
     averages = [weight.clone() for weight in weights]
@@ -75,14 +72,14 @@ def _train(problem: Problem, target: Target, train: Tensor, test: Tensor) -> Rou
             return (scores - target.values[rows]).square().sum(1).mean()
         return functional.cross_entropy(scores, target.codes[rows])
 
-    best, best_step, kept = math.inf, 0, averages
-    lr = _LR * min(1, math.sqrt(384 / width))
+    best, best_step, kept, boost = math.inf, 0, averages, 1 / (1 - settings.dropout)
+    lr = settings.predictor_lr * min(1, math.sqrt(384 / width))
     schedule = Schedule.of(problem, train, _BATCH, None, _MOST_STEPS)
     for step, (batch, _) in enumerate(schedule.run("Learning the concept", optimiser), 1):
         rows = send(batch, x.device)
         hidden = network.hidden(x[rows])
-        alive = torch.rand(hidden.shape, generator=noise, device=x.device) > _DROPOUT
-        scores = torch.addmm(weights[4], hidden * alive, weights[3], alpha=1 / (1 - _DROPOUT))
+        alive = torch.rand(hidden.shape, generator=noise, device=x.device) > settings.dropout
+        scores = torch.addmm(weights[4], hidden * alive, weights[3], alpha=boost)
         optimiser.descend(loss(scores, rows), lr)
         with torch.no_grad():
             torch._foreach_lerp_(averages, weights, max(0.03, 2 / (step + 1)))
@@ -96,18 +93,18 @@ def _train(problem: Problem, target: Target, train: Tensor, test: Tensor) -> Rou
     return Router(*kept)
 
 
-def _route_by_class(network: Router, scores: Tensor, shares: Tensor) -> Router:
+def _route_by_class(network: Router, scores: Tensor, shares: Tensor, wanted: float) -> Router:
     prior = shares.log() / 2  # taken out, or a rare class would seldom get a row
     sample, sharpness = scores[:: max(1, len(scores) // 4000)] - prior, 0.5
-    while sharpness < 4 and (sample * sharpness).softmax(1).amax(1).mean() < _DECISIVENESS:
+    while sharpness < 4 and (sample * sharpness).softmax(1).amax(1).mean() < wanted:
         sharpness *= 1.2
     bias = (network.second_bias - prior) * sharpness
     return replace(network, second=network.second * sharpness, second_bias=bias)
 
 
-def _route_by_cell(problem: Problem, network: Router, scores: Tensor) -> Router:
+def _route_by_cluster(problem: Problem, network: Router, scores: Tensor, count: int) -> Router:
     """Route softly among clusters of the prediction. -|s - c|^2 / w is linear in s, up to s^2."""
-    centres = k_means(scores[problem.permutation(len(scores))[:20_000]], _CELLS)
+    centres = k_means(scores[problem.permutation(len(scores))[:20_000]], count)
     width = 2 * squared_distances(scores, centres).amin(1).mean() + 1e-3 * scores.var(0).sum()
     weight = 2 * centres.T / (width + 1e-12)
     bias = network.second_bias @ weight - centres.square().sum(1) / (width + 1e-12)

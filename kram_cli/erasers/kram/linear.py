@@ -1,0 +1,59 @@
+"""Steps that take away what a linear probe can read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from kram_cli.erasers.kram.context import Context
+from kram_cli.erasers.stages import Removal, Shift, Stage
+from kram_cli.linalg import RIDGE, gram, power
+
+_CHEAP = 16  # losing up to one direction in this many costs few neighbours
+
+
+def remove_linear(z: Tensor, context: Context) -> Iterator[Stage]:
+    """LEACE, for as many of the labels' directions as are cheap or clearly needed.
+
+    With hundreds of classes or a narrow input, all of LEACE would leave nothing of the rows.
+    """
+    (count, width), mean, labels = z.shape, z.mean(0), context.labels
+    centred = z - mean
+    covariance = gram(centred, centred) / count
+    covariance.diagonal().add_(RIDGE)
+    factor = torch.linalg.cholesky(covariance)
+    scales, axes = torch.linalg.eigh(gram(labels, labels) / count)
+    whitening = (axes / scales.clamp_min(1e-12).sqrt())[:, scales > 1e-5 * scales[-1]]
+    cross = gram(centred, labels) @ whitening / count
+    basis, correlations, _ = torch.linalg.svd(
+        torch.linalg.solve_triangular(factor, cross, upper=False), full_matrices=False
+    )
+    by_chance = (width**0.5 + cross.shape[1] ** 0.5 + 2) / count**0.5
+    needed = min(int((correlations > by_chance).sum()), width // 2)
+    rank = len(correlations) if len(correlations) <= width // _CHEAP else needed
+    if rank:
+        read = torch.linalg.solve_triangular(factor.T, basis[:, :rank], upper=True)
+        yield Removal(mean, read.float(), (factor @ basis[:, :rank]).T.float())
+
+
+def decorrelate(z: Tensor, context: Context) -> Iterator[Stage]:
+    yield balance(z, context.routes, context.labels)
+
+
+def balance(z: Tensor, routes: Tensor, labels: Tensor) -> Shift:
+    """The least shift of the routes after which z is centred and uncorrelated with the labels.
+
+    It does LEACE's job without losing rank. What the routes hardly predict is left alone.
+    """
+    mean = routes.mean(0)
+    centred = routes - mean
+    whitening = power(gram(centred, centred) / len(z) + 1e-4 * mean.diag().double() + 1e-9, -0.5)
+    labels = labels / labels.std(0).clamp_min(1e-6)
+    reach = whitening @ gram(centred, labels) / len(z)  # (r, m)
+    overlap = reach.T @ reach
+    overlap.diagonal().add_(RIDGE)
+    offsets = (whitening @ reach @ torch.linalg.solve(overlap, gram(labels, z) / len(z))).float()
+    # Each router's weights sum to 1, so a constant can ride on all the routes.
+    return Shift(offsets + (z.mean(0) - mean @ offsets) / mean.sum())
