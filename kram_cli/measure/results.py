@@ -55,10 +55,6 @@ class Leakage:
     """The same rows before erasure, where they were given."""
 
     def to_dict(self) -> dict[str, Any]:
-        data = plain_data(self) | {"before": self.before and self.before.to_dict()}
-        return {key: value for key, value in data.items() if key != "before" or value}
-
-
-def plain_data(result: Any) -> dict[str, Any]:
-    """A dataclass as JSON would give it back: lists for tuples."""
-    return json.loads(json.dumps(asdict(result)))
+        data = json.loads(json.dumps(asdict(self)))  # lists for tuples
+        del data["before"]
+        return data | ({"before": self.before.to_dict()} if self.before else {})

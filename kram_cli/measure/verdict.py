@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
+
+if TYPE_CHECKING:
+    from kram_cli.measure.targets import Tested
 
 FOLDS = 5
 TAIL = 0.025
@@ -41,7 +44,7 @@ class Margins:
     inflation: float
 
     @staticmethod
-    def of(tested: _Sample, folds: int) -> Margins:
+    def of(tested: Tested, folds: int) -> Margins:
         # Two folds that each train on the other's test rows share their luck. At chance this adds
         # 1 / (FOLDS - 1) of the variance for each further fold, and with a clear signal less.
         return Margins(max(tested.independent - 1, 1), math.sqrt(1 + (folds - 1) / (FOLDS - 1)))

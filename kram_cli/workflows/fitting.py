@@ -40,9 +40,8 @@ def fit_eraser(
         check = HeldOutCheck(held, options.max_leakage, seed, device, progress)
         eraser, after = check.run(trainer)
         figures = check.figures(eraser, after)
-        warnings += (
-            fit_warnings.about_leakage(train, after) if METHODS[options.method].has_strength else ()
-        )
+        if METHODS[options.method].has_strength:
+            warnings += fit_warnings.about_leakage(train, after)
         if figures is None:
             warnings.append(
                 f"The {len(held):,} held-out rows are too few to measure anything, so this model "

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from kram_cli.concepts import Concept
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.measure.leakage import measure_leakage
-from kram_cli.measure.neighbours import align
+from kram_cli.measure.metrics import METRICS
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.tasks import measure_task
 from kram_cli.runtime import Progress
@@ -43,29 +44,21 @@ class HeldOutCheck:
         if len(held) <= _NEIGHBOURS or not any(found.tested_rows for found in after):
             return None
         erased = eraser.transform(held.x, self.device)
-        pairs = zip(self._leakages(held.x, held), after, strict=True)
-        return {
-            "rows": len(held),
-            "max_leakage": self.limit,
-            "a10": align(held.x, erased, [_NEIGHBOURS], seed=self.seed).scores[0].score,
-            "concepts": [
-                {
-                    "name": found.name,
-                    "before": before.leakage if before.tested_rows else None,
-                    "leakage": found.leakage if found.tested_rows else None,
-                    "interval": list(found.interval),
-                }
-                for before, found in pairs
-            ],
-            "tasks": [
-                {
-                    "name": task.name,
-                    "before": self._score(held.x, i),
-                    "score": self._score(erased, i),
-                }
-                for i, task in enumerate(held.tasks)
-            ],
-        }
+        concepts = [
+            {
+                "name": found.name,
+                "before": before.leakage if before.tested_rows else None,
+                "leakage": found.leakage if found.tested_rows else None,
+                "interval": list(found.interval),
+            }
+            for before, found in zip(self._leakages(held.x, held), after, strict=True)
+        ]
+        tasks = [
+            {"name": t.name, "before": self._score(held.x, t), "score": self._score(erased, t)}
+            for t in held.tasks
+        ]
+        kept = {"rows": len(held), "a10": METRICS["a10"].measure(held.x, erased, self.seed)}
+        return kept | {"max_leakage": self.limit, "concepts": concepts, "tasks": tasks}
 
     def _audit(self, eraser: Eraser, rows: LabelledRows) -> list[Leakage]:
         return self._leakages(eraser.transform(rows.x, self.device), rows)
@@ -85,11 +78,9 @@ class HeldOutCheck:
             for concept in rows.concepts
         ]
 
-    def _score(self, x: np.ndarray, index: int) -> float | None:
-        task, groups = self.held.tasks[index], self.held.groups
+    def _score(self, x: np.ndarray, task: Concept) -> float | None:
+        how = {"groups": self.held.groups, "seed": self.seed, "device": self.device}
         try:
-            return measure_task(
-                x, task, (), groups=groups, seed=self.seed, device=self.device
-            ).score
+            return measure_task(x, task, (), **how).score
         except KramError:  # a vector, or too few labels: it was preserved but has no single score
             return None
