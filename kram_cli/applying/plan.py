@@ -94,11 +94,8 @@ def make_plan(
         erased_by=json.dumps([*history, record], sort_keys=True),
         device=device,
     )
-    jobs = (
-        _shards(source, target, settings)
-        if in_folder
-        else {"": ShardJob(source, target, False, settings)}
-    )
+    whole = {"": ShardJob(source, target, False, settings)}
+    jobs = _shards(source, target, settings) if in_folder else whole
     first = next(job for job in jobs.values() if source.sample_file in job.source.files)
     spec, clues, rows = first.spec(), other_columns.Clues(concepts), _first_rows(source)
     with source.open(source.sample_file) as table:

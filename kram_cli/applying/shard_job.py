@@ -74,18 +74,12 @@ class ShardJob:
             return self._spec(source.sample_file, table)
 
     def _spec(self, file: File, table: Table) -> OutputSpec:
-        columns = self.columns(table)
+        columns, settings = self.columns(table), self.settings
         return output_spec(
-            file,
-            table,
-            columns,
-            self.source.choice,
-            width=self.source.width,
-            extension=extension(self.target.base) or ".parquet",
-            dropped=self.settings.dropped(columns.names),
-            dtype=self.settings.dtype,
-            erased_by=self.settings.erased_by,
-        )
+            file, table, columns, self.source.choice, width=self.source.width,
+            extension=extension(self.target.base) or ".parquet", dtype=settings.dtype,
+            dropped=settings.dropped(columns.names), erased_by=settings.erased_by,
+        )  # fmt: skip
 
 
 @dataclass

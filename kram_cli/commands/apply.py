@@ -8,6 +8,8 @@ from typer import Argument, Option
 from kram_cli.commands import options
 from kram_cli.errors import KramError
 
+_OUTPUT_HELP = "A .parquet, .npy, .npz, .h5, .h5ad, .csv or .tsv file, or a folder for shards."
+
 
 class Dtype(str, Enum):
     float16 = "float16"
@@ -23,43 +25,27 @@ class BadRows(str, Enum):
 def apply(
     model: Annotated[str, Argument(metavar="MODEL", help="A .kram file from `kram fit`.")],
     path: options.Input,
-    output: Annotated[
-        str,
-        Option(
-            "--output",
-            "-o",
-            metavar="OUTPUT",
-            help="A .parquet, .npy, .npz, .h5, .h5ad, .csv or .tsv file, or a folder for shards.",
-        ),
-    ],
+    output: Annotated[str, Option("--output", "-o", metavar="OUTPUT", help=_OUTPUT_HELP)],
     keep_concepts: Annotated[
         bool, Option("--keep-concepts", help="Copy the concept columns too.")
     ] = False,
     drop: Annotated[
         list[str] | None,
-        Option("--drop", metavar="COLUMN", help="Leave out a column, or a glob. Repeatable."),
+        Option(metavar="COLUMN", help="Leave out a column, or a glob. Repeatable."),
     ] = None,
     dtype: Annotated[
-        Dtype | None,
-        Option("--dtype", help="The vectors' type. Default: the input's; float32 for integers."),
+        Dtype | None, Option(help="The vectors' type. Default: the input's; float32 for integers.")
     ] = None,
     on_bad_rows: Annotated[
-        BadRows, Option("--on-bad-rows", help="For a null, ragged or non-finite vector.")
+        BadRows, Option(help="For a null, ragged or non-finite vector.")
     ] = BadRows.fail,
     embedding: options.Embedding = None,
-    resume: Annotated[
-        bool, Option("--resume", help="Write only the shards that are missing.")
-    ] = False,
+    resume: Annotated[bool, Option("--resume", help="Write only the missing shards.")] = False,
     workers: Annotated[
-        int, Option("--workers", min=1, metavar="N", help="Spread shards over this many processes.")
+        int, Option(min=1, metavar="N", help="Spread shards over this many processes.")
     ] = 1,
     scheduler: Annotated[
-        str | None,
-        Option(
-            "--scheduler",
-            metavar="ADDRESS",
-            help="Spread shards over the Dask cluster at this address.",
-        ),
+        str | None, Option(metavar="ADDRESS", help="Spread shards over this Dask cluster.")
     ] = None,
     as_json: options.Json = False,
     seed: options.Seed = 0,

@@ -66,9 +66,8 @@ def _write(file: _GuardedFile, batches: Iterator[pa.RecordBatch], spec: OutputSp
     with h5py.File(file, "w") as root, ExitStack() as stack:
         template = None
         if spec.template:
-            template = stack.enter_context(
-                h5py.File(stack.enter_context(spec.template.place.open()))
-            )
+            stream = stack.enter_context(spec.template.place.open())
+            template = stack.enter_context(h5py.File(stream))
         if spec.arrangement == PER_ID and len(spec.carried) == 1:
             _per_id(root, batches, spec)
         else:
@@ -112,11 +111,8 @@ def _columns(
             seen = pa.chunked_array([b[name].dictionary for b in spool.batches()], column.element)
             categories[name] = seen.unique()
             labels = Column(pa.field(name, column.element))
-            root.create_dataset(
-                f"{path}/categories",
-                data=labels.to_numpy(categories[name]),
-                dtype=_TEXT if labels.text else None,
-            )
+            data, kind = labels.to_numpy(categories[name]), _TEXT if labels.text else None
+            root.create_dataset(f"{path}/categories", data=data, dtype=kind)
             root[path].attrs.update(_encoding("categorical"), ordered=column.field.type.ordered)
             path, dtype = f"{path}/codes", np.dtype("i4")
         dtype = _TEXT if dtype.kind == "U" else dtype
@@ -125,15 +121,11 @@ def _columns(
     for batch in file.watch(spool.batches()):
         for name, column in spool.columns.items():
             if name in categories:
-                rows = (
-                    pc.index_in(batch[name].dictionary_decode(), categories[name])
-                    .fill_null(-1)
-                    .to_numpy()
-                )
+                codes = pc.index_in(batch[name].dictionary_decode(), categories[name])
+                rows = codes.fill_null(-1).to_numpy()
             else:
-                rows = (column.to_fixed if column.dtype.kind == "S" else column.to_numpy)(
-                    batch[name]
-                )
+                convert = column.to_fixed if column.dtype.kind == "S" else column.to_numpy
+                rows = convert(batch[name])
             datasets[name][start : start + len(batch)] = rows
         start += len(batch)
 
