@@ -4,13 +4,11 @@ from kram_cli.io.atomic import check_output, write_bytes
 from kram_cli.io.dataset import Dataset, load_dataset
 from kram_cli.io.listing import sha256_of
 from kram_cli.io.original import load_beside_original
-from kram_cli.io.source import Batch, Source, open_source
+from kram_cli.io.source import open_source
 from kram_cli.io.storage import read_bytes
 
 __all__ = [
-    "Batch",
     "Dataset",
-    "Source",
     "check_output",
     "load_beside_original",
     "load_dataset",

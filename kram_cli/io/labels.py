@@ -125,9 +125,8 @@ class ByFolder(Join):
         self._values = {}
         for key, (name, kind) in wanted.items():
             cells = pa.array([file.partitions.get(name) for file in source.files], pa.string())
-            self._values[key] = read_labels(
-                cells, source.schema.field(name), kind, missing, source.name
-            )
+            field = source.schema.field(name)
+            self._values[key] = read_labels(cells, field, kind, missing, source.name)
 
     def take(self, batch: Batch) -> dict:
         shard = np.full(len(batch.vectors), self._ends.searchsorted(batch.start, "right"))

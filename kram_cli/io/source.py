@@ -151,7 +151,7 @@ class Source:
 
     def _check_shard(self, file: File, table: Table, columns: Sequence[str]) -> bool:
         """Whether a shard has rows to give. One that is unlike the others is refused."""
-        names, held = table.schema.names, self.choice.columns
+        names, known, held = table.schema.names, self.schema.names, self.choice.columns
         absent = set(columns).difference(names)
         layout = None if absent else vectors.layout_of([table.schema.field(n) for n in held])
         if layout is None and not any(map(table.length, names)):
@@ -166,9 +166,8 @@ class Source:
                 f"{file}: {self.embedding!r} has the type {kind}, and in {self.sample_file} it has "
                 f"vectors of length {self.width}. Shards must agree; pick them with a quoted glob."
             )
-        if len(held) > 1 and len(expand(self.embedding, names)) > len(
-            expand(self.embedding, self.schema.names)
-        ):
+        wide = len(held) > 1
+        if wide and len(expand(self.embedding, names)) > len(expand(self.embedding, known)):
             raise KramError(
                 f"{file} has more {self.embedding!r} columns than {self.sample_file}. "
                 "Shards must agree; pick them with a quoted glob."
@@ -214,17 +213,10 @@ def open_source(
                 raise KramError(f"{file}: {choice.name!r} is empty: it has no rows.")
             schema = aligned(table, choice)
             break
-    skipped = [f"Not read, being in another format than the shards: {listed(passed)}."]
-    return Source(
-        name,
-        tuple(files),
-        choice,
-        choice.width or width or 0,
-        schema,
-        file,
-        table.layout != PER_ID,
-        tuple(skipped if passed else ()),
-    )
+    skipped = f"Not read, being in another format than the shards: {listed(passed)}."
+    width, ordered = choice.width or width or 0, table.layout != PER_ID
+    warnings = (skipped,) if passed else ()
+    return Source(name, tuple(files), choice, width, schema, file, ordered, warnings)
 
 
 def aligned(table: Table, choice: Candidate) -> pa.Schema:

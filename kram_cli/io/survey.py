@@ -134,14 +134,12 @@ def _heads(
     for file in files:
         with open_table(file, _hints(file, source)) as table:
             present = [name for name in names if name in table.schema.names]
-            rows = min(
-                _LABEL_ROWS // len(files), 8 * BATCH_BYTES / max(table.row_bytes(present), 1)
-            )
+            fitting = 8 * BATCH_BYTES / max(table.row_bytes(present), 1)
+            rows = min(_LABEL_ROWS // len(files), fitting)
             for name, cells in table.head(present, int(rows) or 1).items():
+                field = table.schema.field(name)
                 try:
-                    heads[name].append(
-                        read_labels(cells, table.schema.field(name), None, missing, file)
-                    )
+                    heads[name].append(read_labels(cells, field, None, missing, file))
                 except KramError as error:
                     heads[name].append(error)
     return heads
@@ -150,9 +148,8 @@ def _heads(
 def _as_concept(name: str, parts: list[np.ndarray | KramError]) -> tuple[str | None, str]:
     arrays = [part for part in parts if isinstance(part, np.ndarray)]
     if not parts or len(arrays) < len(parts):
-        return None, str(next((p for p in parts if isinstance(p, KramError)), "no rows")).split(
-            f"{name!r} "
-        )[-1]
+        fault = next((part for part in parts if isinstance(part, KramError)), "no rows")
+        return None, str(fault).split(f"{name!r} ")[-1]
     try:
         labels = stack(arrays, name)
         concept = make_concept(name, labels)

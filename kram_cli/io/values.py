@@ -122,9 +122,7 @@ def _label(text: str, tokens: set[str], sentinels: list[float]) -> str | None:
 
 
 def _is_quantity(kind: pa.DataType) -> bool:
-    return vectors.is_number(kind) or (
-        pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
-    )
+    return vectors.is_number(kind) or (pa.types.is_temporal(kind) and "interval" not in str(kind))
 
 
 def _quantities(column: pa.Array) -> np.ndarray:

@@ -143,9 +143,8 @@ def _encode_lists(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.A
             tensor = pa.fixed_shape_tensor(element, kind.shape, kind.dim_names)
             array = pa.ExtensionArray.from_storage(tensor, array.cast(tensor.storage_type))
         elif pa.types.is_struct(kind):
-            array = pa.StructArray.from_arrays(
-                [array], fields=[kind.field(0).with_type(array.type)]
-            )
+            member = kind.field(0).with_type(array.type)
+            array = pa.StructArray.from_arrays([array], fields=[member])
         elif is_list(kind):
             item = kind.value_field.with_type(array.type)
             if pa.types.is_fixed_size_list(kind):

@@ -62,17 +62,15 @@ def to_arrow(array: Any) -> pa.Array:
         return array
     while array.ndim > 1 and array.shape[-1] == 1:
         array = array[..., 0]
-    flat = np.ascontiguousarray(array).reshape(-1)
+    flat: np.ndarray = np.ascontiguousarray(array).reshape(-1)
     if flat.dtype == BFLOAT16:
         flat = (flat.view("<u2").astype(np.uint32) << 16).view(np.float32)
     elif flat.dtype.kind == "f" and flat.dtype.itemsize > 8:
         flat = flat.astype(np.float64)
     if flat.dtype.kind in "SUO":
-        text = (
-            v.decode(errors="backslashreplace") if isinstance(v, bytes) else v
-            for v in flat.tolist()
-        )
-        column = pa.array(text, pa.string(), size=len(flat))
+        cells = flat.tolist()
+        text = [v.decode(errors="backslashreplace") if isinstance(v, bytes) else v for v in cells]
+        column = pa.array(text, pa.string())
     else:
         column = pa.array(flat.astype(flat.dtype.newbyteorder("="), copy=False))
     for size in reversed(array.shape[1:]):

@@ -29,9 +29,8 @@ def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
     problems: list[str] = []
 
     def on_uneven(row: arrow_csv.InvalidRow) -> str:
-        if not row.text.strip(f" \t{delimiter}") or (
-            row.text[0] == "#" and row.actual_columns == 1
-        ):
+        comment = row.text.startswith("#") and row.actual_columns == 1
+        if comment or not row.text.strip(f" \t{delimiter}"):
             return "skip"
         problems.append(
             f"{file}: the line {row.text[:60]!r} has {row.actual_columns} cells and the header has "

@@ -62,7 +62,7 @@ def read_header(stream: IO[bytes]) -> Header:
     if major == 3:  # version 2 in UTF-8, which NumPy has no public reader for
         text = text.decode().encode("ascii", "backslashreplace")
     try:
-        shape, fortran, dtype = npy_format.read_array_header_2_0(
+        shape, fortran, dtype = npy_format.read_array_header_2_0(  # type: ignore[call-arg, unused-ignore]
             io.BytesIO(len(text).to_bytes(4, "little") + text), max_header_size=_MAX_HEADER
         )
     except (SyntaxError, TokenError, MemoryError) as error:  # it is parsed as a Python literal

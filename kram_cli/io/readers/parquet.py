@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -32,9 +31,7 @@ def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
         for batch in parquet.iter_batches(size, columns=stored) if footer.num_rows else ():
             for name, index in ranges.items():
                 part = index[start : start + len(batch)]
-                batch = batch.append_column(
-                    name, pa.array(np.arange(part.start, part.stop, part.step))
-                )
+                batch = batch.append_column(name, pa.array(part, pa.int64()))
             start += len(batch)
             yield batch
         if start != footer.num_rows:
