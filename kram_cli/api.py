@@ -124,9 +124,8 @@ def _concepts(labels: Labels, default_name: str, rows: int) -> tuple[Concept, ..
     if not named:
         raise KramError(f"No {default_name} was given. Give an array of labels for at least one.")
     specs = map(parse_spec, named)
-    made = tuple(
-        make_concept(n, v, kind) for (n, kind), v in zip(specs, named.values(), strict=True)
-    )
+    pairs = zip(specs, named.values(), strict=True)
+    made = tuple(make_concept(name, values, kind) for (name, kind), values in pairs)
     for concept in made:
         concept.check_rows(rows)
     return made

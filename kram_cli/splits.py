@@ -85,9 +85,8 @@ def _hold_units(
     units: np.ndarray, fraction: float, strata: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
     held = np.zeros(len(units), bool)
-    fits = np.bincount(units)[units] <= max(
-        fraction * len(units), 1
-    )  # a larger unit would swamp it
+    # A larger unit would swamp the held-out rows.
+    fits = np.bincount(units)[units] <= max(fraction * len(units), 1)
     if not fits.any():
         fits[:] = len(units) > 0 and units.max() > 0
     if fits.any():

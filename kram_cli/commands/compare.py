@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kram_cli.commands.options import InputOptions, MaxRows, Report, RunOptions, grouped
+from kram_cli.commands.options import InputOptions, MaxRows, Report, RunOptions, grouped, one_of
 from kram_cli.erasers.methods import METHODS, check_method
 
 
@@ -18,15 +18,7 @@ class _FewerRows(InputOptions):
 def compare(
     source: _FewerRows,
     *,
-    methods: Annotated[
-        list[str] | None,
-        Option(
-            "--method",
-            metavar="NAME",
-            help="A method to try. Repeatable. Default: all.",
-            autocompletion=lambda: list(METHODS),
-        ),
-    ] = None,
+    methods: Annotated[list[str] | None, one_of("--method", METHODS, "Default: all of")] = None,
     task: Annotated[
         str | None, Option(metavar="COLUMN", help="Score this task and its fairness.")
     ] = None,

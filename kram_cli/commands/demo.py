@@ -11,6 +11,7 @@ from typer import Argument, Exit
 from kram_cli.commands import options as shared
 from kram_cli.errors import KramError
 
+_FOLDER = Path("kram-demo")
 _FILES = ("people.parquet", "people.kram", "clean.parquet")
 _STEPS = (
     "fit people.parquet --concept age --concept gender --kernel rbf",
@@ -22,9 +23,7 @@ _STEPS = (
 
 
 def demo(
-    folder: Annotated[Path, Argument(metavar="DIR", help="Where to put the files.")] = Path(
-        "kram-demo"
-    ),
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to put the files.")] = _FOLDER,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
     device: shared.Device = "auto",
@@ -66,7 +65,6 @@ def demo(
             words += ["--device", device]
         terminal.command(shlex.join(["kram", *words]))
         # Each step is a process of its own, as it is when typed.
-        if code := subprocess.run(
-            [sys.executable, "-m", "kram_cli", *words], cwd=folder
-        ).returncode:
-            raise Exit(code)
+        done = subprocess.run([sys.executable, "-m", "kram_cli", *words], cwd=folder)
+        if done.returncode:
+            raise Exit(done.returncode)

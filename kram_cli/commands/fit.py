@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kram_cli.commands.options import InputOptions, RunOptions, grouped
+from kram_cli.commands.options import InputOptions, RunOptions, grouped, one_of
 from kram_cli.erasers.methods import DEFAULT_METHOD, KERNELS, METHODS
 
 
@@ -17,14 +17,7 @@ class MethodSettings:
     strength: Annotated[
         float | None, Option(metavar="0..1", help="From gentle to all it can. Default: 0.5.")
     ] = None
-    kernel: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help=f"How labels are compared: {', '.join(KERNELS)}.",
-            autocompletion=lambda: list(KERNELS),
-        ),
-    ] = None
+    kernel: Annotated[str | None, one_of("--kernel", KERNELS, "How labels are compared")] = None
     bandwidth: Annotated[
         float | None,
         Option(metavar="X", help="The kernel's width, in standard deviations of the concept."),
@@ -54,14 +47,7 @@ def fit(
         str | None,
         Option("--output", "-o", metavar="MODEL", help="Default: INPUT's name with .kram, here."),
     ] = None,
-    method: Annotated[
-        str,
-        Option(
-            metavar="NAME",
-            help=f"One of {', '.join(METHODS)}.",
-            autocompletion=lambda: list(METHODS),
-        ),
-    ] = DEFAULT_METHOD,
+    method: Annotated[str, one_of("--method", METHODS, "How to erase")] = DEFAULT_METHOD,
     max_leakage: Annotated[
         float | None,
         Option(metavar="X", help="Take the gentlest strength that leaks under X, or exit 3."),

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -52,6 +52,11 @@ Threads = Annotated[
 Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="No progress or notes; warnings stay.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
+
+
+def one_of(flag: str, names: Iterable[str], about: str) -> Any:
+    text = f"{about}: {', '.join(names)}."
+    return Option(flag, metavar="NAME", help=text, autocompletion=lambda: list(names))
 
 
 @dataclass(frozen=True)
@@ -118,13 +123,8 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each dataclass parameter, and give the command the object."""
     own = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
-    flat = [
-        each.replace(kind=each.KEYWORD_ONLY)
-        for p in own
-        for each in (
-            inspect.signature(p.annotation).parameters.values() if p.name in groups else [p]
-        )
-    ]
+    nested = {name: inspect.signature(group).parameters.values() for name, group in groups.items()}
+    flat = [each.replace(kind=each.KEYWORD_ONLY) for p in own for each in nested.get(p.name, [p])]
 
     @functools.wraps(command)
     def run(**options: Any) -> None:

@@ -92,9 +92,8 @@ def audit(
         shared: dict[str, Any] = how | {"groups": groups}
         learned = [learn_task(rows, task, concepts, progress=stage(), **shared) for task in tasks]
         shared["task_predictions"] = np.hstack([p for _, p in learned]) if learned else None
-        found = [
-            measure_leakage(rows, c, limit=limit, progress=stage(), **shared) for c in concepts
-        ]
+        shared["limit"] = limit
+        found = [measure_leakage(rows, c, progress=stage(), **shared) for c in concepts]
         return found, [result for result, _ in learned]
 
     leakages, results = measure(x)

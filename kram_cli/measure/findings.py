@@ -29,9 +29,7 @@ def too_few(rows: int, units: int, classes: dict[str, int] | None) -> Finding:
 
 def rare_classes(names: Sequence[str]) -> Iterator[Finding]:
     if names:
-        listed = ", ".join(map(repr, names[:5])) + (
-            f" and {len(names) - 5} more" * (len(names) > 5)
-        )
+        listed = ", ".join(map(repr, names[:5])) + f" and {len(names) - 5} more" * (len(names) > 5)
         yield Finding(
             "rare-classes",
             f"Too rare to probe, with under {FOLDS} independent rows each: {listed}. The top of "

@@ -28,11 +28,9 @@ def draw(sides: dict[str, np.ndarray], concept: Concept, found: Leakage, **how: 
     if concept.kind == "vector":
         varying = np.ptp(concept.values[concept.labelled], axis=0) > 0
         index = concept.levels.index(found.worst.name) if found.worst else int(varying.argmax())
-        name, values = (
-            concept.levels[index],
-            np.where(concept.labelled, concept.values.T[index], np.nan),
-        )
-        concept = Concept(name, "continuous", values[:, None], (name,), concept.columns)
+        name, values = concept.levels[index], concept.values[:, [index]]
+        values[~concept.labelled] = np.nan
+        concept = Concept(name, "continuous", values, (name,), concept.columns)
     picture = Picture(concept, {})
     for title, x in sides.items():
         if cv := CrossValidation.of(x, concept, bins=False, **how):

@@ -86,9 +86,8 @@ def details(concept: Leakage) -> Iterator[str]:
         yield f"Worst {part}: {worst.name!r}, {figure(worst.leakage)} ({span(worst.interval)})."
     if concept.auc is not None:
         auc_before = concept.before and concept.before.auc
-        yield f"AUC {figure(concept.auc)}" + (
-            f"; {figure(auc_before)} before." if auc_before else "."
-        )
+        earlier = f"; {figure(auc_before)} before" if auc_before else ""
+        yield f"AUC {figure(concept.auc)}{earlier}."
     if concept.rows_needed:
         yield f"About {concept.rows_needed:,} labelled rows would decide it."
 
@@ -104,9 +103,8 @@ def probe_grid(concept: Leakage) -> Grid:
 
     after = readings(concept)
     if not concept.before:
-        return Grid(
-            ("probe", "leakage", "95% interval"), [(n, *cells(r)) for n, r in after.items()]
-        )
+        rows = [(name, *cells(reading)) for name, reading in after.items()]
+        return Grid(("probe", "leakage", "95% interval"), rows)
     before = readings(concept.before)
     return Grid(
         ("probe", "before", "95% interval", "after", "95% interval"),

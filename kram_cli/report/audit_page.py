@@ -69,9 +69,8 @@ def _colours(concept: Concept, found: Leakage) -> tuple[np.ndarray, dict[str, st
         named = dict(zip(found.classes, PALETTE, strict=False))
         colours = np.array([named.get(level, GREY) for level in concept.levels])[concept.values]
         legend = {colour: name for name, colour in named.items()}
-        return colours, legend | (
-            {GREY: "other classes"} if len(found.classes) > len(named) else {}
-        )
+        others = {GREY: "other classes"} if len(found.classes) > len(named) else {}
+        return colours, legend | others
     values = concept.values[:, 0]
     known = values[concept.labelled]
     cuts = np.unique(np.quantile(known, [0.2, 0.4, 0.6, 0.8], method="lower"))

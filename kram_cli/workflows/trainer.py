@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from kram_cli import __version__
-from kram_cli.concepts import Concept
 from kram_cli.erasers import training_rows
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import METHODS
@@ -78,7 +77,10 @@ class Trainer:
             "method": self._method,
             "settings": {name.rstrip("_"): value for name, value in settings.items()}
             | {"seed": self._seed, "preserve": [task.name for task in sample.tasks]},
-            "concepts": [_describe(concept) for concept in sample.concepts],
+            "concepts": [
+                {"name": c.name, "kind": c.kind, "columns": [*c.columns], "levels": [*c.levels]}
+                for c in sample.concepts
+            ],
             "width": sample.x.shape[1],
             "training_rows": len(sample),
             "versions": {"kram": __version__, "numpy": np.__version__, "torch": torch.__version__},
@@ -92,15 +94,6 @@ class Trainer:
         except KramError as overflow:
             raise diverged() from overflow
         return replace(eraser, profile=self._profile.with_witness(rows, erased))
-
-
-def _describe(concept: Concept) -> dict[str, Any]:
-    return {
-        "name": concept.name,
-        "kind": concept.kind,
-        "columns": list(concept.columns),
-        "levels": list(concept.levels),
-    }
 
 
 def _check(sample: LabelledRows, settings: dict[str, Any]) -> None:
