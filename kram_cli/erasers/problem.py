@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ class Problem:
     preserve: tuple[Concept, ...] = ()
     groups: np.ndarray | None = None  # (n,) rows with one code stay on one side of a split
     progress: Progress = no_progress
+    matches: np.ndarray | None = field(default=None, kw_only=True)
+    """(n,) int64 codes, -1 for none. Rows with one code belong together, as translations do."""
 
     def randn(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator).to(self.x.device)
