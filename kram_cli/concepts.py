@@ -95,6 +95,26 @@ def make_concept(
     return Concept(name, kind, numbers, levels, columns)
 
 
+def combine(name: str, parts: Sequence[Concept]) -> Concept:
+    """The combinations of several class concepts, as one. A row needs a label for each part."""
+    for part in parts:
+        if not part.categorical:
+            raise KramError(
+                f"{name!r} combines classes, and {part.name!r} is {part.kind}. Cut it into bands "
+                "in a column of its own, or join numbers with commas to make a vector."
+            )
+    codes = np.stack([part.values for part in parts], 1)
+    known = (codes >= 0).all(1)
+    found, index = np.unique(codes[known], axis=0, return_inverse=True)
+    # A plus within a class's name is escaped, or two combinations could be spelled alike.
+    levels = [[v.replace("\\", "\\\\").replace("+", "\\+") for v in p.levels] for p in parts]
+    names = ["+".join(each[i] for each, i in zip(levels, row, strict=True)) for row in found]
+    values = np.full(len(codes), None, object)
+    values[known] = np.array(names, object)[index.ravel()]
+    columns = dict.fromkeys(column for part in parts for column in part.columns)
+    return make_concept(name, values, "categorical", list(columns))
+
+
 def _missing(array: np.ndarray) -> np.ndarray:
     if array.dtype == object:
         return np.array([_absent(v) for v in array.ravel().tolist()], bool).reshape(array.shape)

@@ -26,6 +26,11 @@ class Method:
         """Its module then has `prepare`, which gives a function from a strength to stages."""
         return "strength" in self.defaults
 
+    @property
+    def has_bound(self) -> bool:
+        """Its output takes a few values, and its `prepare` takes their number instead."""
+        return "cells" in self.defaults
+
     def load(self, function: str | None = None) -> Callable[..., Any]:
         module, usual = self.target.rsplit(".", 1)
         return getattr(importlib.import_module(f"{__package__}.{module}"), function or usual)
@@ -40,7 +45,7 @@ METHODS = {
     "kram": Method(
         "kram.method.fit",
         {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 512, "lr": 2.5e-3},
-        supports=("max_leakage", "preserve"),
+        supports=("max_leakage", "preserve", "match"),
     ),
     "kram-paper": Method("paper.fit", {**_KERNEL, **_RATE, "lambda_": 0.7, "layers": 3}),
     "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 0.7, "lr": 5e-3}),
