@@ -14,16 +14,17 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from kram_cli.arrays import as_rows
-from kram_cli.erasers import model_file, training_rows
+from kram_cli.arrays import as_floats, as_rows
+from kram_cli.erasers import model_file, model_parts, training_rows
 from kram_cli.erasers.profile import Profile
-from kram_cli.erasers.stages import Origin, Stage
+from kram_cli.erasers.stages import Noise, Origin, Stage
 from kram_cli.errors import KramError
 from kram_cli.rowhash import row_hashes
 from kram_cli.runtime import resolve_device
 
 _BLOCK_ROWS = {"cpu": 512, "cuda": 8192}
-"""Every block is padded to this size: BLAS rounds differently for matrices of other shapes."""
+"""Rows that go through the stages at once: few enough for a CPU to keep them in its cache."""
+_NO_HASHES = torch.empty(0, dtype=torch.int64)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +37,10 @@ class Eraser:
     stages: tuple[Stage, ...]
     seen: np.ndarray
     _placed: dict[torch.device, list[Stage]] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        kinds = [type(stage).__name__ for stage in self.stages]
+        object.__setattr__(self, "info", {**self.info, "stages": kinds})
 
     def __repr__(self) -> str:
         names = [concept["name"] for concept in self.info["concepts"]]
@@ -57,33 +62,46 @@ class Eraser:
         """The SHA-256 of the model file."""
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
-    def transform(self, x: ArrayLike, device: str = "cpu") -> np.ndarray:
-        """Erase (n, d) rows, giving float32. A row's result does not depend on the others."""
-        rows = as_rows(x)
+    def transform(self, x: ArrayLike, device: str | torch.device = "cpu") -> np.ndarray:
+        """Erase (n, d) rows or one (d,) vector, giving float32 of the same shape.
+
+        The other rows in a call change a row's result by rounding at most.
+        """
+        given = as_floats(x)
+        rows = as_rows(given[None] if given.ndim == 1 else given)
         self.check_width(rows.shape[1], "x")
         where = resolve_device(device)
-        if where not in self._placed:
-            self._placed[where] = [stage.to(where) for stage in self.stages]
-        mean, spread = self.profile.mean.to(where), self.profile.spread.to(where)
-        size = _BLOCK_ROWS[where.type]
-        erased = np.empty_like(rows)
-        with torch.inference_mode():
+        size, erased = _BLOCK_ROWS[where.type], np.empty_like(rows)
+        with torch.inference_mode(), torch.autocast(where.type, enabled=False):
             for start in range(0, len(rows), size):
-                block = np.zeros((size, self.width), np.float32)
-                count = min(size, len(rows) - start)
-                block[:count] = rows[start : start + count]
-                hashes = torch.from_numpy(row_hashes(block).view(np.int64)).to(where)
-                z = torch.from_numpy(block).to(where).sub_(mean).div_(spread)
-                origin = Origin(z, hashes, [])
-                for stage in self._placed[where]:
-                    z = stage(z, origin)
-                erased[start : start + count] = torch.addcmul(mean, z, spread)[:count].cpu().numpy()
+                block = torch.from_numpy(rows[start : start + size].copy()).to(where)
+                erased[start : start + size] = self.erase_block(block).cpu().numpy()
         if not np.isfinite(erased).all():
             raise KramError(
                 "A row is so far from those the model was fitted on that erasing it overflows "
                 "float32. Check that the input comes from the same encoder, on the same scale."
             )
-        return erased
+        return erased.reshape(given.shape)
+
+    def erase_block(self, block: Tensor) -> Tensor:
+        """The arithmetic of `transform` on (n, d) float32, with no checks. Export traces it."""
+        where = block.device
+        if where.type != "cpu" and where not in self._placed:
+            self._placed[where] = [stage.to(where) for stage in self.stages]
+        mean, spread = self.profile.mean.to(where), self.profile.spread.to(where)
+        hashes = _NO_HASHES
+        if self.hashes_rows:
+            hashes = torch.from_numpy(row_hashes(block.cpu().numpy()).view(np.int64)).to(where)
+        z = (block - mean).div_(spread)
+        origin = Origin(z, hashes, [])
+        for stage in self._placed.get(where, self.stages):
+            z = stage(z, origin)
+        # Not `addcmul`, which may round once or twice by position: a cell's rows must be equal.
+        return (z * spread).add_(mean)
+
+    @property
+    def hashes_rows(self) -> bool:
+        return any(isinstance(stage, Noise) for stage in self.stages)
 
     def trained_on(self, x: np.ndarray) -> np.ndarray:
         """(n,) True for every training row, and for under 1 in 1,000 of the others."""
@@ -123,19 +141,12 @@ class Eraser:
         tensors |= {f"profile.{name}": t for name, t in self.profile._asdict().items()}
         for index, stage in enumerate(self.stages):
             tensors |= {f"stage.{index}.{name}": t for name, t in stage.tensors().items()}
-        kinds = [type(stage).__name__ for stage in self.stages]
-        return model_file.encode(tensors, {**self.info, "stages": kinds})
+        return model_file.encode(tensors, self.info)
 
     @staticmethod
     def from_bytes(data: bytes, name: str) -> Eraser:
         tensors, info = model_file.decode(data, name)
-
-        def part(prefix: str) -> dict[str, Tensor]:
-            return {k.removeprefix(prefix): t for k, t in tensors.items() if k.startswith(prefix)}
-
         try:
-            kinds = enumerate(info.pop("stages"))
-            stages = tuple(Stage.kinds[kind](**part(f"stage.{i}.")) for i, kind in kinds)
-            return Eraser(info, Profile(**part("profile.")), stages, tensors["seen"].numpy())
-        except (KeyError, TypeError) as error:
-            raise model_file.damaged(name, f"unknown or missing part {error}") from error
+            return Eraser(info, *model_parts.assemble(tensors, info))
+        except model_parts.Invalid as error:
+            raise model_file.damaged(name, str(error)) from error

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kram_cli.errors import KramError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEY = "kram"
 
 
@@ -35,7 +35,7 @@ def decode(data: bytes, name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
                 f"{FORMAT_VERSION} that this version reads. Upgrade kram."
             )
         intact = info.pop("checksum") == _checksum(tensors, info)
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise damaged(name, f"{type(error).__name__}: {error}") from error
     if not intact:
         raise damaged(name, "its checksum does not match")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.stages import Blank, Noise, Stage
+from kram_cli.erasers.stages import Blank, SmoothNoise, Stage
 
 
 def fit(problem: Problem) -> list[Stage]:
-    return [Blank(), Noise.seeded(1.0, problem.x.shape[1], problem.new_seed())]
+    x = problem.x
+    return [Blank(), SmoothNoise.seeded(1.0, x.shape[1], problem.new_seed(), rows=x)]

@@ -1,27 +1,39 @@
 """The steps that a fitted eraser takes. Each maps one row without looking at any other.
 
 A stage's class name and fields are part of the model format: add new ones, never change one.
+`kram export` traces this code, so it must not branch on a tensor's values or take a block's `len`.
 """
 
+# ruff: noqa: RUF009 (`shaped` is `dataclasses.field`)
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kram_cli.erasers.waves import draw_waves
 from kram_cli.rowhash import word_stream
+
+
+def shaped(*sizes: str, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> Any:
+    """A tensor field. d is the rows' width, p the routes so far; other sizes are a stage's own."""
+    return field(metadata={"sizes": sizes, "dtypes": dtypes})
+
+
+_ANY_FLOAT = (torch.float32, torch.float64)
 
 
 class Origin(NamedTuple):
     """What a stage may know of a block's rows, besides what the stages before made of them."""
 
     rows: Tensor  # (n, d) the input, centred and of unit spread
-    hashes: Tensor  # (n,) int64, of the input's float32 values
+    hashes: Tensor  # (n,) int64, of the input's float32 values; only `Noise` needs them
     routes: list[Tensor]  # an (n, r) matrix of weights from each `Router` so far
 
 
@@ -38,7 +50,7 @@ class Stage:
         raise NotImplementedError
 
     def tensors(self) -> dict[str, Tensor]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def to(self, device: torch.device | str) -> Stage:
         moved = {name: t.detach().to(device).contiguous() for name, t in self.tensors().items()}
@@ -47,8 +59,8 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Affine(Stage):
-    weight: Tensor  # (d_in, d_out)
-    bias: Tensor  # (d_out,)
+    weight: Tensor = shaped("in", "out")
+    bias: Tensor = shaped("out")
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         return torch.addmm(self.bias, z, self.weight)
@@ -68,15 +80,15 @@ class Blank(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Removal(Stage):
-    """A projection, oblique or not, that takes r directions out: z - (z - centre) read write.
+    """A projection, oblique or not, that takes directions out: z - (z - centre) read write.
 
     It works in its tensors' precision. Unless noise follows that must be float64, as float32 leaves
     a trace of the removed directions that a probe can whiten and read.
     """
 
-    centre: Tensor  # (d,)
-    read: Tensor  # (d, r)
-    write: Tensor  # (r, d)
+    centre: Tensor = shaped("d", dtypes=_ANY_FLOAT)
+    read: Tensor = shaped("d", "rank", dtypes=_ANY_FLOAT)
+    write: Tensor = shaped("rank", "d", dtypes=_ANY_FLOAT)
 
     @staticmethod
     def orthogonal(directions: Tensor, centre: Tensor | None = None) -> Removal:
@@ -91,13 +103,13 @@ class Removal(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Router(Stage):
-    """Share each row among r routes by what its input predicts of a concept. z is unchanged."""
+    """Share each row among routes by what its input predicts of a concept. z is unchanged."""
 
-    first: Tensor  # (d, h)
-    first_length: Tensor  # (h,) weights of the row's log length
-    first_bias: Tensor  # (h,)
-    second: Tensor  # (h, r)
-    second_bias: Tensor  # (r,)
+    first: Tensor = shaped("d", "h")
+    first_length: Tensor = shaped("h")  # weights of the row's log length
+    first_bias: Tensor = shaped("h")
+    second: Tensor = shaped("h", "routes")
+    second_bias: Tensor = shaped("routes")
 
     def hidden(self, rows: Tensor) -> Tensor:
         inputs = torch.addmm(self.first_bias, rows, self.first)
@@ -121,7 +133,7 @@ def log_length(rows: Tensor) -> Tensor:
 class Shift(Stage):
     """Take each route's offset away from the rows on it."""
 
-    offsets: Tensor  # (routes of every router, d)
+    offsets: Tensor = shaped("p", "d")
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         return torch.addmm(z, torch.cat(origin.routes, 1), self.offsets, alpha=-1)
@@ -131,12 +143,12 @@ class Shift(Stage):
 class Transport(Stage):
     """Reshape each route's rows by its own map, I + read write, of low rank."""
 
-    read: Tensor  # (d, m)
-    write: Tensor  # (m, d)
-    owners: Tensor  # (m,) int64, the route that each of the m directions belongs to
+    read: Tensor = shaped("d", "m")
+    write: Tensor = shaped("m", "d")
+    owners: Tensor = shaped("m", dtypes=(torch.int64,))  # the route that each direction belongs to
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
-        weights = torch.cat(origin.routes, 1).gather(1, self.owners.expand(len(z), -1))
+        weights = torch.cat(origin.routes, 1).gather(1, self.owners.expand(z.shape[0], -1))
         return torch.addmm(z, (z @ self.read).mul_(weights), self.write)
 
 
@@ -144,28 +156,47 @@ class Transport(Stage):
 class Partner(Stage):
     """Add a weighted mean of k anchors, chosen by the row's direction and route; scale the sum."""
 
-    keys: Tensor  # (d, k)
-    affinity: Tensor  # (routes of every router, k)
-    anchors: Tensor  # (k, d)
-    gain: Tensor  # ()
+    keys: Tensor = shaped("d", "k")
+    affinity: Tensor = shaped("p", "k")
+    anchors: Tensor = shaped("k", "d")
+    gain: Tensor = shaped()
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
-        logits = torch.cat(origin.routes, 1) @ self.affinity
-        logits.addmm_(functional.normalize(z), self.keys)
+        logits = _key_scores(z, origin, self.keys, self.affinity)
         # Cut off where a weight stops mattering, as denormal floats are very slow.
         odds = logits.sub_(logits.amax(1, keepdim=True)).clamp_min_(-30).exp_()
         return (odds @ self.anchors).div_(odds.sum(1, keepdim=True)).add_(z).mul_(self.gain)
 
 
 @dataclass(frozen=True, eq=False)
+class Cell(Stage):
+    """Replace the row by one of k centres, chosen by its direction and route."""
+
+    keys: Tensor = shaped("d", "k")
+    affinity: Tensor = shaped("p", "k")
+    centres: Tensor = shaped("k", "d")
+
+    def index(self, z: Tensor, origin: Origin) -> Tensor:
+        """(n,) the cell of each row."""
+        return _key_scores(z, origin, self.keys, self.affinity).argmax(1)
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        return self.centres.index_select(0, self.index(z, origin))
+
+
+def _key_scores(z: Tensor, origin: Origin, keys: Tensor, affinity: Tensor) -> Tensor:
+    return (torch.cat(origin.routes, 1) @ affinity).addmm_(functional.normalize(z), keys)
+
+
+@dataclass(frozen=True, eq=False)
 class Residual(Stage):
     """Add a small network's correction, computed from the input, and scale the sum."""
 
-    first: Tensor  # (d, h)
-    first_bias: Tensor  # (h,)
-    second: Tensor  # (h, d)
-    second_bias: Tensor  # (d,)
-    gain: Tensor  # ()
+    first: Tensor = shaped("d", "h")
+    first_bias: Tensor = shaped("h")
+    second: Tensor = shaped("h", "d")
+    second_bias: Tensor = shaped("d")
+    gain: Tensor = shaped()
 
     def correction(self, rows: Tensor) -> Tensor:
         hidden = functional.gelu(torch.addmm(self.first_bias, rows, self.first))
@@ -179,7 +210,7 @@ class Residual(Stage):
 class Blend(Stage):
     """Go only a share of the way from the input to z."""
 
-    share: Tensor  # ()
+    share: Tensor = shaped()
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         return torch.lerp(origin.rows, z, self.share)
@@ -189,8 +220,8 @@ class Blend(Stage):
 class Sphere(Stage):
     """Move each row, along its ray from the centre, onto a sphere."""
 
-    centre: Tensor  # (d,)
-    radius: Tensor  # ()
+    centre: Tensor = shaped("d")
+    radius: Tensor = shaped()
 
     def project(self, z: Tensor) -> Tensor:
         return torch.addcmul(self.centre, functional.normalize(z - self.centre), self.radius)
@@ -200,12 +231,43 @@ class Sphere(Stage):
 
 
 @dataclass(frozen=True, eq=False)
-class Noise(Stage):
-    """Add noise that is a function of the input row and the model, on any device."""
+class SmoothNoise(Stage):
+    """Add noise that is a fixed function of the input row: two fast cosine waves a coordinate.
 
-    scale: Tensor  # () the standard deviation of each coordinate's noise
-    level: Tensor  # () bool: whether the noise is `levelled`, or left Gaussian
-    keys: Tensor  # (2, d) int32, drawn from the model's seed
+    Rows that differ by rounding get nearly the same noise, and other rows get unrelated noise.
+    """
+
+    scale: Tensor = shaped()  # the standard deviation of each coordinate's noise
+    level: Tensor = shaped(dtypes=(torch.bool,))  # whether the noise is `levelled`
+    read: Tensor = shaped("d", "m")  # a few directions
+    waves: Tensor = shaped("m", "2d")  # the mix of them that each wave runs along, and how fast
+    phases: Tensor = shaped("2d")
+
+    @staticmethod
+    def seeded(
+        scale: float, width: int, seed: int, level: bool = False, rows: Tensor | None = None
+    ) -> SmoothNoise:
+        """Give the standardised input `rows`, or the noise may reveal rows of low rank."""
+        waves = draw_waves(width, seed, rows)
+        return SmoothNoise(torch.tensor(float(scale)), torch.tensor(level), *waves)
+
+    @cached_property
+    def _levelled(self) -> bool:
+        return bool(self.level)
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        waves = torch.addmm(self.phases, origin.rows @ self.read, self.waves).cos_()
+        draws = waves[:, : z.shape[1]] + waves[:, z.shape[1] :]
+        return torch.addcmul(z, levelled(draws, z) if self._levelled else draws, self.scale)
+
+
+@dataclass(frozen=True, eq=False)
+class Noise(Stage):
+    """The noise of formats 1 and 2, from a hash of the input row: one changed bit redraws it."""
+
+    scale: Tensor = shaped()  # the standard deviation of each coordinate's noise
+    level: Tensor = shaped(dtypes=(torch.bool,))  # whether it is `levelled`, or left Gaussian
+    keys: Tensor = shaped("2", "d", dtypes=(torch.int32,))  # drawn from the model's seed
 
     @staticmethod
     def seeded(scale: float, width: int, seed: int, level: bool = False) -> Noise:

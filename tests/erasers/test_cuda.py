@@ -18,7 +18,7 @@ def test_a_model_from_either_device_gives_the_same_rows_on_both(planted, erase, 
     eraser, on_cpu = erase(x, labels, method=method, device=device, **brief)
     on_gpu = eraser.transform(x[1500:], device="cuda")
     np.testing.assert_allclose(on_gpu, on_cpu, atol=2e-4)
-    np.testing.assert_array_equal(eraser.transform(x[:1499:-7], device="cuda"), on_gpu[::-7])
+    np.testing.assert_allclose(eraser.transform(x[:1499:-7], "cuda"), on_gpu[::-7], atol=2e-4)
 
 
 def test_a_model_wide_enough_to_pair_gives_the_same_rows_on_both(planted, erase):

@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,9 @@ import torch
 from safetensors import safe_open
 
 import kram_cli
-from kram_cli.erasers import model_file
+from kram_cli.erasers import model_file, model_parts
 from kram_cli.erasers.methods import METHODS
-from kram_cli.erasers.stages import Stage
+from kram_cli.erasers.stages import Affine, Blend, Shift, Stage
 from kram_cli.errors import KramError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -47,10 +48,11 @@ def test_another_seed_gives_another_model(planted, eraser):
 
 
 @pytest.mark.parametrize("size", [1, 7, 513, 2000])
-def test_a_rows_result_does_not_depend_on_its_batch(planted, eraser, size):
+def test_a_rows_batch_changes_its_result_by_rounding_alone(planted, eraser, size):
     x = planted[0]
     rows = np.random.default_rng(size).permutation(len(x))[:size]
-    np.testing.assert_array_equal(eraser.transform(x[rows]), eraser.transform(x)[rows])
+    # float32's 1e-7, on angles of up to a few hundred radians
+    np.testing.assert_allclose(eraser.transform(x[rows]), eraser.transform(x)[rows], atol=1e-4)
 
 
 def test_its_owner_can_pickle_it(planted, eraser):
@@ -64,7 +66,7 @@ def test_it_is_safetensors_with_one_key_of_sorted_json_and_no_row(planted, erase
         (text,) = file.metadata().values()
     info = json.loads(text)
     assert list(info) == sorted(info)
-    assert (info["format_version"], info["method"], info["width"]) == (2, "kram", 24)
+    assert (info["format_version"], info["method"], info["width"]) == (3, "kram", 24)
     data = (tmp_path / "m.kram").read_bytes()
     assert not any(row.tobytes() in data for row in planted[0][:600])
 
@@ -93,10 +95,59 @@ def test_every_kind_of_damage_is_refused(eraser):
             kram_cli.Eraser.from_bytes(bad, "m.kram")
 
 
+@pytest.mark.parametrize("path", RELEASED, ids=lambda p: f"{p.parent.name}-{p.stem}")
+def test_no_tensor_is_trusted_because_its_checksum_matches(path):
+    tensors, info = model_file.decode(path.read_bytes(), "m")
+    for name, tensor in tensors.items():
+        others = {key: value for key, value in tensors.items() if key != name}
+        edits = [tensor[None], tensor.half(), tensor.flatten()[:0]]
+        edits += [tensor[..., :1]] if name != "seen" and tensor.shape[-1:] > (1,) else []
+        edits += [tensor * np.nan] if tensor.is_floating_point() else []
+        edits += [tensor + 1000, tensor - 1000] if name.endswith("owners") else []
+        edits += [tensor * 0] if name == "profile.spread" else []
+        for edited in (others, *(others | {name: edit} for edit in edits)):
+            with pytest.raises(model_parts.Invalid):
+                model_parts.assemble(edited, info)
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [
+        ({"width": 23}, r"profile\.mean has shape"),
+        ({"width": 24.0}, "width has the wrong type"),
+        ({"format_version": 0}, "format_version is 0"),
+        ({"format_version": "3"}, "TypeError"),
+        ({"method": None}, "method has the wrong type"),
+        ({"held_out": []}, "held_out has the wrong type"),
+        ({"concepts": []}, "concepts is empty"),
+        ({"concepts": [{"name": "a"}]}, "kind is missing"),
+        ({"concepts": [{"name": "a", "kind": "vector", "columns": "ab"}]}, "columns has the wrong"),
+        ({"stages": []}, "stages is empty"),
+        ({"stages": ["Router"]}, "nothing uses the tensor"),
+        ({"stages": ["Stage"]}, "unknown kind 'Stage'"),
+    ],
+)
+def test_metadata_is_not_trusted_because_its_checksum_matches(eraser, edit, said):
+    tensors, info = model_file.decode(eraser.to_bytes(), "m")
+    with pytest.raises(KramError, match=f"m is damaged.*{said}"):
+        kram_cli.Eraser.from_bytes(model_file.encode(tensors, info | edit), "m")
+
+
+def test_stages_must_fit_each_other(eraser):
+    narrowing = Affine(torch.ones(24, 1), torch.ones(1))
+    for stages, said in [
+        ([Shift(torch.ones(3, 24))], "offsets has shape"),
+        ([narrowing], "width 24 into 1"),
+        ([narrowing, Blend(torch.tensor(0.5))], "stage 1 gets width 1"),
+    ]:
+        with pytest.raises(KramError, match=said):
+            kram_cli.Eraser.from_bytes(replace(eraser, stages=stages).to_bytes(), "m")
+
+
 def test_a_newer_format_asks_for_an_upgrade(eraser):
     tensors, info = model_file.decode(eraser.to_bytes(), "m")
-    with pytest.raises(KramError, match=r"format 3, newer.*Upgrade"):
-        kram_cli.Eraser.from_bytes(model_file.encode(tensors, info | {"format_version": 3}), "m")
+    with pytest.raises(KramError, match=r"format 4, newer.*Upgrade"):
+        kram_cli.Eraser.from_bytes(model_file.encode(tensors, info | {"format_version": 4}), "m")
 
 
 def test_rows_of_another_width_are_refused(eraser):
@@ -108,7 +159,8 @@ def test_rows_of_another_width_are_refused(eraser):
 def test_a_released_model_gives_the_vectors_it_always_gave(path):
     recorded = np.load(path.parent / "vectors.npz")
     model = kram_cli.load(path)
-    np.testing.assert_allclose(model.transform(recorded["input"]), recorded[path.stem], atol=2e-5)
+    atol = 5e-4 if "SmoothNoise" in model.info["stages"] else 2e-5  # its waves magnify rounding
+    np.testing.assert_allclose(model.transform(recorded["input"]), recorded[path.stem], atol=atol)
     assert model.trained_on(recorded["input"]).tolist() == recorded["trained"].tolist()
 
 

@@ -1,0 +1,49 @@
+"""Choosing the cosine waves of `SmoothNoise`.
+
+An attacker who holds labelled rows whose waves are nearly in step with a target's can match their
+noise, and so their label. The waves must therefore be fast beside the gaps between rows, and slow
+beside an encoder's rounding.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_DIRECTIONS = 32
+_SAMPLE_ROWS = 2000
+_RADIANS_APART = 16.0
+"""Between a row and its nearest in the sample: room for an attacker with many more rows."""
+_SLOWEST, _FASTEST = 16.0, 64.0
+"""Radians per spread. At 64, moving a row by 0.0005 spreads still leaves a cosine over 0.999."""
+
+
+def draw_waves(width: int, seed: int, rows: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """(d, m) directions, the (m, 2 d) mixes of them that waves run along, and (2 d,) phases."""
+    generator = torch.Generator().manual_seed(seed)
+    if rows is None:
+        rows = torch.randn(_SAMPLE_ROWS, width, generator=generator)
+    sample = rows.cpu()[torch.randperm(len(rows), generator=generator)[:_SAMPLE_ROWS]]
+    sample = torch.cat([sample, rows.mean(0, keepdim=True).cpu()]).unique(dim=0)  # two or more
+    sample -= sample.median(0).values
+    # Along the rows' own spread, as across it a wave would follow rounding and nothing else.
+    weights = torch.randn(len(sample), _DIRECTIONS, generator=generator)
+    read = functional.normalize(functional.normalize(sample).T @ weights, dim=0)
+    mixes = torch.randn(_DIRECTIONS, 2 * width, generator=generator)
+    mixes /= torch.linalg.vector_norm(read @ mixes, dim=0)
+    # Waves of one length would come back into step at a distance.
+    mixes *= torch.linspace(0.25, 1.5, 2 * width)
+    # A few far-out rows can make up most of the spread, and leave the rest close together.
+    bulk = min(1.0, float(sample.square().mean(1).quantile(0.9).sqrt()))
+    wanted = _RADIANS_APART / _typical_gap(sample @ read @ mixes)
+    phases = 2 * math.pi * torch.rand(2 * width, generator=generator)
+    return read, wanted.clamp(_SLOWEST, _FASTEST / bulk) * mixes, phases
+
+
+def _typical_gap(angles: Tensor) -> Tensor:
+    """The median, over rows, of the root mean square difference from the nearest other row."""
+    distances = torch.cdist(angles, angles).fill_diagonal_(math.inf)
+    return distances.amin(1).median() / math.sqrt(angles.shape[1])
