@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from kram_cli import __version__
-from kram_cli.commands import align, apply, audit, compare, demo, fit, inspect
+from kram_cli.commands import align, apply, audit, compare, demo, export, fit, inspect
 from kram_cli.errors import KramError
 
 app = typer.Typer(
@@ -59,10 +59,11 @@ for _command in (
     align.align,
     compare.compare,
     inspect.inspect,
+    export.export,
     demo.demo,
 ):
     app.command()(_reporting_errors(_command))
 
 
 def main() -> None:
-    app(prog_name="kram")
+    app(prog_name="kram", windows_expand_args=False)  # or a quoted glob becomes many arguments

@@ -1,0 +1,124 @@
+"""An eraser as one ONNX graph: traced from the code that `transform` runs, then checked by it."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.erasers.stages import Cell
+from kram_cli.errors import KramError
+from kram_cli.runtime import thread_count
+
+if TYPE_CHECKING:
+    import onnx
+
+INPUT, OUTPUT, OPSET = "embedding", "erased", 18
+_LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
+_MOST_BYTES = 2 * 10**9  # of a protocol buffer
+_TRIAL_ROWS = 512
+_TOLERANCE = 2e-3
+"""In spreads. The waves of the noise magnify float32's rounding by up to a thousand."""
+_FLIPS = 0.01
+"""The share of rows that rounding may put on the other side of a cell's boundary."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    data: bytes
+    checked_rows: int
+    largest_difference: float
+    """From `transform`, in any coordinate of the rows that did not change cell."""
+
+
+def export(eraser: Eraser, name: str) -> Graph:
+    """`name` is the model's, for messages."""
+    if eraser.hashes_rows:
+        raise KramError(
+            f"{name} draws its noise from a hash of each row's bits, as kram did up to 0.2, and "
+            "ONNX cannot compute that. Refit it with this version of `kram fit`, and erase the "
+            "index again with the new model."
+        )
+    if missing := [library for library in _LIBRARIES if not find_spec(library)]:
+        raise KramError(f"Exporting needs {', '.join(missing)}. Run: pip install 'kram-cli[onnx]'")
+    if sum(t.nbytes for stage in eraser.stages for t in stage.tensors().values()) > _MOST_BYTES:
+        raise KramError(f"{name} is over the 2 GB that an ONNX file holds. Refit fewer --layers.")
+    rows = _trial_rows(eraser)
+    data = _trace(eraser, rows[:8]).SerializeToString()
+    return Graph(data, len(rows), check(data, eraser, rows))
+
+
+class _Traced(torch.nn.Module):
+    def __init__(self, eraser: Eraser) -> None:
+        super().__init__()
+        self.eraser = eraser
+
+    def forward(self, embedding: Tensor) -> Tensor:
+        return self.eraser.erase_block(embedding)
+
+
+def _trace(eraser: Eraser, rows: np.ndarray) -> onnx.ModelProto:
+    import onnx
+
+    # The exporter's notes are about torch's own insides, and the check below is the judge.
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                _Traced(eraser).eval(),
+                (torch.from_numpy(rows),),
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: torch.export.Dim("rows")},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        logging.disable(logging.NOTSET)
+    assert program is not None
+    model = program.model_proto
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")  # stack traces, with the exporting machine's paths
+    onnx.helper.set_model_props(model, {"kram_model": eraser.fingerprint})
+    return model
+
+
+def _trial_rows(eraser: Eraser) -> np.ndarray:
+    """Noise about the mean, and what the eraser makes of it: a model holds no real row."""
+    rng = np.random.default_rng(0)
+    sizes = np.geomspace(0.1, 3, _TRIAL_ROWS // 2)[:, None] * float(eraser.profile.spread)
+    noise = eraser.profile.mean.numpy() + sizes * rng.standard_normal((len(sizes), eraser.width))
+    return np.vstack([noise, eraser.transform(noise)], dtype=np.float32)
+
+
+def check(data: bytes, eraser: Eraser, rows: np.ndarray) -> float:
+    """The largest difference between the graph and the eraser, or an error if it is no rounding."""
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count()
+    session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+    found = np.vstack([session.run([OUTPUT], {INPUT: part})[0] for part in (rows[:1], rows[1:])])
+    wanted = eraser.transform(rows)
+    gaps = np.abs(found - wanted)
+    allowed = _TOLERANCE * float(eraser.profile.spread) + 4 * np.spacing(np.abs(wanted))
+    same = (gaps <= allowed).all(1)
+    flips = _FLIPS if any(isinstance(stage, Cell) for stage in eraser.stages) else 0
+    if (~same).mean() > flips or not np.isfinite(found).all():
+        raise KramError(
+            f"The graph differs from the eraser on {(~same).sum()} of {len(rows)} trial rows, by "
+            f"up to {gaps.max():.3g}, so it was not written. Upgrade torch, "
+            f"{', '.join(_LIBRARIES)}, or serve the model from Python."
+        )
+    return float(gaps[same].max())
