@@ -15,7 +15,7 @@ from kram_cli.errors import KramError
 from kram_cli.io import vectors
 from kram_cli.io.listing import File
 from kram_cli.io.names import expand, find, leaf, listed, loose, natural, no_column
-from kram_cli.io.readers.table import Table
+from kram_cli.io.readers.table import Table, path_of
 from kram_cli.limits import MAX_WIDTH
 
 _PEEK = 128
@@ -35,22 +35,28 @@ class Candidate:
     columns: tuple[str, ...]
     width: int
     """0 where no row tells."""
-    braced: bool = False
-    """Text in PostgreSQL's braces."""
+    layout: vectors.Layout
     set_aside: tuple[str, ...] = ()
     """The less likely ones that it was chosen over."""
+
+    @property
+    def braced(self) -> bool:
+        return self.layout is vectors.BRACED_TEXT
 
 
 def candidates(table: Table) -> list[Candidate]:
     """Everything in a file that looks like vectors."""
     singles = [each for each in table.schema if vectors.layout_of([each])]
     heads = table.head([f.name for f in singles if not vectors.fixed_shape(f.type)], _PEEK)
-    found = [
-        _single(table, each, heads.get(each.name))
-        for each in singles
-        if not vectors.is_text(each.type)
-        or (each.name in heads and vectors.spells_vectors(heads[each.name]))
-    ]
+    found: list[Candidate] = []
+    for field in singles:
+        head, path = heads.get(field.name), path_of(field)
+        if path and any(field.name.startswith(f"{each.name}.") for each in found):
+            continue  # a part of a struct that is itself a vector
+        if path and 0 in path and head is not None and head.null_count == len(head):
+            continue  # lists of several results
+        if not vectors.is_text(field.type) or (head is not None and vectors.text_layout(head)):
+            found.append(_single(table, field, head))
     taken = {each.name for each in found}
     runs: dict[tuple[str, str], dict[int, str]] = {}
     for name in table.schema.names:
@@ -61,22 +67,24 @@ def candidates(table: Table) -> list[Candidate]:
         numbered = len(run) > 1 and min(run) <= 1 and max(run) - min(run) + 1 == len(run)
         if numbered and vectors.layout_of([table.schema.field(name) for name in columns]):
             pattern = f"{prefix.replace('[', '[[]')}{'*' if leaf(prefix) else '[0-9]*'}{suffix}"
-            found.append(Candidate(pattern, columns, len(columns)))
+            found.append(Candidate(pattern, columns, len(columns), vectors.WIDE))
     return found
 
 
 def _single(table: Table, field: pa.Field, head: pa.Array | None) -> Candidate:
     """A column whose width is in its type, or else the commonest in its first rows with any."""
     name, layout = field.name, vectors.layout_of([field])
-    if head is None or layout is None:
-        return Candidate(name, (name,), math.prod(vectors.fixed_shape(field.type) or [0]))
+    assert layout is not None
+    if head is None:
+        return Candidate(name, (name,), math.prod(vectors.fixed_shape(field.type) or [0]), layout)
     for rows in chain([head], (batch[0] for batch in table.read([name], _PEEK))):
+        if vectors.is_text(field.type):
+            layout = vectors.text_layout(rows) or vectors.TEXT
         lengths = layout.decode([rows], MAX_WIDTH).lengths
         if lengths.any():
             width = Counter(lengths[lengths > 0].tolist()).most_common(1)[0][0]
-            braced = layout is vectors.TEXT and str(rows.drop_null()[0]).startswith("{")
-            return Candidate(name, (name,), width, braced)
-    return Candidate(name, (name,), 0)
+            return Candidate(name, (name,), width, layout)
+    return Candidate(name, (name,), 0, layout)
 
 
 def choose(
@@ -120,6 +128,8 @@ def _named(file: File, table: Table, embedding: str) -> Candidate | None:
             raise missing_column(wanted, table, names, file)
         columns.append(name)
     fields = [table.schema.field(name) for name in columns]
+    if len(columns) == 1 and (advice := _undecoded(table, columns)):
+        raise KramError(f"{file}:{advice}")
     uneven = not table.tabular and len(set(map(table.length, columns))) > 1
     if uneven or vectors.layout_of(fields) is None:
         kinds = listed(sorted({str(each.type) for each in fields}, key=natural))
@@ -128,9 +138,27 @@ def _named(file: File, table: Table, embedding: str) -> Candidate | None:
             "one vector per row. Name a column of lists, or number columns with a glob."
         )
     if len(columns) > 1:
-        return Candidate(embedding, tuple(columns), len(columns))
+        return Candidate(embedding, tuple(columns), len(columns), vectors.WIDE)
     fixed = vectors.fixed_shape(fields[0].type)
     return _single(table, fields[0], None if fixed else table.head(columns, _PEEK).get(columns[0]))
+
+
+def _undecoded(table: Table, names: Sequence[str]) -> str:
+    """A sentence on the first column of bytes, which do not say what type of number they hold."""
+    for name in names:
+        kind, step = table.schema.field(name).type, "cell"
+        if vectors.is_text(kind):
+            head, step = table.head([name], _PEEK).get(name), "base64.b64decode(cell)"
+            if head is None or vectors.text_layout(head) or not vectors.is_base64(head):
+                continue
+        elif "binary" not in str(kind) or pa.types.is_nested(kind):
+            continue
+        what = "raw bytes" if step == "cell" else "base64 that is not little-endian float32"
+        return (
+            f" {name!r} holds {what}. If they are vectors, decode each cell with "
+            f"np.frombuffer({step}, DTYPE), and save the lists."
+        )
+    return ""
 
 
 def missing_column(
@@ -155,8 +183,13 @@ def _likeliest(table: Table, options: list[Candidate], width: int | None) -> lis
             or (wide_integers and not re.search("(?i)emb|vec", option.name))  # such as tokens
         )
 
+    def tucked_away(option: Candidate) -> bool:
+        inner = path_of(table.schema.field(option.columns[0]))
+        return bool(inner) or option.layout is vectors.BASE64
+
     options = [each for each in options if each.width == width] or options
-    return [each for each in options if not lookalike(each)] or options
+    options = [each for each in options if not lookalike(each)] or options
+    return [each for each in options if not tucked_away(each)] or options
 
 
 def _only(file: File, table: Table, options: list[Candidate]) -> Candidate:
@@ -170,7 +203,8 @@ def _only(file: File, table: Table, options: list[Candidate]) -> Candidate:
     if not table.length(table.schema.names[0]):
         raise KramError(f"{file} is empty: it has no rows.")
     columns = listed(f"{each.name}: {each.type}" for each in table.schema)
+    why = table.excuses() + _undecoded(table, table.schema.names)
     raise Unsettled(
-        f"{file} has no vectors that kram recognises among {columns}.{table.excuses()} Vectors are "
+        f"{file} has no vectors that kram recognises among {columns}.{why} Vectors are "
         "a 2-d array, a column of lists, or number columns named with --embedding 'a,b,c'."
     )

@@ -58,6 +58,7 @@ def expand(spec: str, names: Sequence[str]) -> list[str]:
 def no_column(wanted: str, names: Sequence[str], where: object, fix: str = "") -> KramError:
     spelled = {loose(leaf(name)): name for name in names}
     near = [spelled[key] for key in difflib.get_close_matches(loose(leaf(wanted)), spelled)]
+    near = [name for name in names if loose(name).endswith(f".{loose(wanted)}")] or near
     guess = f" Did you mean {listed(near, 'or')}?" if near else ""
     return KramError(f"{where} has no column {wanted!r}.{guess} It has {listed(names)}.{fix}")
 

@@ -16,7 +16,7 @@ from kram_cli.io.choice import Candidate, choose, missing_column
 from kram_cli.io.listing import File, input_name
 from kram_cli.io.names import expand, find, group_of, leaf, listed, no_column
 from kram_cli.io.readers import data_files, open_table
-from kram_cli.io.readers.table import PER_ID, Hints, Table
+from kram_cli.io.readers.table import PER_ID, Hints, Table, path_of
 from kram_cli.io.values import as_text
 from kram_cli.limits import MAX_WIDTH
 
@@ -123,8 +123,11 @@ class Source:
         needed = list(dict.fromkeys([*held, *columns]))
         if not self._check_shard(file, table, needed):
             return
-        layout = vectors.layout_of([table.schema.field(name) for name in held])
+        fields = [table.schema.field(name) for name in held]
+        layout = vectors.layout_of(fields)
         assert layout is not None
+        if layout is vectors.TEXT and self.choice.layout is vectors.BASE64:
+            layout = vectors.BASE64
         size = int(BATCH_BYTES / max(table.row_bytes(needed), 4 * self.width, 192))
         start = 0
         for batch in table.read(needed, size // 512 * 512 or size or 1):
@@ -138,6 +141,8 @@ class Source:
                 row = int(bad.argmax())
                 why = next(why for rows, why in faults if rows[row])
                 fault = f"{file}: row {start + row:,} (counting from 0) of {self.embedding!r} {why}"
+                if why == vectors.NULL and 0 in (path_of(fields[0]) or ()):
+                    fault += ", or a list of several, where each needs a row of its own"
             yield Decoded(matrix, batch.select(columns), bad, fault)
             start += len(batch)
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from kram_cli.concepts import make_concept
 from kram_cli.errors import KramError
-from kram_cli.io import provenance, vectors
+from kram_cli.io import provenance
 from kram_cli.io.choice import Candidate, Unsettled, candidates
 from kram_cli.io.dataset import describe
 from kram_cli.io.labels import label_hints
 from kram_cli.io.listing import File, input_name
 from kram_cli.io.readers import data_files, format_of, open_table
-from kram_cli.io.readers.table import Hints
+from kram_cli.io.readers.table import Hints, path_of
 from kram_cli.io.source import BATCH_BYTES, Source, open_source
 from kram_cli.io.values import has_label, read_labels, stack
 from kram_cli.rowhash import row_hashes
@@ -88,6 +88,8 @@ def survey(path: str, embedding: str | None, missing: Sequence[str], progress: P
         found = [c for c in found if not {*c.columns} & {*source.choice.columns}] + [source.choice]
     starts = {each.columns[0]: each for each in found}
     taken = {name for each in found for name in each.columns}
+    inner = [field.name for field in schema if path_of(field)]
+    taken |= {name for name in inner if name.startswith(tuple(f"{each}." for each in starts))}
     heads = _heads(filled, [name for name in schema.names if name not in taken], source, missing)
     columns = [
         ColumnSurvey(
@@ -173,10 +175,12 @@ def _good_rows(source: Source, faults: list[str], progress: Progress) -> Iterato
 
 def _scan(source: Source, progress: Progress) -> VectorSurvey:
     faults: list[str] = []
-    hashes = np.empty(source.rows, np.uint64)
+    hashes = np.empty(0, np.uint64)
     good = zero = 0
     least, greatest = np.inf, 0.0
     for rows in _good_rows(source, faults, progress):
+        if not len(hashes):  # only now has a reader seen that the rows it claims are there
+            hashes = np.empty(source.rows, np.uint64)
         hashes[good : good + len(rows)] = row_hashes(rows)
         good += len(rows)
         norms = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
@@ -184,11 +188,9 @@ def _scan(source: Source, progress: Progress) -> VectorSurvey:
         least, greatest = norms.min(initial=least), norms.max(initial=greatest)
     hashes = hashes[:good]
     hashes.sort()
-    layout = vectors.layout_of([source.schema.field(name) for name in source.choice.columns])
-    assert layout is not None
     return VectorSurvey(
         embedding=source.embedding,
-        layout=layout.name,
+        layout=source.choice.layout.name,
         width=source.width,
         bad_rows=source.rows - good,
         first_bad_row=next(iter(faults), None),

@@ -92,7 +92,7 @@ def read_labels(
     elif pa.types.is_nested(field.type):
         raise KramError(
             f"{where} has the type {field.type}, which is neither one label nor a vector of "
-            "numbers. Put each label in a column of its own."
+            f"numbers. Name a field of a struct as {field.name}.FIELD, or give it its own column."
         )
     elif kind != "categorical" and CLASSES not in facts and _is_quantity(field.type):
         numbers = _quantities(column)

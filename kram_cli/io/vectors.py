@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,8 @@ Faults = list[tuple[np.ndarray, str]]
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
 _ITEM = rf"(?:np\.float\d+\(|\")?{NUMBER}[)\"]?"
 _VECTOR_TEXT = re.compile(rf"\s*(?:\w*\()?[\[{{(\s]*{_ITEM}[,;\s]+{_ITEM}", re.ASCII)
-_NULL = "has no vector (null)"
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
+NULL = "has no vector (null)"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Layout:
     """Columns to numbers, given the most coordinates that it is worth making room for."""
     encode: Callable[[np.ndarray, Sequence[pa.DataType]], list[pa.Array]]
     """(n, d) floats to columns shaped like the given types."""
+
+    def __reduce__(self) -> str:
+        """Pickled as the constant that it is, so that `is` holds in a worker too."""
+        return next(name for name, value in globals().items() if value is self)
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -132,7 +138,7 @@ def _decode_lists(columns: Sequence[pa.Array], most: int) -> Ragged:
             lengths, array = inner, array.flatten()
     assert lengths is not None
     several = "holds several vectors, such as one per token, which need pooling into one"
-    return Ragged(_numbers(array), lengths, [(null, _NULL), (stacked, several)])
+    return Ragged(_numbers(array), lengths, [(null, NULL), (stacked, several)])
 
 
 def _encode_lists(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.Array]:
@@ -178,7 +184,7 @@ def _decode_spark(columns: Sequence[pa.Array], most: int) -> Ragged:
     stored = _numbers(part["values"].filter(usable).flatten())
     values[((lengths.cumsum() - lengths)[rows] + places)[inside]] = stored[inside]
     faults = [
-        (_mask(part["values"].is_null()), _NULL),
+        (_mask(part["values"].is_null()), NULL),
         (huge, f"has a length over {most:,}"),
         (broken, "is a sparse vector whose indices do not fit its size"),
     ]
@@ -205,7 +211,7 @@ def _decode_text(columns: Sequence[pa.Array], most: int) -> Ragged:
     empty = ~_mask(pc.not_equal(bare, ""))
     words = pc.ascii_split_whitespace(nulled(bare, empty))
     faults = [
-        (empty, _NULL),
+        (empty, NULL),
         (elided, "was shortened with '...' when it was printed, so its middle values are lost"),
         (stacked, "holds several vectors, which need pooling into one"),
     ]
@@ -221,6 +227,34 @@ def _encode_text(
     return [pc.binary_join_element_wise(ends[0], joined, ends[1], "").cast(kinds[0])]
 
 
+def _encode_braced(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.Array]:
+    return _encode_text(matrix, kinds, "{}")
+
+
+def _floats_in(text: str) -> bytes:
+    """The bytes that some base64 stands for, or none if they are not whole float32 values."""
+    try:
+        data = base64.b64decode(text.strip(), validate=True)
+    except ValueError:
+        return b""
+    return b"" if len(data) % 4 else data
+
+
+def _decode_base64(columns: Sequence[pa.Array], most: int) -> Ragged:
+    """Little-endian float32, as OpenAI's API sends it."""
+    texts = columns[0].to_pylist()
+    rows = [_floats_in(text or "") for text in texts]
+    lengths = np.array([len(row) // 4 for row in rows], np.int64)
+    null = np.array([not text for text in texts], bool)
+    faults = [(null, NULL), (~null & (lengths == 0), "is not float32 in base64")]
+    return Ragged(np.frombuffer(bytearray().join(rows), "<f4"), lengths, faults)
+
+
+def _encode_base64(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.Array]:
+    texts = [base64.b64encode(row.tobytes()).decode() for row in matrix.astype("<f4")]
+    return [pa.array(texts, kinds[0])]
+
+
 def _decode_wide(columns: Sequence[pa.Array], most: int) -> Ragged:
     lines = [_numbers(pc.replace_substring(c, ",", ".") if is_text(c.type) else c) for c in columns]
     return Ragged(np.stack(lines).T.reshape(-1), np.full(len(columns[0]), len(columns)))
@@ -233,7 +267,8 @@ def _encode_wide(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.Ar
 LISTS = Layout("lists", _decode_lists, _encode_lists)
 SPARK = Layout("Spark vectors", _decode_spark, _encode_spark)
 TEXT = Layout("text", _decode_text, _encode_text)
-BRACED_TEXT = Layout("text", _decode_text, lambda matrix, kinds: _encode_text(matrix, kinds, "{}"))
+BRACED_TEXT = Layout("text", _decode_text, _encode_braced)
+BASE64 = Layout("base64", _decode_base64, _encode_base64)
 WIDE = Layout("one column per coordinate", _decode_wide, _encode_wide)
 
 
@@ -261,6 +296,28 @@ def spells_vectors(column: pa.Array) -> bool:
         for text in texts
     )
     return 2 * vectors > len(texts)
+
+
+def is_base64(column: pa.Array) -> bool:
+    texts = [text for text in column.to_pylist() if text]
+    return 2 * sum(bool(_BASE64.fullmatch(text.strip())) for text in texts) > len(texts)
+
+
+def text_layout(column: pa.Array) -> Layout | None:
+    """How the first rows of some text spell vectors, if they do."""
+    if spells_vectors(column):
+        return BRACED_TEXT if str(column.drop_null()[0]).startswith("{") else TEXT
+    if not is_base64(column):
+        return None
+    # Base64 does not say what it holds. A hash or another number type has wild sizes as float32.
+    values = _decode_base64([column], 0).values
+    sizes = np.abs(values[values != 0])
+    if not len(sizes) or ((sizes > 1e-10) & (sizes < 1e6)).mean() < 0.95:
+        return None
+    # Two 16-bit floats pass for a float32, but its lower half is noise and not a modest number.
+    lower = values.view("<u2")[::2]
+    paired = (lower & 0x1FFF).any() and ((lower & 0x7FFF) < 0x5C00).all()
+    return None if paired and len(np.unique(lower)) > 16 else BASE64
 
 
 def to_matrix(ragged: Ragged, width: int, dtype: type = np.float32) -> tuple[np.ndarray, Faults]:

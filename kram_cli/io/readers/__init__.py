@@ -16,7 +16,8 @@ import pyarrow as pa
 from kram_cli.errors import KramError
 from kram_cli.io.listing import File, input_name, list_files
 from kram_cli.io.names import listed
-from kram_cli.io.readers.table import UNTYPED, Hints, Table
+from kram_cli.io.readers import structs
+from kram_cli.io.readers.table import UNTYPED, Hints, Table, path_of
 from kram_cli.io.storage import Outage, failing_to
 
 FORMATS = {
@@ -140,23 +141,25 @@ def open_table(file: File, hints: Hints) -> Iterator[Table]:
         if not names:
             raise KramError(f"{file} is empty of columns that kram can read.{table.excuses()}")
         folders = {key: value for key, value in file.partitions.items() if key not in names}
-        schema = table.schema
-        for key in folders:
-            schema = schema.append(pa.field(key, pa.string(), metadata={UNTYPED: b","}))
+        fields = [*table.schema]
+        fields += [pa.field(key, pa.string(), metadata={UNTYPED: b","}) for key in folders]
+        fields += structs.inner_fields(pa.schema(fields))
+        schema = pa.schema(fields, table.schema.metadata)
+        paths = {field.name: path_of(field) or [field.name] for field in fields}
 
         def length(column: str) -> int:
             with damage():
-                return int(table.length(names[0] if column in folders else column))
+                return int(table.length(names[0] if column in folders else str(paths[column][0])))
 
         def read(columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
             wanted = pa.schema([schema.field(name) for name in columns])
+            stored = dict.fromkeys(str(paths[name][0]) for name in columns if name not in folders)
             with damage():
-                stored = [name for name in columns if name not in folders] or names[:1]
-                for batch in table.read(stored, size):
+                for batch in table.read(list(stored) or names[:1], size):
                     arrays = [
                         pa.repeat(pa.scalar(folders[name], pa.string()), len(batch))
                         if name in folders
-                        else batch.column(name)
+                        else structs.extract(batch, paths[name])
                         for name in columns
                     ]
                     if len(batch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -13,9 +14,23 @@ CLASSES = b"kram.classes"
 """Field metadata on integer codes: the names of their classes, as JSON."""
 STORED = b"kram.stored"
 """Field metadata: the NumPy type in the file, where Arrow has no such type."""
+HEADER = b"kram.header"
+"""Field metadata: a CSV's header cell as it was written, where the name differs from it."""
+NESTED = b"kram.nested"
+"""Field metadata on a field of a struct that is also offered as a column: its `Path`, as JSON."""
 
 RECORDS, PER_ID, ANNDATA = "records", "per id", "anndata"
+STREAM, HEADERLESS, WORD2VEC = "stream", "headerless", "word2vec"
 """The values of `Table.layout`."""
+
+Path = list[str | int]
+"""A stored column, then fields of structs, with 0 for the only item of a list."""
+
+
+def path_of(column: pa.Field) -> Path | None:
+    """Where a column with a dotted name is stored. None for one that is stored as it is."""
+    path = (column.metadata or {}).get(NESTED)
+    return json.loads(path) if path else None
 
 
 @dataclass(frozen=True)
@@ -51,8 +66,16 @@ class Table:
     def head(self, columns: Sequence[str], rows: int) -> dict[str, pa.Array]:
         """The first rows of those of some columns that have any, whatever their lengths."""
         groups = [columns] if self.tabular and columns else [[name] for name in columns]
-        batches = (next(self.read(group, rows), None) for group in groups)
-        return {name: batch[name] for batch in batches if batch for name in batch.schema.names}
+        found = {}
+        for group in groups:
+            parts, left = [], rows
+            for batch in self.read(group, rows):
+                parts.append(batch.slice(0, left))
+                if (left := left - len(batch)) <= 0:
+                    break
+            if parts:
+                found |= {name: pa.concat_arrays([part[name] for part in parts]) for name in group}
+        return found
 
     def excuses(self) -> str:
         """Sentences on what was not read."""
