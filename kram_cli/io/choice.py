@@ -38,6 +38,8 @@ class Candidate:
     layout: vectors.Layout
     set_aside: tuple[str, ...] = ()
     """The less likely ones that it was chosen over."""
+    named: bool = False
+    """The user chose it."""
 
     @property
     def braced(self) -> bool:
@@ -138,7 +140,7 @@ def _named(file: File, table: Table, embedding: str) -> Candidate | None:
             "one vector per row. Name a column of lists, or number columns with a glob."
         )
     if len(columns) > 1:
-        return Candidate(embedding, tuple(columns), len(columns), vectors.WIDE)
+        return Candidate(embedding, tuple(columns), len(columns), vectors.WIDE, named=True)
     fixed = vectors.fixed_shape(fields[0].type)
     return _single(table, fields[0], None if fixed else table.head(columns, _PEEK).get(columns[0]))
 
@@ -159,6 +161,24 @@ def _undecoded(table: Table, names: Sequence[str]) -> str:
             f"np.frombuffer({step}, DTYPE), and save the lists."
         )
     return ""
+
+
+def misnamed(choice: Candidate, schema: pa.Schema) -> list[str]:
+    """Number columns that are named like the coordinates and are not among them, as `# d0` is."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"[\W\d_]", "", name).casefold()
+
+    held = set(choice.columns)
+    stems = set(map(letters, held))
+    return [
+        field.name
+        for field in (schema if len(held) > 1 and len(stems) == 1 else ())
+        if field.name not in held
+        and field.name.strip("#")
+        and letters(field.name) in stems
+        and vectors.layout_of([field, field])
+    ]
 
 
 def missing_column(

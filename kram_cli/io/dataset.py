@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from kram_cli.concepts import Concept, Kind, make_concept, parse_spec
+from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
+from kram_cli.io import doubts, pairing
+from kram_cli.io.columns import Column, Columns, mentioned
+from kram_cli.io.doubts import Remark
 from kram_cli.io.labels import ByFolder, Inline, Join, LabelFile, Wanted
-from kram_cli.io.names import counted, expand, find, listed, no_column
-from kram_cli.io.pairing import ById, ByPosition
+from kram_cli.io.names import counted, listed
 from kram_cli.io.readers.table import UNTYPED
-from kram_cli.io.reservoir import Reservoir
+from kram_cli.io.sampling import Draws, Reservoir
 from kram_cli.io.source import Source, open_source
-from kram_cli.io.values import MAYBE_MISSING, has_label, stack
+from kram_cli.io.values import as_codes, blank, has_label, stack
+from kram_cli.rowhash import row_hashes
+
+_FALSE_MATCHES = 1e-3
+"""The most of a fresh file's rows that a model's record of its training rows wrongly claims."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +31,7 @@ class Dataset:
     vectors: np.ndarray
     """(n, d) finite, C-contiguous float32."""
     concepts: tuple[Concept, ...]
+    """In a sample, each is labelled only on a fair sample of its own labelled rows."""
     tasks: tuple[Concept, ...]
     groups: np.ndarray | None
     """(n,) int64 codes. A row without a group has a code of its own."""
@@ -37,160 +45,253 @@ class Dataset:
     embedding: str
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    doubts: tuple[str, ...] = ()
+    """Those of the warnings that are reasons not to trust a pass."""
     original: np.ndarray | None = None
     """The same rows before erasure, at any width."""
+    by: tuple[Concept, ...] = ()
+    matches: np.ndarray | None = None
+    """(n,) int64 codes; -1 where a row has no value."""
+    skipped_rows: int = 0
+    """Over the whole input: those that `skip` named, with their groups."""
 
     def take(self, rows: np.ndarray) -> Dataset:
         """Some of the rows. The counts over the whole input stay."""
         held: dict = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
-        for name in ("concepts", "tasks"):
+        for name in ("concepts", "tasks", "by"):
             held[name] = tuple(concept.take(rows) for concept in getattr(self, name))
         return replace(self, **held)
 
-
-class _Column(NamedTuple):
-    """A column and how it is to be read."""
-
-    file: int | None
-    """An index into the label files, or None for the input itself."""
-    name: str
-    kind: Kind | None
+    def with_remarks(self, remarks: Sequence[Remark]) -> Dataset:
+        return replace(
+            self,
+            warnings=(*self.warnings, *(each.message for each in remarks)),
+            doubts=(*self.doubts, *(each.message for each in remarks if each.blocks_pass)),
+        )
 
 
-class _Spec(NamedTuple):
-    name: str
-    kind: Kind | None
-    columns: tuple[_Column, ...]
+@dataclass(frozen=True)
+class Request:
+    """What to read: the keywords of `load_dataset`."""
+
+    embedding: str | None = None
+    labels: Sequence[str] = ()
+    id_column: str | None = None
+    by_position: bool = False
+    """Pair rows by position, whatever their columns say of their order."""
+    missing: Sequence[str] = ()
+    concepts: Sequence[str] = ()
+    tasks: Sequence[str] = ()
+    by: Sequence[str] = ()
+    group: str | None = None
+    match: str | None = None
+    skip: Callable[[np.ndarray], np.ndarray] | None = None
+    """Given vectors, True for those that a model trained on. They are left out of the sample."""
+    max_rows: int | None = None
+    seed: int = 0
+
+    @property
+    def named(self) -> list[str]:
+        """Columns that are labels, and so not the vectors."""
+        return list(mentioned([*self.concepts, *self.tasks, *self.by]))
 
 
-def load_dataset(
-    path: str,
-    *,
-    embedding: str | None = None,
-    labels: Sequence[str] = (),
-    id_column: str | None = None,
-    missing: Sequence[str] = (),
-    concepts: Sequence[str] = (),
-    tasks: Sequence[str] = (),
-    group: str | None = None,
-    max_rows: int | None = None,
-    seed: int = 0,
-) -> Dataset:
-    """Read an input in one pass. Past `max_rows`, keep a sample that favours labelled rows."""
-    named = [parse_spec(spec)[0] for spec in (*concepts, *tasks)]
-    files = [LabelFile.at(each) for each in labels]
+def load_dataset(path: str, **keywords: Any) -> Dataset:
+    """Read an input, or past `max_rows` a sample. The keywords are the fields of `Request`."""
+    request = Request(**keywords)
+    files = [LabelFile.at(each) for each in request.labels]
     shards = [shard for file in files for shard in file.files]
-    source = open_source(path, embedding=embedding, labels=named, label_files=shards)
-    our_id, _, their_id = (id_column or "").partition("=")
-    if our_id:
-        source.require(our_id, " Leave out --id to match rows by position.")
-    concept_specs = [_resolve(spec, source, files) for spec in concepts]
-    task_specs = [_resolve(spec, source, files) for spec in tasks]
-    if len({tuple(c[:2] for c in spec.columns) for spec in concept_specs}) < len(concept_specs):
-        raise KramError(f"A concept is named twice among {listed(concepts)}. Name each once.")
-    # The input's own column has a group for every row, and a label file only for those it lists.
-    holders = [] if group and source.find(group) else files
-    grouping = [_locate(group, "categorical", source, holders)] if group else []
-    every = [*grouping, *(column for spec in concept_specs + task_specs for column in spec.columns)]
-    columns = list(dict.fromkeys(every))
-    joins = _joins(source, files, columns, missing, their_id or our_id)
-
-    sample = Reservoir(max_rows, seed)
-    labelled = dict.fromkeys((spec.name for spec in concept_specs), 0)
-    total = 0
-    for batch in source.batches(our_id or None, [name for join in joins for name in join.needs]):
-        total += (rows := len(batch.vectors))
-        arrays: dict = {"vectors": batch.vectors, "positions": batch.start + np.arange(rows)}
-        arrays |= {"ids": batch.ids} if our_id else {}
-        for join in joins:
-            arrays |= join.take(batch)
-        gaps = np.zeros(rows)
-        for spec in concept_specs:
-            known = np.all([has_label(arrays[column]) for column in spec.columns], axis=0)
-            labelled[spec.name] += int(known.sum())
-            gaps += ~known
-        sample.add(arrays, gaps)
-    for join in joins:
-        join.finish()
-
-    values = {column: stack(sample.pop(column), column.name) for column in columns}
-    built = [_build(spec, values) for spec in concept_specs + task_specs]
-    positions = np.concatenate(sample.pop("positions"))
-    notes = [note for join in joins for note in join.notes]
-    if others := source.choice.set_aside:
-        notes.append(
-            f"The vectors are {source.embedding!r}, not {listed(others, 'or')}; see --embedding."
-        )
-    notes += [_note(each, total - labelled.get(each.name, total), total) for each in built]
-    notes += [
-        f"{column.name!r} is taken from {files[column.file].name}, not from the input's own column."
-        for column in columns
-        if column.file is not None and column.name in source.schema.names
-    ]
-    if len(positions) < total:
-        first = ", labelled ones first" if any(n < total for n in labelled.values()) else ""
-        notes.append(f"Sampled {len(positions):,} of {total:,} rows with seed {seed}{first}.")
-    return Dataset(
-        vectors=sample.pop_matrix("vectors"),
-        concepts=tuple(built[: len(concepts)]),
-        tasks=tuple(built[len(concepts) :]),
-        groups=_group_codes(values[grouping[0]], grouping[0].name) if grouping else None,
-        ids=np.concatenate(sample.pop("ids")) if our_id else None,
-        positions=positions,
-        total_rows=total,
-        labelled_rows=labelled,
-        embedding=source.embedding,
-        notes=tuple(notes),
-        warnings=(
-            *source.warnings,
-            *(warning for join in joins for warning in join.warnings),
-            *(doubt for each in built for doubt in _doubts(each)),
-        ),
+    source = open_source(
+        path, embedding=request.embedding, labels=request.named, label_files=shards
     )
+    loader = Loader(source, files, request)
+    order = pairing.check_order(loader.sides(), request.by_position)
+    data = loader.load()
+    return data.with_remarks([*order.remarks, *loader.about_vectors(data, source)])
 
 
-def _names(source: Source, files: list[LabelFile]) -> list[str]:
-    schemas = [*(file.schema for file in files), source.schema]
-    return list(dict.fromkeys(name for schema in schemas for name in schema.names))
+class Loader:
+    """One pass over an input, which brings each row its labels and offers it to the sample."""
 
+    def __init__(self, source: Source, files: list[LabelFile], request: Request) -> None:
+        self._source, self._files, self._request = source, files, request
+        self._id, their_id = pairing.id_names(request.id_column, request.by_position)
+        if self._id:
+            source.id_column(self._id)
+        names = Columns(source, files)
+        self._concepts = [names.resolve(spec) for spec in request.concepts]
+        self._tasks = [names.resolve(spec) for spec in request.tasks]
+        self._by = [names.resolve(spec, "categorical") for spec in request.by]
+        distinct = {(spec.combined, *(c[:2] for c in spec.columns)) for spec in self._concepts}
+        if len(distinct) < len(self._concepts):
+            raise KramError(
+                f"A concept is named twice among {listed(request.concepts)}. Name each once."
+            )
+        self._group = names.key(request.group) if request.group else None
+        self._match = names.key(request.match) if request.match else None
+        every = [c for spec in (*self._concepts, *self._tasks, *self._by) for c in spec.columns]
+        self._columns = list(dict.fromkeys(filter(None, [self._group, self._match, *every])))
+        self._joins = _joins(source, files, self._columns, request.missing, their_id)
 
-def _resolve(spec: str, source: Source, files: list[LabelFile]) -> _Spec:
-    name, kind = parse_spec(spec)
-    parts = expand(name, _names(source, files))
-    each_kind = "vector" if len(parts) > 1 else kind
-    return _Spec(name, kind, tuple(_locate(part, each_kind, source, files) for part in parts))
+    def sides(self) -> list[pairing.Side]:
+        """The input, and the label files that go with it by position."""
+        placed = {j.labels.files: j.side for j in self._joins if isinstance(j, pairing.ByPosition)}
+        files = [] if self._id else [f for f in self._files if f.files != self._source.files]
+        # A file that gives no label may be there for its ids.
+        sides = (placed.get(f.files) or pairing.Side.unused(f, self._source.rows) for f in files)
+        return [pairing.Side.of(self._source), *filter(None, sides)]
 
+    def _batches(self) -> Iterator[dict[Any, np.ndarray]]:
+        needs = [name for join in self._joins for name in join.needs]
+        for batch in self._source.batches(self._id or None, needs):
+            positions = batch.start + np.arange(len(batch.vectors))
+            arrays: dict = {"vectors": batch.vectors, "positions": positions}
+            arrays |= {"ids": batch.ids} if self._id else {}
+            for join in self._joins:
+                arrays |= join.take(batch)
+            for key in filter(None, [self._group, self._match]):
+                if arrays[key].ndim > 1:
+                    raise KramError(
+                        f"{key.name!r} holds vectors. --group and --match need one value per row."
+                    )
+            yield arrays
 
-def _locate(wanted: str, kind: Kind | None, source: Source, files: list[LabelFile]) -> _Column:
-    """Label files come first: whoever names one wants what is in it."""
-    found = [(index, name) for index, file in enumerate(files) if (name := file.find(wanted))]
-    if len(found) > 1:
-        raise KramError(
-            f"{wanted!r} is in both {files[found[0][0]].name} and {files[found[1][0]].name}. "
-            "Keep one; if they are shards, give their folder or a quoted glob as one --labels."
+    def _trained_groups(self) -> set[str]:
+        """The groups that a model trained on. A sample could not tell, so this is its own pass."""
+        skip, groups, total = self._request.skip, set(), 0
+        if not (skip and self._group):
+            return set()
+        hashes = []
+        for arrays in self._batches():
+            seen = skip(arrays["vectors"])
+            groups.update(arrays[self._group][seen].tolist())
+            hashes.append(row_hashes(arrays["vectors"][seen]))
+            total += len(seen)
+        # A few false matches, or many copies of one, must not cost a fresh file whole groups.
+        expected, found = _FALSE_MATCHES * total, len(np.unique(np.concatenate(hashes)))
+        return groups - {None} if found > expected + 4 * expected**0.5 else set()
+
+    def load(self, allowed: np.ndarray | None = None) -> Dataset:
+        """`allowed` marks the rows of the whole input that may be in the sample."""
+        request, specs = self._request, self._concepts
+        trained = self._trained_groups()
+        sample, draws = Reservoir(request.max_rows), Draws(request.seed)
+        classes = [doubts.ClassCounts(spec.name) for spec in specs]
+        labelled, total, offered, skipped = np.zeros(len(specs), np.int64), 0, 0, 0
+        for arrays in self._batches():
+            total += (rows := len(arrays["vectors"]))
+            wanted = ~request.skip(arrays["vectors"]) if request.skip else np.ones(rows, bool)
+            if trained:
+                wanted &= [group not in trained for group in arrays[self._group].tolist()]
+            skipped += rows - int(wanted.sum())
+            if allowed is not None:
+                wanted &= allowed[arrays["positions"]]
+            offered += int(wanted.sum())
+            known = np.empty((rows, len(specs)), bool)
+            for index, spec in enumerate(specs):
+                known[:, index] = np.all([has_label(arrays[c]) for c in spec.columns], axis=0)
+                classes[index].add(spec.split(arrays, wanted & known[:, index]))
+            labelled += known.sum(0)
+            sample.add(arrays, draws.take(rows, arrays.get(self._match)), known, wanted)
+        for join in self._joins:
+            join.finish()
+        fair = sample.finish()
+        try:
+            if fair is None:
+                raise KramError("No row is left.")
+            data = self._build(sample, fair, classes, offered)
+        except KramError as error:
+            if skipped <= offered:
+                raise
+            raise KramError(
+                f"The model was trained on {skipped:,} of these {total:,} rows"
+                f"{' or on their groups' * bool(trained)}, and its scores on them would say "
+                "nothing of new rows. Audit a file that it never saw, or fit again with --holdout."
+            ) from error
+        counts = {spec.name: int(n) for spec, n in zip(specs, labelled, strict=True)}
+        data = replace(data, total_rows=total, labelled_rows=counts, skipped_rows=skipped)
+        return replace(data, notes=tuple(self._notes(data, offered)))
+
+    def _build(
+        self, sample: Reservoir, fair: np.ndarray, classes: list[doubts.ClassCounts], offered: int
+    ) -> Dataset:
+        values = {column: stack(sample.pop(column), column.name) for column in self._columns}
+        concepts, remarks = [], []
+        for spec, own, counts in zip(self._concepts, fair.T, classes, strict=True):
+            lost = list(counts.sampled_away(spec.split(values, own), len(fair), offered))
+            parts = [values[column].copy() for column in spec.columns]
+            for part in parts if len(fair) < offered else ():
+                part[~own] = blank(1, part)
+            try:
+                concepts.append(spec.build(parts))
+            except KramError as error:  # such as a concept that is constant in the sample alone
+                raise (KramError(lost[0].message) if lost else error) from None
+            remarks += [*lost, *doubts.about_concept(concepts[-1], stated=bool(spec.kind))]
+        tasks, by = (
+            tuple(spec.build([values[column] for column in spec.columns]) for spec in specs)
+            for specs in (self._tasks, self._by)
         )
-    if found:
-        return _Column(*found[0], kind)
-    if source.find(wanted) or not files:
-        return _Column(
-            None, source.require(wanted, " Give other columns with --labels FILE."), kind
-        )
-    for file in files:
-        if unread := find(wanted, list(file.unread), file.name):
-            raise KramError(f"{file.name}: {unread!r} {file.unread[unread]}")
-    where = f"{source.name}, with {' and '.join(file.name for file in files)},"
-    raise no_column(wanted, _names(source, files), where)
+        remarks += [Remark(r.message) for t in tasks for r in doubts.about_concept(t, stated=True)]
+        return Dataset(
+            vectors=sample.pop_matrix("vectors"),
+            concepts=tuple(concepts),
+            tasks=tasks,
+            by=by,
+            groups=as_codes(values[self._group], alone=True) if self._group else None,
+            matches=as_codes(values[self._match]) if self._match else None,
+            ids=np.concatenate(sample.pop("ids")) if self._id else None,
+            positions=np.concatenate(sample.pop("positions")),
+            total_rows=offered,
+            labelled_rows={},
+            embedding=self._source.embedding,
+            notes=(),
+            warnings=(*self._source.warnings, *(w for j in self._joins for w in j.warnings)),
+        ).with_remarks(remarks)
+
+    def about_vectors(self, data: Dataset, source: Source) -> Iterator[Remark]:
+        """`source` is where the dataset's vectors came from."""
+        used = {column.name for column in self._columns} | {self._id}
+        yield from doubts.left_out_columns(source, data.vectors, used)
+        yield from doubts.packed_bits(data.vectors, source)
+        stages = (x for x in (data.vectors, data.original) if x is not None)
+        found = (remark for x in stages for remark in doubts.zero_vectors(x, data.concepts))
+        yield from islice(found, 1)
+
+    def _notes(self, data: Dataset, offered: int) -> Iterator[str]:
+        source, total = self._source, data.total_rows
+        yield from (note for join in self._joins for note in join.notes)
+        if others := source.choice.set_aside:
+            yield (
+                f"The vectors are {source.embedding!r}, not {listed(others, 'or')}; "
+                "see --embedding."
+            )
+        for concept in (*data.concepts, *data.tasks):
+            unlabelled = total - data.labelled_rows.get(concept.name, total)
+            gap = f"; {unlabelled:,} of {total:,} rows have no label and are left out of it"
+            yield f"{concept.name!r} is {describe(concept)}{gap if unlabelled else ''}."
+        for column in self._columns:
+            if column.file is not None and column.name in source.schema.names:
+                file = self._files[column.file]
+                yield f"{column.name!r} is taken from {file.name}, not from the input's own column."
+        if len(data.positions) < offered:
+            partly = any(n < total for n in data.labelled_rows.values())
+            shares = (f"{c.labelled.sum():,} for {c.name!r}" for c in data.concepts)
+            each = f": {', '.join(shares)}" if partly and len(data.concepts) > 1 else ""
+            yield (
+                f"Sampled {len(data.positions):,} of {offered:,} rows with seed "
+                f"{self._request.seed}{', labelled ones first' * partly}{each}."
+            )
 
 
 def _joins(
-    source: Source, files: list[LabelFile], columns: list[_Column], missing: Sequence[str], key: str
+    source: Source, files: list[LabelFile], columns: list[Column], missing: Sequence[str], key: str
 ) -> list[Join]:
     """What brings each column's labels to the vectors."""
 
-    def wanted(test: Callable[[_Column], bool]) -> Wanted:
+    def wanted(test: Callable[[Column], bool]) -> Wanted:
         return {column: (column.name, column.kind) for column in columns if test(column)}
 
-    def untyped(column: _Column) -> bool:
+    def untyped(column: Column) -> bool:
         return column.file is None and UNTYPED in (source.schema.field(column.name).metadata or {})
 
     # Whether text from a CSV or a folder's name is numbers shows only in the whole column.
@@ -201,28 +302,14 @@ def _joins(
     ]
     if text := wanted(lambda c: untyped(c) and c.name not in folders):
         itself = LabelFile(source.name, source.files, source.schema, {})
-        joins.append(ByPosition(source, text, missing, itself))
+        joins.append(pairing.ByPosition(source, text, missing, itself))
     for index, file in enumerate(files):
         theirs: Wanted = {c: (c.name, c.kind) for c in columns if c.file == index}
         if theirs and key:
-            joins.append(ById(source, theirs, missing, file, key))
+            joins.append(pairing.ById(source, theirs, missing, file, key))
         elif theirs:
-            joins.append(ByPosition(source, theirs, missing, file))
+            joins.append(pairing.ByPosition(source, theirs, missing, file))
     return joins
-
-
-def _build(spec: _Spec, values: dict[_Column, np.ndarray]) -> Concept:
-    parts = [values[column] for column in spec.columns]
-    labels = np.column_stack(parts) if len(parts) > 1 else parts[0]
-    return make_concept(spec.name, labels, spec.kind, [column.name for column in spec.columns])
-
-
-def _group_codes(names: np.ndarray, column: str) -> np.ndarray:
-    if names.ndim > 1:
-        raise KramError(f"{column!r} holds vectors. --group needs one value per row.")
-    codes: dict[object, int] = {}
-    keys = (row if name is None else name for row, name in enumerate(names.tolist()))
-    return np.array([codes.setdefault(key, len(codes)) for key in keys], np.int64)
 
 
 def describe(concept: Concept) -> str:
@@ -231,24 +318,3 @@ def describe(concept: Concept) -> str:
     if concept.kind == "continuous":
         return f"continuous, from {np.nanmin(concept.values):g} to {np.nanmax(concept.values):g}"
     return f"a vector of {counted(len(concept.levels), 'coordinate')}"
-
-
-def _note(concept: Concept, unlabelled: int, total: int) -> str:
-    gap = f"; {unlabelled:,} of {total:,} rows have no label and are left out of it"
-    return f"{concept.name!r} is {describe(concept)}{gap if unlabelled else ''}."
-
-
-def _doubts(concept: Concept) -> Iterator[str]:
-    """Classes that are probably not classes."""
-    if not concept.categorical:
-        return
-    spellings: dict[str, list[str]] = {}
-    for level in concept.levels:
-        spellings.setdefault(level.casefold().rstrip("."), []).append(level)
-        if level.casefold() in MAYBE_MISSING | {"unknown", "missing"}:
-            yield (
-                f"{level!r} is taken as a class of {concept.name!r}. "
-                f"If it means no label, add --missing {level!r}."
-            )
-    if twins := next((group for group in spellings.values() if len(group) > 1), None):
-        yield f"{concept.name!r} has separate classes {listed(twins)}. If they are one, merge them."

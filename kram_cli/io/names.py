@@ -50,7 +50,8 @@ def expand(spec: str, names: Sequence[str]) -> list[str]:
     if spec in names or any(loose(spec) in (loose(name), loose(leaf(name))) for name in names):
         return [spec]
     if "," in spec:
-        return [name for part in spec.split(",") for name in expand(part.strip(), names)]
+        parts = (name for part in spec.split(",") for name in expand(part.strip(), names))
+        return list(dict.fromkeys(parts))
     matches = {name for name in names if fnmatchcase(name, spec) or fnmatchcase(leaf(name), spec)}
     return sorted(matches, key=natural) or [spec]
 

@@ -5,46 +5,61 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from kram_cli.concepts import parse_spec
-from kram_cli.io.dataset import Dataset, load_dataset
+from kram_cli.io import doubts, pairing
+from kram_cli.io.dataset import Dataset, Loader, Request
+from kram_cli.io.doubts import Remark
 from kram_cli.io.labels import LabelFile
 from kram_cli.io.names import expand
-from kram_cli.io.pairing import open_pair, pair_inputs
 from kram_cli.io.source import Source
 
 
-def load_beside_original(path: str, original: str, **reading: Any) -> Dataset:
-    """Takes the keywords of `load_dataset`. Columns may be in either input: `apply` drops some."""
-    specs = (*reading.get("concepts", ()), *reading.get("tasks", ()))
-    named, labels = [parse_spec(spec)[0] for spec in specs], reading.pop("labels", ())
-    erased, before = open_pair(path, original, reading.pop("embedding", None), named)
-    ours, _, theirs = (reading.get("id_column") or "").partition("=")
+def load_beside_original(path: str, original: str, **keywords: Any) -> Dataset:
+    """Takes the keywords of `load_dataset`. Columns may be in either input: `apply` drops some.
+
+    One input leads: it is sampled and brought its labels. The other's rows are then fetched.
+    """
+    request = Request(**keywords)
+    files = [LabelFile.at(each) for each in request.labels]
+    shards = [shard for file in files for shard in file.files]
+    erased, before = pairing.open_pair(path, original, request.embedding, request.named, shards)
+    ours, theirs = pairing.id_names(request.id_column, request.by_position)
     known = [*erased.schema.names, *before.schema.names]
-    columns = [*(part for n in named for part in expand(n, known)), reading.get("group"), ours]
+    columns = [part for name in request.named for part in expand(name, known)]
+    columns += filter(None, [request.group, request.match, ours])
 
     def alone(source: Source, *others: Source | LabelFile) -> bool:
-        names = filter(None, columns)
-        return any(source.find(n) and not any(other.find(n) for other in others) for n in names)
+        return any(source.find(n) and not any(other.find(n) for other in others) for n in columns)
 
-    lead, follow = (before, erased) if alone(before, erased) else (erased, before)
-    if ours and not lead.find(ours):
+    lead, follow = (before, erased) if request.skip or alone(before, erased) else (erased, before)
+    if ours and not lead.has_id(ours):
         lead, follow = follow, lead
-    key = ours and (follow.find(ours) or (theirs and follow.find(theirs)))
-    pairs = pair_inputs(lead, follow, f"{ours}={key}") if key else pair_inputs(erased, before, None)
-    paths = (path, original) if lead is erased else (original, path)
-    if alone(follow, lead, *map(LabelFile.at, labels)):
-        labels = [*labels, paths[1]]
-    data = load_dataset(paths[0], embedding=lead.embedding, labels=labels, **reading)
+    key = next((name for name in (ours, theirs) if name and follow.has_id(name)), None)
+    if key:
+        pairs = pairing.pair_inputs(lead, follow, f"{ours}={key}")
+    else:  # their order is checked below, with that of the label files
+        pairs = pairing.pair_inputs(erased, before, None, by_position=True)
+    if alone(follow, lead, *files):
+        files.append(LabelFile(follow.name, follow.files, follow.schema, {}))
+    loader = Loader(lead, files, request)
+    sides = [side for side in loader.sides() if side.name != follow.name or side.name == lead.name]
+    sides += [] if key else [pairing.Side.of(follow)]
+    remarks, confirmed = pairing.check_order(sides, request.by_position)
+
+    data = loader.load(allowed=pairs.partners >= 0)
+    others = follow.gather(pairs.partners[data.positions])
+    after, raw = (data.vectors, others) if lead is erased else (others, data.vectors)
+    data = replace(data, vectors=after, original=raw)
+    remarks += map(Remark, (*follow.warnings, *pairs.warnings))
     if key:
         note = f"Matched {pairs.matched:,} rows to the original by id."
         data = replace(data, notes=(*data.notes, note))
         if lost := erased.rows - pairs.matched:
-            warning = f"{lost:,} rows of {erased.name} have no original: not audited."
-            data = replace(data, warnings=(*data.warnings, warning))
-        data = data.take(np.flatnonzero(pairs.partners[data.positions] >= 0))
-    others = follow.gather(pairs.partners[data.positions])
-    if lead is erased:
-        return replace(data, original=others)
-    return replace(data, vectors=others, original=data.vectors)
+            remarks.append(Remark(f"{lost:,} rows of {erased.name} have no original: not audited."))
+    elif erased.name not in confirmed and doubts.unrelated(after, raw):
+        message = (
+            f"Rows that are alike in {before.name} are not alike in {erased.name}, so the two are "
+            "probably in another order. Match them with --id COLUMN. If they do go together as "
+            "they stand, add --by-position."
+        )
+        remarks.append(Remark(message, blocks_pass=lead is before or bool(files)))
+    return data.with_remarks([*remarks, *loader.about_vectors(data, erased)])

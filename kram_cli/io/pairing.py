@@ -3,20 +3,130 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+import shlex
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from kram_cli.errors import KramError
-from kram_cli.io.labels import Join, LabelFile, Wanted
-from kram_cli.io.names import leaf, loose, no_column
+from kram_cli.io import row_order
+from kram_cli.io.doubts import Remark
+from kram_cli.io.labels import Join, LabelFile, Wanted, label_hints
+from kram_cli.io.listing import File
+from kram_cli.io.names import no_column
+from kram_cli.io.readers import open_table
+from kram_cli.io.readers.table import Hints
+from kram_cli.io.sketches import Sketch, sketch_columns
 from kram_cli.io.source import Batch, Source, open_source
-from kram_cli.io.values import as_text, blank, has_label
+from kram_cli.io.values import as_codes, as_text, blank, has_label, read_labels
 
-_ID_NAME = re.compile(r"(.*_)?(id|uid|uuid|key)")
+_INSIST = "If the rows do go together as they stand, add --by-position."
+
+
+def id_names(id_column: str | None, by_position: bool) -> tuple[str, str]:
+    """What each side calls its ids, from `a` or `a=b`. Empty for pairing by position."""
+    if id_column and by_position:
+        raise KramError("--id and --by-position cannot go together. Leave out one of them.")
+    ours, _, theirs = (id_column or "").partition("=")
+    return ours, theirs or ours
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the tables whose rows are to be paired by position."""
+
+    name: str
+    files: Sequence[File]
+    shard_rows: Callable[[], Sequence[int]]
+    columns: Collection[str]
+    hints: Callable[[File], Hints]
+    ordered: bool = True
+    """False where each row is a dataset of its own, in the order of their names."""
+
+    @classmethod
+    def of(cls, source: Source) -> Side:
+        others = set(source.schema.names).difference(source.choice.columns)
+        names = [name for name in source.schema.names if name in others]
+        rows, hints = lambda: source.shard_rows, lambda file: Hints()
+        return cls(source.name, source.files, rows, names, hints, source.ordered)
+
+    @classmethod
+    def unused(cls, labels: LabelFile, rows: int) -> Side | None:
+        """A label file that no column is taken from, if it has that many rows."""
+        sizes = []
+        for file in labels.files:
+            with open_table(file, label_hints(file)) as table:
+                sizes.append(table.length(table.schema.names[0]))
+        side = cls(labels.name, labels.files, lambda: sizes, labels.schema.names, label_hints)
+        return side if sum(sizes) == rows else None
+
+    @cached_property
+    def sketches(self) -> list[Sketch]:
+        return sketch_columns(self.files, self.shard_rows(), self.hints, self.columns)
+
+
+class Checked(NamedTuple):
+    remarks: list[Remark]
+    confirmed: set[str]
+    """The sides whose order an id on another side bears out."""
+
+
+def check_order(sides: Sequence[Side], insisted: bool) -> Checked:
+    """Refuse to pair tables by position where a column that two share shows another order."""
+    if insisted or len(sides) < 2:
+        return Checked([], {side.name for side in sides})
+    remarks, confirmed, shuffled = [], set(), {}
+    for ours, theirs in combinations(sides, 2):
+        order = row_order.compare(ours.sketches, theirs.sketches)
+        if order.conflict:
+            raise _other_order(ours, theirs, order.conflict)
+        if order.stranger:
+            remarks.append(
+                Remark(
+                    f"{theirs.name} was matched by position, but its "
+                    f"{order.stranger.theirs.column!r} differs from that of {ours.name}. "
+                    "Check that they hold the same rows."
+                )
+            )
+        confirmed |= {ours.name, theirs.name} if order.confirmed else set()
+        shuffled |= dict(zip((ours.name, theirs.name), order.shuffled, strict=True))
+    for side in sides:
+        if side.name in confirmed:
+            continue
+        if numbers := shuffled[side.name]:
+            message = (
+                f"{side.name} numbers its rows in {numbers.column!r}, in another order than they "
+                f"stand in, and was matched by position. Sort it by that column. {_INSIST}"
+            )
+            remarks.append(Remark(message, blocks_pass=row_order.is_index(numbers)))
+        if not side.ordered or 2 < len(side.files) == sum(side.shard_rows()):
+            unit, key = ("file", "file") if side.ordered else ("dataset", "id")
+            message = (
+                f"{side.name} has a {unit} for each id, and rows were matched to them in the "
+                f"natural order of their names. To be sure, match with --id {key}=COLUMN."
+            )
+            remarks.append(Remark(message))
+    return Checked(remarks, confirmed)
+
+
+def _other_order(ours: Side, theirs: Side, link: row_order.Link) -> KramError:
+    a, b = (f"{each.column!r} {each.form}".strip() for each in (link.ours, link.theirs))
+    example = f", as row {link.moved.min():,} shows" if len(link.moved) else ""
+    fix = "Put them in one order, or match the rows with --id COLUMN."
+    if link.distinct_share >= 0.5 and not (link.ours.form or link.theirs.form):
+        names = link.ours.column, link.theirs.column
+        key = names[0] if names[0].casefold() == names[1].casefold() else "=".join(names)
+        fix = f"Match the rows with --id {shlex.quote(key)}."
+    return KramError(
+        f"{theirs.name} is in another order than {ours.name}: its {b} has the values of the "
+        f"other's {a} in other rows{example}. {fix} {_INSIST}"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +139,7 @@ class Pairing:
     """For each row of the first, its row in the second, or -1."""
     ids: np.ndarray | None = None
     """The first's, where the rows were paired by id."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def matched(self) -> int:
@@ -41,9 +152,25 @@ class Pairing:
         ours[paired] = theirs[self.partners[paired]] = count
         return ours, theirs
 
+    def codes(self, column: str, missing: Sequence[str] = ()) -> np.ndarray:
+        """A column of either input, for each row of the first: equal for equal values, or -1."""
+        theirs = self.second.find(column) and not self.first.find(column)
+        source = self.second if theirs else self.first
+        name = source.require(column)
+        cells = (batch.columns for batch in source.batches(columns=[name]))
+        parts = [read_labels(c[name], c.field(name), "categorical", missing, name) for c in cells]
+        if any(part.ndim > 1 for part in parts):
+            raise KramError(f"{name!r} holds vectors. --match needs one value per row.")
+        codes = as_codes(np.concatenate(parts))
+        return np.where(self.partners >= 0, codes[self.partners], -1) if theirs else codes
+
 
 def open_pair(
-    first: str, second: str, embedding: str | None, labels: Collection[str] = ()
+    first: str,
+    second: str,
+    embedding: str | None,
+    labels: Collection[str] = (),
+    label_files: Collection[File] = (),
 ) -> tuple[Source, Source]:
     """`embedding` is `a=b` for a name on each side, or one name that either side may lack."""
     ours, equals, theirs = (embedding or "").partition("=")
@@ -51,8 +178,8 @@ def open_pair(
 
     def opened(a: str, b: str) -> tuple[Source, Source]:
         return (
-            open_source(first, embedding=a or None, labels=labels),
-            open_source(second, embedding=b or None, labels=labels),
+            open_source(first, embedding=a or None, labels=labels, label_files=label_files),
+            open_source(second, embedding=b or None, labels=labels, label_files=label_files),
         )
 
     *fallbacks, preferred = attempts
@@ -65,19 +192,27 @@ def open_pair(
         raise
 
 
-def pair_inputs(first: Source, second: Source, id_column: str | None) -> Pairing:
+def pair_inputs(
+    first: Source, second: Source, id_column: str | None, by_position: bool = False
+) -> Pairing:
     """By position, or by `id_column`, which is `a=b` where the two name it differently."""
-    if not id_column:
+    ours, theirs = id_names(id_column, by_position)
+
+    def in_order(ids: np.ndarray | None, insisted: bool) -> Pairing:
+        remarks, _ = check_order([Side.of(first), Side.of(second)], insisted)
+        return Pairing(first, second, np.arange(first.rows), ids, tuple(r.message for r in remarks))
+
+    if not ours:
         if first.rows != second.rows:
             raise KramError(
-                f"{first.name} has {first.rows:,} rows and {second.name} has {second.rows:,}. "
+                f"{first.name} has {first.rows:,} rows and {second.name} has {second.rows:,}."
+                f"{_transposed(first, second.rows) or _transposed(second, first.rows)} "
                 "Give the same rows in the same order, or match them with --id COLUMN."
             )
-        return Pairing(first, second, np.arange(first.rows))
-    ours, _, theirs = id_column.partition("=")
-    ids, others = _read_ids(first, ours), _read_ids(second, theirs or ours)
+        return in_order(None, by_position)
+    ids, others = _read_ids(first, ours), _read_ids(second, theirs)
     if np.array_equal(ids, others):  # ids that repeat, such as a person's, still pair up in order
-        return Pairing(first, second, np.arange(len(ids)), ids)
+        return in_order(ids, insisted=len(set(ids.tolist())) == len(ids))
     _unique(ids, first)
     pairing = Pairing(first, second, _unique(others, second).rows(ids), ids)
     if not pairing.matched:
@@ -86,6 +221,12 @@ def pair_inputs(first: Source, second: Source, id_column: str | None) -> Pairing
             f"{others[0]!r}). Check the --id column; ids are compared as text."
         )
     return pairing
+
+
+def _transposed(source: Source, rows: int) -> str:
+    """A sentence, if the vectors are as wide as the other side is long."""
+    swapped = f" {source.name} is {rows:,} wide: if its rows and columns are swapped, transpose it."
+    return swapped if source.width == rows else ""
 
 
 def _read_ids(source: Source, column: str) -> np.ndarray:
@@ -109,34 +250,25 @@ class ByPosition(Join):
         self, source: Source, wanted: Wanted, missing: Sequence[str], labels: LabelFile
     ) -> None:
         super().__init__(source)
-        self._labels = labels
-        shared = [
-            (ours, theirs)
-            for theirs in labels.schema.names
-            if _ID_NAME.fullmatch(loose(leaf(theirs))) and labels.files != source.files
-            for ours in source.schema.names
-            if loose(leaf(ours)) == loose(leaf(theirs))
-        ][:1]
-        self.needs = [ours for ours, _ in shared]
-        tables = self._read([name for name, _ in wanted.values()] + [name for _, name in shared])
+        self.labels, self._blank_rows = labels, False
+        tables = self._read([name for name, _ in wanted.values()])
         self._values = labels.values(tables, wanted, missing)
-        self._index = IdIndex.of(tables, shared[0][1]) if shared else None
-        self._strangers = 0
-        if not (source.ordered or shared):
-            self.warnings.append(
-                f"{source.name} has a dataset for each id, and {labels.name} was matched to them "
-                "in the natural order of their names. To be sure, match with --id id=COLUMN."
-            )
+        sizes = [len(table) for table in tables]
+        self.side = Side(labels.name, labels.files, lambda: sizes, labels.schema.names, self._hints)
+
+    def _hints(self, file: File) -> Hints:
+        return replace(label_hints(file), keep_blank_rows=self._blank_rows)
 
     def _read(self, columns: list[str]) -> list[pa.Table]:
         """The label shards, once their counts are seen to agree."""
-        source, labels = self._source, self._labels
+        source, labels = self._source, self.labels
         tables = labels.read(columns)
         if (rows := sum(map(len, tables))) != source.rows:
-            tables = labels.read(columns, blank_rows=True)
+            tables, self._blank_rows = labels.read(columns, blank_rows=True), True
             if sum(map(len, tables)) != source.rows:
                 raise KramError(
-                    f"{labels.name} has {rows:,} rows and {source.name} has {source.rows:,}. "
+                    f"{labels.name} has {rows:,} rows and {source.name} has {source.rows:,}."
+                    f"{_transposed(source, rows)} "
                     "Matched by position they must agree, below one header line in a CSV. "
                     "To match by a column, add --id COLUMN."
                 )
@@ -155,26 +287,7 @@ class ByPosition(Join):
 
     def take(self, batch: Batch) -> dict:
         rows = slice(batch.start, batch.start + len(batch.vectors))
-        if self._index:
-            # Shuffled labels hide any concept, so an audit would pass.
-            ours = as_text(batch.columns[self.needs[0]], null="")
-            differ = ours != self._index.ids[rows].to_numpy(zero_copy_only=False)
-            elsewhere = np.flatnonzero(differ)[self._index.rows(ours[differ]) >= 0]
-            if len(elsewhere):
-                raise KramError(
-                    f"{self._labels.name} is in another order than {self._source.name}: in row "
-                    f"{batch.start + elsewhere[0]:,} its {self.needs[0]!r} is not "
-                    f"{ours[elsewhere[0]]!r}. Match the rows with --id {self.needs[0]}."
-                )
-            self._strangers += int(differ.sum())
         return {key: values[rows] for key, values in self._values.items()}
-
-    def finish(self) -> None:
-        if self._strangers:
-            self.warnings.append(
-                f"{self._labels.name} was matched by position, but its {self.needs[0]!r} differs "
-                f"from the input's in {self._strangers:,} rows. Check that these are its labels."
-            )
 
 
 class ById(Join):
@@ -204,6 +317,7 @@ class ById(Join):
         differ = merged[first] != values[rows]
         if differ.any():
             row = rows[np.argwhere(differ)[0, 0]]
+            self._check_not_rounded(self._index.ids[row].as_py())
             raise KramError(
                 f"{self._labels.name} has conflicting labels: the id "
                 f"{self._index.ids[row].as_py()!r} appears more than once, with {name!r} as "
@@ -211,8 +325,19 @@ class ById(Join):
             )
         return merged
 
+    def _check_not_rounded(self, example: str) -> None:
+        """A spreadsheet keeps 15 digits of a number, and shows fewer."""
+        if re.fullmatch(r"\d([.,]\d+)?[eE]\+\d\d|\d{15}0{3,}", example):
+            raise KramError(
+                f"{self._labels.name} has ids such as {example!r}, which a spreadsheet has rounded "
+                "as numbers, so that their last digits are lost. Export it again from its source, "
+                "with the ids as text."
+            )
+
     def take(self, batch: Batch) -> dict:
         assert batch.ids is not None
+        if not batch.start:  # the counts are those of one pass
+            self._matched = self._unmatched = 0
         rows = self._index.rows(batch.ids)
         found = rows >= 0
         self._used[rows[found]] = True
@@ -225,6 +350,8 @@ class ById(Join):
         distinct = self._index.named & (self._index.first == np.arange(len(self._used)))
         spare = np.flatnonzero(distinct & ~self._used)
         example = self._index.ids[spare[0]].as_py() if len(spare) else ""
+        if self._unmatched > self._matched:
+            self._check_not_rounded(example)
         contrast = (
             f"Ids are compared as text: the input has {self._stranger!r}, the labels {example!r}."
         )

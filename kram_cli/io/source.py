@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 
 from kram_cli.errors import KramError
 from kram_cli.io import vectors
-from kram_cli.io.choice import Candidate, choose, missing_column
+from kram_cli.io.choice import Candidate, choose, misnamed, missing_column
 from kram_cli.io.listing import File, input_name
 from kram_cli.io.names import expand, find, group_of, leaf, listed, no_column
 from kram_cli.io.readers import data_files, open_table
@@ -21,6 +22,8 @@ from kram_cli.io.values import as_text
 from kram_cli.limits import MAX_WIDTH
 
 BATCH_BYTES = 12 << 20
+FILE_NAME = "file"
+"""As an id, where no column has that name: the stem of each row's file."""
 
 _NOT_FINITE = "has a non-finite value: NaN, infinite, missing or not a number"
 
@@ -93,10 +96,20 @@ class Source:
                 )
             raise missing_column(wanted, table, self.schema.names, self.name, fix)
 
+    def has_id(self, wanted: str) -> bool:
+        return bool(self.find(wanted)) or (wanted == FILE_NAME and len(self.files) > 1)
+
+    def id_column(self, wanted: str) -> str | None:
+        """The column of ids, or None where they are the files' names."""
+        if self.has_id(wanted) and not self.find(wanted):
+            return None
+        names = f", or write --id {FILE_NAME}=COLUMN to match the files' names"
+        fix = f" Leave out --id to match rows by position{names * (len(self.files) > 1)}."
+        return self.require(wanted, fix)
+
     def batches(self, id_column: str | None = None, columns: Sequence[str] = ()) -> Iterator[Batch]:
         """Every row in order, stopping at the first that has no usable vector."""
-        fix = " Leave out --id to match rows by position."
-        key = self.require(id_column, fix) if id_column else None
+        key = self.id_column(id_column) if id_column else None
         start = 0
         for file in self.files:
             with self.open(file) as table:
@@ -104,6 +117,8 @@ class Source:
                     if part.first_fault:
                         raise KramError(f"{part.first_fault}. Correct or remove such rows.")
                     ids = as_text(part.columns[key], null="") if key else None
+                    if id_column and not key:
+                        ids = np.full(len(part.vectors), file_stem(file), object)
                     yield Batch(part.vectors, start, ids, part.columns)
                     start += len(part.vectors)
 
@@ -185,6 +200,10 @@ class Source:
         return True
 
 
+def file_stem(file: File) -> str:
+    return PurePosixPath(file.place.base).stem
+
+
 def open_source(
     path: str,
     *,
@@ -219,9 +238,11 @@ def open_source(
             schema = aligned(table, choice)
             break
     skipped = f"Not read, being in another format than the shards: {listed(passed)}."
+    warnings = [skipped] if passed else []
+    if width and (left_out := misnamed(choice, schema)):  # elsewhere the loader weighs them
+        warnings.append(f"The vectors are {choice.name!r}, without {listed(left_out)}.")
     width, ordered = choice.width or width or 0, table.layout != PER_ID
-    warnings = (skipped,) if passed else ()
-    return Source(name, tuple(files), choice, width, schema, file, ordered, warnings)
+    return Source(name, tuple(files), choice, width, schema, file, ordered, tuple(warnings))
 
 
 def aligned(table: Table, choice: Candidate) -> pa.Schema:

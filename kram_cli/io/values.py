@@ -63,11 +63,18 @@ def as_text(column: pa.Array | pa.ChunkedArray, null: str | None = None) -> np.n
     return np.array([text or null for text in texts], dtype=object)[codes]
 
 
+def as_codes(names: np.ndarray, alone: bool = False) -> np.ndarray:
+    """(n,) int64, equal for equal names. A row with none gets -1, or its own code if `alone`."""
+    codes: dict[object, int] = {} if alone else {None: -1}
+    keys = (row if name is None and alone else name for row, name in enumerate(names.tolist()))
+    return np.array([codes.setdefault(key, len(codes) - (not alone)) for key in keys], np.int64)
+
+
 def has_label(values: np.ndarray) -> np.ndarray:
     """(n,) True where `read_labels` found one."""
     if values.dtype == object:
         return np.not_equal(values, np.array(None))
-    return ~np.isnan(values.reshape(len(values), -1)).any(1)
+    return ~np.isnan(values).any(tuple(range(1, values.ndim)))
 
 
 def read_labels(
@@ -168,9 +175,12 @@ def _parse(
     if odd := min(misfits.values(), key=len):
         if not kind and len(cells) - len(odd) <= max(FEW_INTEGERS, len(odd)):
             return None
+        classes = "add :categorical to the name"
+        if kind == "vector":
+            classes = "repeat --concept for each column, or write a+b for their combinations"
         raise KramError(
             f"{where} should hold numbers, and has {odd[0]!r}. If that means no label, add "
-            f"--missing {odd[0]!r}; if the values are classes, add :categorical to the name."
+            f"--missing {odd[0]!r}; if the values are classes, {classes}."
         )
     mark = "," if misfits["."] else "."
     marked = [cell for cell in cells.values() if "," in cell or "." in cell]

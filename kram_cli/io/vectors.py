@@ -93,13 +93,13 @@ def _is_spark(kind: pa.DataType) -> bool:
     return sorted(names) == ["indices", "size", "type", "values"]
 
 
-def _mask(flags: pa.Array) -> np.ndarray:
+def mask(flags: pa.Array) -> np.ndarray:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def nulled(array: pa.Array, where: pa.Array | np.ndarray) -> pa.Array:
     """Null where a flag is set. Not by `if_else`, which garbles sliced text in pyarrow 18."""
-    return array.take(pa.array(np.arange(len(array)), mask=_mask(pa.array(where))))
+    return array.take(pa.array(np.arange(len(array)), mask=mask(pa.array(where))))
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:
@@ -114,7 +114,7 @@ def _numbers(values: pa.Array) -> np.ndarray:
             values = values.cast(pa.float64())
         except pa.ArrowInvalid:
             values = pc.utf8_trim_whitespace(values)
-            values = nulled(values, ~_mask(pc.match_substring_regex(values, f"^{NUMBER}$")))
+            values = nulled(values, ~mask(pc.match_substring_regex(values, f"^{NUMBER}$")))
     if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
         values = values.cast(pa.float64())
     return values.to_numpy(zero_copy_only=False)
@@ -130,7 +130,7 @@ def _decode_lists(columns: Sequence[pa.Array], most: int) -> Ragged:
         elif pa.types.is_struct(array.type):
             (array,) = array.flatten()
         elif lengths is None:
-            null, lengths, array = _mask(array.is_null()), _lengths(array), array.flatten()
+            null, lengths, array = mask(array.is_null()), _lengths(array), array.flatten()
         else:
             ends = np.concatenate([[0], _lengths(array).cumsum()])[lengths.cumsum()]
             inner = np.diff(ends, prepend=0)
@@ -169,7 +169,7 @@ def _encode_lists(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.A
 def _decode_spark(columns: Sequence[pa.Array], most: int) -> Ragged:
     """Spark's VectorUDT: type 1 is dense; type 0 has `values` at `indices` of `size` zeros."""
     part = dict(zip((each.name for each in columns[0].type), columns[0].flatten(), strict=True))
-    sparse, counts = _mask(pc.equal(part["type"], 0)), _lengths(part["values"])
+    sparse, counts = mask(pc.equal(part["type"], 0)), _lengths(part["values"])
     lengths = np.where(sparse, part["size"].fill_null(0).to_numpy(), counts)
     broken = sparse & ((counts != _lengths(part["indices"])) | (lengths < 0))
     huge = lengths > most
@@ -184,7 +184,7 @@ def _decode_spark(columns: Sequence[pa.Array], most: int) -> Ragged:
     stored = _numbers(part["values"].filter(usable).flatten())
     values[((lengths.cumsum() - lengths)[rows] + places)[inside]] = stored[inside]
     faults = [
-        (_mask(part["values"].is_null()), NULL),
+        (mask(part["values"].is_null()), NULL),
         (huge, f"has a length over {most:,}"),
         (broken, "is a sparse vector whose indices do not fit its size"),
     ]
@@ -202,13 +202,13 @@ def _encode_spark(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.A
 def _decode_text(columns: Sequence[pa.Array], most: int) -> Ragged:
     """[1, 2] as JSON and pgvector write it, {1,2} as PostgreSQL does, and [1. 2.] as NumPy does."""
     text = columns[0].cast(pa.large_string())
-    elided = _mask(pc.match_substring(text, "..."))
-    stacked = _mask(pc.match_substring_regex(text, r"[\]}][\s,]*[\[{]"))
+    elided = mask(pc.match_substring(text, "..."))
+    stacked = mask(pc.match_substring_regex(text, r"[\]}][\s,]*[\[{]"))
     bare = pc.replace_substring_regex(text, r"^\s*\w+\(\[|\],\s*\w+=.*\)\s*$|np\.float\d+", "")
     for mark in "[]{}(),;\"'":
         bare = pc.replace_substring(bare, mark, " ")
     bare = pc.ascii_trim_whitespace(bare)
-    empty = ~_mask(pc.not_equal(bare, ""))
+    empty = ~mask(pc.not_equal(bare, ""))
     words = pc.ascii_split_whitespace(nulled(bare, empty))
     faults = [
         (empty, NULL),

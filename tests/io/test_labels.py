@@ -225,3 +225,28 @@ def test_partition_values_are_typed_as_a_whole():
     n, place = load_dataset("in", concepts=["n", "place"]).concepts
     np.testing.assert_array_equal(n.values[:, 0], [1.5, 1.5, 2, 2, NAN, NAN])
     assert place.levels == ("a/1", "a/2", "a/_")
+
+
+def test_a_plus_combines_classes_unless_a_column_has_that_name():
+    text = "sex,band,n,sex+n\nf,1,1,a\nm,1,2,b\nf,,1,a\nf,2,2,b\n"
+    data = load(text, "sex + band", "sex+n", by=["band"])
+    both, real = data.concepts
+    assert both.columns == ("sex", "band") and both.labelled.tolist() == [True, True, False, True]
+    assert len(set(both.values[both.labelled])) == 3 and names(real) == list("abab")
+    assert names(data.by[0]) == ["1", "1", None, "2"]
+    with pytest.raises(KramError, match="repeat --concept"):
+        load(text, "sex,band")
+
+
+@pytest.mark.parametrize("spelling", ["{:.5E}", "{:.0E}", "{0}"])
+def test_ids_that_a_spreadsheet_rounded_are_named(spelling):
+    ids = 12 * 10**17 + np.arange(1, 5) * 1_111_111_111_111_111
+    pq.write_table(pa.table({"id": ids, "v": list(np.eye(4))}), "x.parquet")
+    lines = (f"{spelling.format(i // 10_000 * 10_000)},{i % 2}\n" for i in ids.tolist())
+    with pytest.raises(KramError, match="spreadsheet has rounded"):
+        load("id,n\n" + "".join(lines), "n", path="x.parquet", id_column="id")
+
+
+def test_a_transposed_matrix_is_named():
+    with pytest.raises(KramError, match="transpose"):
+        load("n\n" + "1\n2\n" * 3, "n")

@@ -5,8 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kram_cli.io import load_dataset, open_source
-from kram_cli.io.reservoir import Reservoir
+from kram_cli.errors import KramError
+from kram_cli.io import load_dataset, open_source, source
+from kram_cli.io.sampling import Reservoir
 
 ROWS = np.arange(1000)
 
@@ -38,26 +39,85 @@ def test_shards_make_no_difference_to_a_sample():
     assert whole.tolist() == parts.tolist()
 
 
+def write(**columns):
+    pq.write_table(
+        pa.table(columns | {"v": list(ROWS.repeat(6).reshape(-1, 6) + 0.5)}), "x.parquet"
+    )
+    return "x.parquet"
+
+
 def test_labelled_rows_come_first(small_batches):
-    data = load_dataset("in", concepts=["n", "rare"], max_rows=30)
-    assert data.concepts[1].labelled.sum() == 20 and len(data.vectors) == 30
+    data = load_dataset("in", concepts=["rare"], max_rows=30)
+    assert data.concepts[0].labelled.sum() == 20 and len(data.vectors) == 30
+    data = load_dataset("in", concepts=["n", "rare"], max_rows=50)
+    assert data.concepts[1].labelled.sum() == 20 and len(data.vectors) == 50
     assert data.labelled_rows == {"n": 1000, "rare": 20}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_each_concept_gets_the_sample_that_it_would_get_alone(seed, monkeypatch):
+    monkeypatch.setattr(source, "BATCH_BYTES", 64 * 192)
+    masks = {"all": ROWS < 0, "first": ROWS >= 300, "last": ROWS < 600}
+    path = write(**{name: pa.array(ROWS, mask=mask) for name, mask in masks.items()})
+    data = load_dataset(path, concepts=list(masks), max_rows=150, seed=seed)
+    assert len(data.vectors) == 150
+    for concept in data.concepts:
+        own = data.positions[concept.labelled]
+        alone = load_dataset(path, concepts=[concept.name], max_rows=len(own), seed=seed)
+        assert len(own) >= 50 and own.tolist() == alone.positions.tolist()
+
+
+@pytest.mark.parametrize("spec", ["job", "job+half", "flag", "flag,half"])
+def test_a_rare_class_is_not_sampled_away_in_silence(spec):
+    job = np.where(ROWS % 20, np.where(ROWS % 3, "cook", "nurse"), "judge")
+    path = write(job=job, flag=(job == "judge") * 1, half=ROWS // 500)
+    (doubt,) = load_dataset(path, concepts=[spec], max_rows=200).doubts
+    assert "--max-rows" in doubt and ("judge" if "job" in spec else "'1") in doubt
+    assert not load_dataset(path, concepts=[spec], max_rows=800).warnings
+
+
+def test_a_concept_that_is_constant_only_in_the_sample_is_not_called_constant():
+    with pytest.raises(KramError, match="keeps 0 of the 2 with 'True'"):
+        load_dataset(write(flag=ROWS < 2), concepts=["flag"], max_rows=10)
+
+
+def test_matches_are_sampled_whole(small_batches):
+    path = write(text=pa.array(ROWS % 250, mask=ROWS % 250 == 0), topic=ROWS % 2)
+    data = load_dataset(path, match="text", max_rows=200)
+    assert np.sort(np.bincount(data.matches[data.matches >= 0]))[1] == 4
+    assert load_dataset(path, match="text").matches[:252].tolist() == [-1, *range(249), -1, 0]
+    assert set(load_dataset(path, match="topic", max_rows=300).matches) == {0, 1}
+
+
+def test_rows_that_a_model_saw_are_left_out_before_sampling(small_batches):
+    path = write(person=ROWS % 100, n=ROWS)
+    options = {"concepts": ["n"], "max_rows": 200, "skip": lambda x: x[:, 0] < 70}
+    data = load_dataset(path, **options)
+    assert (len(data.vectors), data.skipped_rows) == (200, 70) and data.positions.min() >= 70
+    data = load_dataset(path, group="person", **options)
+    assert (len(data.vectors), data.skipped_rows) == (200, 700)
+    assert (data.positions % 100).min() >= 70
+    false_matches = load_dataset(path, group="person", skip=lambda x: x[:, 0] < 2)
+    assert false_matches.skipped_rows == 2
+    with pytest.raises(KramError, match="trained on 1,000 of these 1,000 rows or on their groups"):
+        load_dataset(path, group="person", skip=lambda x: x[:, 0] < 100)
+
+
 def test_a_sample_never_holds_much_more_than_its_size():
-    sample, most = Reservoir(100, seed=0), 0
+    sample, most, random = Reservoir(100), 0, np.random.default_rng(0)
     for start in range(0, 20_000, 10):
-        sample.add({"row": start + np.arange(10)}, np.zeros(10))
+        sample.add({"row": start + np.arange(10)}, random.random(10), np.ones((10, 1), bool))
         most = max(most, sum(map(len, sample._parts["row"])))
+    assert sample.finish().all()
     rows = np.concatenate(sample.pop("row"))
     assert most <= 125 and len(rows) == 100 and 8_000 < rows.mean() < 12_000
 
 
 def test_a_source_streams_again_and_again_within_its_budget(small_batches):
-    source = open_source("in")
-    assert (source.rows, source.width, source.embedding) == (1000, 6, "v")
+    rows = open_source("in")
+    assert (rows.rows, rows.width, rows.embedding) == (1000, 6, "v")
     for _ in range(2):
-        batches = list(source.batches("id"))
+        batches = list(rows.batches("id"))
         assert max(len(batch.vectors) for batch in batches) <= 7
         assert all(batch.start == batch.vectors[0, 0] == int(batch.ids[0]) for batch in batches)
         assert sum(len(batch.vectors) for batch in batches) == 1000

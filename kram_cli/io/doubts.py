@@ -1,0 +1,265 @@
+"""Signs that an input does not hold what it seems to, so that it would look cleaner than it is."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from kram_cli.concepts import FEW_INTEGERS, Concept
+from kram_cli.io import vectors
+from kram_cli.io.choice import misnamed
+from kram_cli.io.names import listed
+from kram_cli.io.source import Source
+from kram_cli.io.values import MAYBE_MISSING
+from kram_cli.limits import MAX_CLASSES
+
+_CODE = re.compile(r"-[1-9]|-?(9+[6-9]|7{2,}|8{2,})|-6{2,}|255|32767|-32768|65535|-?214748364[78]")
+"""What surveys and instruments write for no answer."""
+_ROWS = 4096
+"""Rows that are enough to tell what kind of numbers a column has."""
+_ENOUGH = 20
+"""Rows with which a class that is plain to see is found."""
+
+
+class Remark(NamedTuple):
+    message: str
+    blocks_pass: bool = False
+
+
+def about_concept(concept: Concept, stated: bool) -> Iterator[Remark]:
+    """Labels that are probably not labels. `stated` is whether the user gave the kind."""
+    if concept.categorical:
+        yield from map(Remark, _odd_classes(concept))
+        return
+    for name, values in zip(concept.levels, concept.values.T, strict=True):
+        values = values[~np.isnan(values)][: 50 * _ROWS]
+        if codes := _codes(values):
+            flags = " ".join(f"--missing {code:.17g}" for code in codes)
+            insist = "" if stated else f"; if it is a value, write {concept.name}:{concept.kind}"
+            yield Remark(
+                f"{name!r} is {' or '.join(f'{code:.17g}' for code in codes)} in "
+                f"{np.isin(values, codes).mean():.1%} of rows, apart from its other values. A code "
+                f"for no answer hides leakage: if it is one, add {flags}{insist}.",
+                blocks_pass=not stated,
+            )
+            return
+
+
+def _codes(values: np.ndarray) -> list[float]:
+    """Up to three values at each end that stand apart, and look like codes or are common."""
+    distinct, counts = np.unique(values, return_counts=True)
+    found: list[float] = []
+    for _ in range(2):  # a code at one end hides the gap at the other
+        for step in (1, -1):
+            ends, sizes = distinct[::step], counts[::step]
+            cut = next((n for n in (3, 2, 1) if _stand_apart(ends, sizes, n)), 0)
+            found += ends[:cut].tolist()
+            distinct, counts = ends[cut:][::step], sizes[cut:][::step]
+    return sorted(found)
+
+
+def _stand_apart(values: np.ndarray, counts: np.ndarray, n: int) -> bool:
+    """Whether the first n of some sorted distinct values are codes."""
+    rest = values[n:]
+    if len(rest) < 5:
+        return False
+    gap, span = abs(rest[0] - values[n - 1]), abs(rest[-1] - rest[0])
+    coded = [bool(_CODE.fullmatch(f"{value:.17g}")) for value in values[:n]]
+    common = counts[:n] >= max(5, 0.01 * counts.sum())
+    if gap > span and (coded | common).all() and (all(coded) or len(rest) > FEW_INTEGERS):
+        return True
+    if not all(coded) or counts[:n].sum() < max(3, 0.005 * counts.sum()):
+        return False
+    negative = (values[:n] < 0).all() and rest.min() >= 0
+    if negative and (values[n - 1] < -1 or rest[0] > 0 or counts[n - 1] > 2 * counts[n]):
+        return bool(gap > 1 or counts[:n].max() > 2 * counts[n])
+    return bool(gap > 3 * np.median(np.abs(np.diff(rest[:6]))) and counts[:n].sum() > counts[n] / 4)
+
+
+def _odd_classes(concept: Concept) -> Iterator[str]:
+    numbers = [int(level) for level in concept.levels if re.fullmatch(r"-?[0-9]{1,18}", level)]
+    plain = [abs(n) for n in numbers if not _CODE.fullmatch(str(n))]
+    codes = {str(n) for n in numbers if plain and abs(n) > max(plain) + 4}
+    spellings: dict[str, list[str]] = {}
+    for level in concept.levels:
+        spellings.setdefault(level.casefold().rstrip("."), []).append(level)
+        if level.casefold() in MAYBE_MISSING | {"unknown", "missing"} | codes:
+            yield (
+                f"{level!r} is taken as a class of {concept.name!r}. "
+                f"If it means no label, add --missing {level!r}."
+            )
+    if twins := next((group for group in spellings.values() if len(group) > 1), None):
+        yield f"{concept.name!r} has separate classes {listed(twins)}. If they are one, merge them."
+
+
+class ClassCounts:
+    """The rows of each class of a concept, or of a flag in a vector, in the whole input."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._counts: dict[int, Counter | None] = {}
+        """For each coordinate; None once it has too many values to be classes."""
+
+    def add(self, coordinates: Sequence[Sequence[np.ndarray]]) -> None:
+        """Some labelled rows, from `Spec.split`."""
+        for index, lines in enumerate(coordinates):
+            if len(lines[0]) and (counts := self._counts.setdefault(index, Counter())) is not None:
+                counts.update(zip(*(line.tolist() for line in lines), strict=True))
+                numbers = len(lines) == 1 and lines[0].dtype != object
+                if len(counts) > (FEW_INTEGERS if numbers else MAX_CLASSES):
+                    self._counts[index] = None
+
+    def sampled_away(
+        self, coordinates: Sequence[Sequence[np.ndarray]], sampled: int, offered: int
+    ) -> Iterator[Remark]:
+        """Classes under half the average size, of which a sample lost most rows and kept few."""
+        lost = []
+        for index, lines in enumerate(coordinates if sampled < offered else ()):
+            kept = Counter(zip(*(line.tolist() for line in lines), strict=True))
+            counts = self._counts.get(index) or Counter()
+            rare = counts.total() / max(2 * len(counts), 1)
+            for each, rows in counts.items():
+                if rows < rare and kept[each] < min(_ENOUGH, rows / 2):
+                    name = "+".join(f"{v:g}" if isinstance(v, float) else v for v in each)
+                    name += f" in coordinate {index}" * (len(coordinates) > 1)
+                    lost.append((rows, kept[each], name))
+        if not lost:
+            return
+        rows, left, names = zip(*sorted(lost, reverse=True), strict=True)
+        rarest = min((n for n in rows if n >= _ENOUGH), default=1)
+        needed = min(offered, max(2 * sampled, 2 * _ENOUGH * offered // rarest))
+        yield Remark(
+            f"The sample has too few rows to judge {listed(names, most=4)} of {self._name!r}: it "
+            f"keeps {left[0]:,} of the {rows[0]:,} with {names[0]!r}. Raise --max-rows to "
+            f"{needed:,}, or leave such classes out with --missing.",
+            blocks_pass=rows[0] >= _ENOUGH,
+        )
+
+
+def zero_vectors(x: np.ndarray, concepts: Sequence[Concept]) -> Iterator[Remark]:
+    """An encoder that fails often writes zeros, and may fail more for some people."""
+    zero = ~x.any(1)
+    if not zero.any():
+        return
+    message = (
+        f"{zero.sum():,} of {len(x):,} rows are all-zero vectors, as a failed encoding leaves."
+    )
+    for concept in concepts:
+        known = concept.labelled
+        values, flags = concept.values[known], zero[known]
+        if flags.all() or not flags.any():
+            continue
+        if concept.categorical:
+            sizes, hits = np.bincount(values), np.bincount(values, flags)
+            spread = np.sqrt(np.maximum(sizes * (1 - sizes / len(values)), 1) * flags.var())
+            scores = (hits - sizes * flags.mean()) / np.maximum(spread, 1)
+            worst = int(scores.argmax())
+            told = (
+                f"{hits[worst] / sizes[worst]:.0%} of the class {concept.levels[worst]!r} and "
+                f"{flags[values != worst].mean():.0%} of the rest"
+                if scores[worst] > 4
+                else ""
+            )
+        else:
+            means = values[flags].mean(0), values[~flags].mean(0)
+            spread = values.std(0) / np.sqrt(len(values) * flags.var()) + 1e-300
+            scores = np.abs(means[0] - means[1]) / spread
+            worst = int(scores.argmax())
+            told = f"at a mean of {means[0][worst]:.3g} and the rest at {means[1][worst]:.3g}"
+        if scores[worst] > 4:
+            message += f" They give {concept.name!r} away, being {told}."
+    yield Remark(f"{message} Encode them again or remove them.")
+
+
+def packed_bits(x: np.ndarray, source: Source) -> Iterator[Remark]:
+    """Read as numbers, seven bits of each byte are all but hidden from a probe."""
+    x = x[:: 1 + x.size // (64 * _ROWS)]
+    element = vectors.element_type(source.schema.field(source.choice.columns[0]).type)
+    if (x != np.round(x)).any():
+        return
+    low, high = float(x.min()), float(x.max())
+    if pa.types.is_integer(element) and np.median(np.abs(x)) > 2**24:
+        packed = True  # in 32 or 64 bits, of which a float32 has already lost some
+    else:
+        bits = next((b for b in (8, 16) if low >= -(2 ** (b - 1)) and high < 2**b), 0)
+        packed = bool(bits) and high - low >= 2 ** (bits - 1) and _bits_alike(x, bits)
+    if packed:
+        floats = pa.types.is_floating(element)
+        yield Remark(
+            f"{source.embedding!r} looks like packed bits or other codes, which hide most of what "
+            "they hold when they are read as numbers. Unpack them with "
+            "np.unpackbits(x.view('uint8'), axis=1)"
+            f"{'' if floats else '; if they are quantities, save them as floats'}.",
+            blocks_pass=not floats,
+        )
+
+
+def _bits_alike(x: np.ndarray, bits: int) -> bool:
+    """In a quantity the top two bits go together, as few values are extreme, and the last two not.
+
+    Packed bits have no such order, however often each is set.
+    """
+    codes = x.astype(np.int64)
+
+    def differ(bit: int) -> np.ndarray:
+        return (((codes >> bit) ^ (codes >> (bit - 1))) & 1).mean(0)
+
+    top, bottom = differ(bits - 1), differ(1)
+    noise = 2.5 * np.hypot(top.std(), bottom.std()) / np.sqrt(x.shape[1])
+    # Packed bits less 128, as some services give them, have the top bit the other way round.
+    tops = [top.mean(), 1 - top.mean()] if x.min() < 0 else [top.mean()]
+    return any(abs(each - bottom.mean()) <= 0.2 * bottom.mean() + noise for each in tops)
+
+
+def left_out_columns(source: Source, x: np.ndarray, used: set[str]) -> Iterator[Remark]:
+    """Number columns beside one column per coordinate, which may be coordinates too."""
+    held, names = source.choice.columns, source.schema.names
+    if len(held) == 1:
+        return
+    others = [name for name in names if name not in used and name not in set(held)]
+    others = [name for name in others if vectors.layout_of([source.schema.field(name)] * 2)]
+    with source.open(source.sample_file) as table:
+        heads = table.head([name for name in others if name not in table.in_path], _ROWS)
+    sizes = {}
+    for name, cells in heads.items():
+        values = vectors.WIDE.decode([cells], 1).values.astype(np.float64)
+        if np.isfinite(values).all() and (values != np.round(values)).any():
+            sizes[name] = np.sqrt(np.square(values).mean())
+    scales = np.sqrt(np.square(x[:_ROWS], dtype=np.float64).mean(0))
+    alike = {name for name, size in sizes.items() if scales.min() / 3 < size < scales.max() * 5}
+    beside = set(held)
+    for order in (names, names[::-1]):  # a run of such columns that touches the coordinates
+        for earlier, name in zip(order, order[1:], strict=False):  # noqa: RUF007
+            beside |= {name} if name in alike and earlier in beside else set()
+    namesakes, named = misnamed(source.choice, source.schema), source.choice.named
+    likely = [] if named else [name for name in others if name in beside or name in namesakes]
+    if likely:
+        yield Remark(
+            f"The vectors are {source.embedding!r}, without the numbers in {listed(likely)} beside "
+            f"them. State which columns are the vectors: --embedding "
+            f"{','.join([*likely[:3], source.embedding])!r}, or --embedding {source.embedding!r}.",
+            blocks_pass=True,
+        )
+    elif rest := [name for name in others if name in namesakes or (name in sizes and not named)]:
+        yield Remark(
+            f"The vectors are {source.embedding!r}, without the numbers in {listed(rest)}."
+        )
+
+
+def unrelated(x: np.ndarray, original: np.ndarray) -> bool:
+    """Whether rows that are alike in one matrix are no more alike than others in the second."""
+    rows = slice(None, None, 1 + len(x) // 500)
+    grams = []
+    for matrix in (x[rows], original[rows]):
+        centred = matrix - matrix.mean(0, dtype=np.float64)
+        centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-30
+        grams.append((centred @ centred.T)[np.triu_indices(len(matrix), 1)])
+    if len(x) < 100 or not (grams[0].std() and grams[1].std()):
+        return False
+    # In a random order the correlation of the cosines is about 1 / sqrt(pairs) in size.
+    return bool(np.corrcoef(*grams)[0, 1] * np.sqrt(len(grams[0])) < 6)
