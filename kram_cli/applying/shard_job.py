@@ -17,7 +17,7 @@ from kram_cli.io.listing import File
 from kram_cli.io.names import leaf, listed, loose
 from kram_cli.io.prefetch import prefetch
 from kram_cli.io.readers import extension
-from kram_cli.io.readers.table import Table
+from kram_cli.io.readers.table import Table, path_of
 from kram_cli.io.source import Source, aligned
 from kram_cli.io.storage import Location
 from kram_cli.io.writers import write_table
@@ -58,10 +58,12 @@ class ShardJob:
 
     def columns(self, table: Table) -> pa.Schema:
         """The columns of one shard that have a place in the target, if they are not dropped."""
+        if path_of(self.source.schema.field(self.source.choice.columns[0])):
+            raise KramError(f"{self.source.embedding!r} is inside a struct. Give it a column.")
         return pa.schema(
             field.with_type(self.settings.numbers.get(field.name, field.type))
             for field in aligned(table, self.source.choice)
-            if not (self.in_folder and field.name in table.in_path)
+            if not (self.in_folder and field.name in table.in_path) and not path_of(field)
         )
 
     def spec(self) -> OutputSpec:
