@@ -68,7 +68,7 @@ class Columns:
         name, stated = parse_spec(spec)
         kind, parts = stated or default, expand(name, self._names)
         terms = [parse_spec(term.strip()) for term in name.split("+")]
-        real = parts != [name] or any(each.find(name) for each in (*self._files, self._source))
+        real = parts != [name] or self._source.find(name) or any(f.find(name) for f in self._files)
         if len(terms) > 1 and all(term for term, _ in terms) and not real:
             columns = tuple(self._locate(term, own or kind) for term, own in terms)
             return Spec(name, kind, columns, combined=True)

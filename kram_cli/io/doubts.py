@@ -130,20 +130,20 @@ class ClassCounts:
                     lost.append((rows, kept[each], name))
         if not lost:
             return
-        rows, left, names = zip(*sorted(lost, reverse=True), strict=True)
-        rarest = min((n for n in rows if n >= _ENOUGH), default=1)
+        sizes, left, names = zip(*sorted(lost, reverse=True), strict=True)
+        rarest = min((n for n in sizes if n >= _ENOUGH), default=1)
         needed = min(offered, max(2 * sampled, 2 * _ENOUGH * offered // rarest))
         yield Remark(
             f"The sample has too few rows to judge {listed(names, most=4)} of {self._name!r}: it "
-            f"keeps {left[0]:,} of the {rows[0]:,} with {names[0]!r}. Raise --max-rows to "
+            f"keeps {left[0]:,} of the {sizes[0]:,} with {names[0]!r}. Raise --max-rows to "
             f"{needed:,}, or leave such classes out with --missing.",
-            blocks_pass=rows[0] >= _ENOUGH,
+            blocks_pass=sizes[0] >= _ENOUGH,
         )
 
 
 def zero_vectors(x: np.ndarray, concepts: Sequence[Concept]) -> Iterator[Remark]:
     """An encoder that fails often writes zeros, and may fail more for some people."""
-    zero = ~x.any(1)
+    zero = np.count_nonzero(x, axis=1) == 0
     if not zero.any():
         return
     message = (

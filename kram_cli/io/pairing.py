@@ -81,7 +81,8 @@ def check_order(sides: Sequence[Side], insisted: bool) -> Checked:
     """Refuse to pair tables by position where a column that two share shows another order."""
     if insisted or len(sides) < 2:
         return Checked([], {side.name for side in sides})
-    remarks, confirmed, shuffled = [], set(), {}
+    remarks, confirmed = [], set()
+    shuffled: dict[str, Sketch | None] = {}
     for ours, theirs in combinations(sides, 2):
         order = row_order.compare(ours.sketches, theirs.sketches)
         if order.conflict:

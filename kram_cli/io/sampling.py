@@ -72,7 +72,7 @@ class Reservoir:
             draws, ranks = self._ranks()
             last = ranks == self._size - 1
             self._bars = np.where(last.any(0), draws[last.argmax(0)], self._bars)
-            self._keep((ranks < self._size).any(1))
+            self._keep(ranks.min(1) < self._size)
             self._room = max(self._held, self._size)
 
     def _ranks(self) -> tuple[np.ndarray, np.ndarray]:

@@ -66,7 +66,7 @@ class Table:
     def head(self, columns: Sequence[str], rows: int) -> dict[str, pa.Array]:
         """The first rows of those of some columns that have any, whatever their lengths."""
         groups = [columns] if self.tabular and columns else [[name] for name in columns]
-        found = {}
+        found: dict[str, pa.Array] = {}
         for group in groups:
             parts, left = [], rows
             for batch in self.read(group, rows):
