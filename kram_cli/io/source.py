@@ -237,12 +237,18 @@ def open_source(
                 raise KramError(f"{file}: {choice.name!r} is empty: it has no rows.")
             schema = aligned(table, choice)
             break
-    skipped = f"Not read, being in another format than the shards: {listed(passed)}."
+    skipped = f"Not read, being unlike the shards in format or name: {listed(passed)}."
     warnings = [skipped] if passed else []
     if width and (left_out := misnamed(choice, schema)):  # elsewhere the loader weighs them
         warnings.append(f"The vectors are {choice.name!r}, without {listed(left_out)}.")
-    width, ordered = choice.width or width or 0, table.layout != PER_ID
+    width, ordered = choice.width or width or 0, not _is_per_id(table, choice)
     return Source(name, tuple(files), choice, width, schema, file, ordered, tuple(warnings))
+
+
+def _is_per_id(table: Table, choice: Candidate) -> bool:
+    """A file may have a matrix beside a group of one dataset for each id."""
+    kind = table.schema.field(choice.columns[0]).type
+    return table.layout == PER_ID and pa.types.is_list(kind)
 
 
 def aligned(table: Table, choice: Candidate) -> pa.Schema:
@@ -254,8 +260,10 @@ def aligned(table: Table, choice: Candidate) -> pa.Schema:
     splits = {group_of(name) for name in table.schema.names if leaf(name) == leaf(anchor)}
     other_splits = tuple(split for split in splits if not anchor.startswith(split))
 
+    per_id = _is_per_id(table, choice)
+
     def belongs(name: str) -> bool:
-        if table.layout == PER_ID and group_of(name) != group_of(anchor):
+        if per_id and group_of(name) != group_of(anchor):
             return False  # datasets have no order for another array to follow
         return table.length(name) == table.length(anchor) and not name.startswith(other_splits)
 

@@ -106,7 +106,7 @@ def _lengths(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
 
 
-def _numbers(values: pa.Array) -> np.ndarray:
+def numbers(values: pa.Array) -> np.ndarray:
     """Numbers, or text that spells them; NaN where there is neither."""
     if is_text(values.type):
         values = values.cast(pa.large_string())
@@ -138,7 +138,7 @@ def _decode_lists(columns: Sequence[pa.Array], most: int) -> Ragged:
             lengths, array = inner, array.flatten()
     assert lengths is not None
     several = "holds several vectors, such as one per token, which need pooling into one"
-    return Ragged(_numbers(array), lengths, [(null, NULL), (stacked, several)])
+    return Ragged(numbers(array), lengths, [(null, NULL), (stacked, several)])
 
 
 def _encode_lists(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.Array]:
@@ -181,7 +181,7 @@ def _decode_spark(columns: Sequence[pa.Array], most: int) -> Ragged:
     inside = (places >= 0) & (places < lengths[rows])
     broken[rows[~inside]] = True
     values = np.zeros(lengths.sum())
-    stored = _numbers(part["values"].filter(usable).flatten())
+    stored = numbers(part["values"].filter(usable).flatten())
     values[((lengths.cumsum() - lengths)[rows] + places)[inside]] = stored[inside]
     faults = [
         (mask(part["values"].is_null()), NULL),
@@ -215,7 +215,7 @@ def _decode_text(columns: Sequence[pa.Array], most: int) -> Ragged:
         (elided, "was shortened with '...' when it was printed, so its middle values are lost"),
         (stacked, "holds several vectors, which need pooling into one"),
     ]
-    return Ragged(_numbers(words.flatten()), _lengths(words), faults)
+    return Ragged(numbers(words.flatten()), _lengths(words), faults)
 
 
 def _encode_text(
@@ -256,7 +256,7 @@ def _encode_base64(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.
 
 
 def _decode_wide(columns: Sequence[pa.Array], most: int) -> Ragged:
-    lines = [_numbers(pc.replace_substring(c, ",", ".") if is_text(c.type) else c) for c in columns]
+    lines = [numbers(pc.replace_substring(c, ",", ".") if is_text(c.type) else c) for c in columns]
     return Ragged(np.stack(lines).T.reshape(-1), np.full(len(columns[0]), len(columns)))
 
 
@@ -283,8 +283,8 @@ def layout_of(fields: Sequence[pa.Field]) -> Layout | None:
     if is_text(kind):
         return TEXT
     element = element_type(kind)
-    numbers = is_number(element) or pa.types.is_boolean(element)
-    return LISTS if numbers and any(map(is_list, _wrappers(kind))) else None
+    numeric_items = is_number(element) or pa.types.is_boolean(element)
+    return LISTS if numeric_items and any(map(is_list, _wrappers(kind))) else None
 
 
 def spells_vectors(column: pa.Array) -> bool:

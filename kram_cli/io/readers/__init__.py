@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from csv import Error as CsvError
 from dataclasses import replace
 from importlib import import_module
 from pathlib import PurePosixPath
@@ -16,7 +17,7 @@ import pyarrow as pa
 from kram_cli.errors import KramError
 from kram_cli.io.listing import File, input_name, list_files
 from kram_cli.io.names import listed
-from kram_cli.io.readers import structs
+from kram_cli.io.readers import foreign, structs
 from kram_cli.io.readers.table import UNTYPED, Hints, Table, path_of
 from kram_cli.io.storage import Outage, failing_to
 
@@ -27,26 +28,28 @@ FORMATS = {
     **dict.fromkeys([".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".mat"], "hdf5"),
     **dict.fromkeys([".csv", ".tsv", ".csv.gz", ".tsv.gz"], "csv"),
 }
+READ_ONLY = {
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz"], "jsonl"),
+    **dict.fromkeys([".vec", ".vec.gz", ".txt", ".txt.gz"], "words"),
+}
 _SIGNATURES = {
     "parquet": rb"PAR1",
     "npy": rb"\x93NUMPY",
     "npz": rb"PK\x03\x04",
     "hdf5": rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n",
+    "arrow": rb"ARROW1|\xff{4}",
 }
-_MODEL = rb'.{8}{"__metadata__":{"kram"'
-_IMPOSTORS = {
-    _MODEL: "a kram model, not data. Check the order of the arguments.",
-    rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch it with `git lfs pull`.",
-    rb"\x80[\x02-\x05]": "a pickle, which kram never loads. Save it as parquet or with np.save.",
-    rb"PK\x03\x04.{26}[^/]{0,80}/data\.pkl": "a torch pickle. Save the tensor with np.save.",
-    rb"PK\x03\x04.*(Content_Types|xl/|mimetype)": "a spreadsheet. Save it as CSV UTF-8.",
-    rb"MATLAB 5": "in an older MATLAB format. Save it with -v7.3.",
-    rb"(?i)\s*<(!doctype|html|\?xml)": "a web page, not the data. Download it again.",
-}
+_PRECEDENCE = [{"parquet", "npy", "npz", "hdf5"}, {"arrow"}, {"csv"}, {"jsonl"}, {"words"}]
+"""In a folder, text beside binary shards is more likely their labels than more of them."""
+_NOTES = (".json", ".txt")
+"""Shards where a folder has no others, and otherwise notes on them."""
+_CODEC = re.compile(r"(?i)\.parquet\.(gzip|gz|snappy|zstd|zst|lz4|brotli)$")
+_KINDS = "a parquet, NumPy, HDF5, Arrow, JSON Lines, CSV or word-vector"
 _OUTAGE = re.compile(r"AWS Error|google::cloud|Azure|Input/output|Permission|Stale|unable to lock")
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, IndexError, TypeError, RuntimeError),
-    *(OverflowError, pa.ArrowException, BadZipFile, zlib.error),
+    *(OverflowError, CsvError, pa.ArrowException, BadZipFile, zlib.error),
 )
 
 
@@ -55,32 +58,56 @@ def extension(name: str) -> str:
     return next((each for each in FORMATS if name.lower().endswith(each)), "")
 
 
+def _stated(name: str) -> str | None:
+    known = FORMATS | READ_ONLY
+    return next((known[each] for each in known if name.lower().endswith(each)), None)
+
+
 def data_files(path: str, besides: Collection[File] = ()) -> tuple[list[File], list[File]]:
-    """The shards at a path, and the files beside them that are passed over."""
+    """The shards at a path, and the files beside them that may hold data and are passed over."""
     files = list_files(path)
     if not files[0].relative:
         return files, []
     others = {file.place.path for file in besides}
     files = [file for file in files if file.place.path not in others] or files
-    by_format: dict[str, list[File]] = {}
-    for file in files:
-        if known := extension(file.place.base):
-            by_format.setdefault(FORMATS[known], []).append(file)
-        elif not PurePosixPath(file.relative).suffix and _head(file).startswith(b"PAR1"):
-            by_format.setdefault("parquet", []).append(file)  # as Hive and Athena name them
-    passed = by_format.pop("csv", []) if len(by_format) > 1 else []
-    if len(by_format) > 1:
+    formats = {file: _shard_format(file) for file in files}
+    notes = {file for file in files if file.place.base.lower().endswith(_NOTES)}
+    plain = {formats[file] for file in files if file not in notes} - {None}
+    present = plain or {formats[file] for file in notes}
+    chosen = next((tier & present for tier in _PRECEDENCE if tier & present), set())
+    shards = [file for file in files if formats[file] in chosen and not (plain and file in notes)]
+    if len(chosen) > 1:
+        examples = {formats[file]: file.relative for file in reversed(shards)}
         raise KramError(
-            f"{input_name(files)} mixes formats, such as "
-            f"{listed(group[0].relative for group in by_format.values())}. Name one set of shards "
-            "with a subfolder or a quoted glob, and give label files with --labels."
+            f"{input_name(files)} mixes formats, such as {listed(sorted(examples.values()))}. Name "
+            "one set of shards with a subfolder or a quoted glob, and give labels with --labels."
         )
-    if not by_format:
-        raise KramError(
-            f"None of {listed(files, 'or', 4)} is a parquet, NumPy, HDF5 or CSV file. "
-            "Check the path."
-        )
-    return by_format.popitem()[1], passed
+    if not plain:
+        for name in (input_name(files), *(file.place.name for file in files)):
+            if what := foreign.by_name(name):
+                raise KramError(f"{name} is {what}.")
+    if not shards:
+        raise KramError(f"None of {listed(files, 'or', 4)} is {_KINDS} file. Check the path.")
+    left = set(files).difference(shards, notes)
+    return shards, [file for file in files if file in left and _may_hold_data(file)]
+
+
+def _shard_format(file: File) -> str | None:
+    name = file.place.base
+    if name.endswith(".kram.json") or re.fullmatch(r"cache-[0-9a-f]+(_\w+)?\.arrow", name):
+        return None  # a record of erasure, and the rows again as Hugging Face has mapped them
+    # Hive and Athena give their shards no extension, and pandas' manual adds the codec.
+    if (_CODEC.search(name) or not PurePosixPath(name).suffix) and _head(file).startswith(b"PAR1"):
+        return "parquet"
+    return _stated(name)
+
+
+def _may_hold_data(file: File) -> bool:
+    """Such as part-3.parquet.bak or part-3.orc, and unlike README.md."""
+    name = file.place.base
+    if name.endswith((".crc", ".md5", ".sha256")):
+        return False
+    return any(map(_stated, PurePosixPath(name).suffixes)) or bool(foreign.by_name(name))
 
 
 def _head(file: File) -> bytes:
@@ -91,7 +118,7 @@ def _head(file: File) -> bytes:
 def is_model(path: str) -> bool:
     file = list_files(path)[0]
     return not file.relative and (
-        file.place.base.endswith(".kram") or bool(re.match(_MODEL, _head(file), re.DOTALL))
+        file.place.base.endswith(".kram") or bool(re.match(foreign.MODEL, _head(file), re.DOTALL))
     )
 
 
@@ -100,17 +127,42 @@ def format_of(file: File) -> str:
     head = _head(file)
     if not head:
         raise KramError(f"{file} is empty (0 bytes). Write or copy it again.")
-    for pattern, what in _IMPOSTORS.items():
-        if re.match(pattern, head[:256], re.DOTALL):
-            raise KramError(f"{file} is {what}")
-    found = next((name for name, sign in _SIGNATURES.items() if re.match(sign, head, re.S)), None)
-    stated = FORMATS.get(extension(file.place.base))
+    name = file.place.base.lower()
+    found = next((kind for kind, sign in _SIGNATURES.items() if re.match(sign, head, re.S)), None)
+    stated = _stated(name) or ("csv" if name.endswith((".tab", ".dat")) else None)
+    packed_text = stated and name.endswith(".gz") and head.startswith(b"\x1f\x8b")
+    what = None if packed_text or found not in (None, "npz") else foreign.by_content(head)
+    if not (stated or found not in (None, "npz")):
+        what = foreign.by_name(name) or what
+    if what:
+        raise KramError(f"{file} is {what}.")
     if found and stated and found != stated:
         raise KramError(f"{file} holds {found} data, not {stated}. Correct its extension.")
-    chosen = found or stated or ("csv" if file.place.base.endswith((".txt", ".tab")) else None)
-    if chosen is None:
-        raise KramError(f"{file} is not a parquet, npy, npz, HDF5, CSV or TSV file. Convert it.")
+    if (chosen := found or stated) is None:
+        raise KramError(
+            f"{file} is not {_KINDS} file. If it is bare numbers, convert it with "
+            "np.save('x.npy', np.fromfile(FILE, DTYPE).reshape(-1, WIDTH))."
+        )
+    if name.endswith((".txt", ".txt.gz")):
+        from kram_cli.io.readers.words import start_of
+
+        with _damage(file, "text"):
+            return "words" if start_of(file) else "csv"
     return chosen
+
+
+@contextmanager
+def _damage(file: File, kind: str) -> Iterator[None]:
+    """Whatever a library finds wrong with a file, as a `KramError`."""
+    try:
+        yield
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and _OUTAGE.search(str(error)):
+            raise Outage(f"Cannot read {file}: {error}.") from error
+        raise KramError(
+            f"{file} is damaged, truncated or not {kind} ({str(error).strip()[:300]}). "
+            "Write or copy it again."
+        ) from error
 
 
 @contextmanager
@@ -119,20 +171,8 @@ def open_table(file: File, hints: Hints) -> Iterator[Table]:
     kind = format_of(file)
     reader = import_module(f"{__name__}.{kind}")  # h5py loads only where it is needed
 
-    @contextmanager
-    def damage() -> Iterator[None]:
-        try:
-            yield
-        except _DAMAGE as error:
-            if isinstance(error, OSError) and _OUTAGE.search(str(error)):
-                raise Outage(f"Cannot read {file}: {error}.") from error
-            raise KramError(
-                f"{file} is damaged, truncated or not {kind} ({str(error).strip()[:300]}). "
-                "Write or copy it again."
-            ) from error
-
     with ExitStack() as stack:
-        with damage():
+        with _damage(file, kind):
             table = reader.open_file(file, hints, stack)
             names = table.schema.names
         if len(set(names)) < len(names):
@@ -148,13 +188,13 @@ def open_table(file: File, hints: Hints) -> Iterator[Table]:
         paths = {field.name: path_of(field) or [field.name] for field in fields}
 
         def length(column: str) -> int:
-            with damage():
+            with _damage(file, kind):
                 return int(table.length(names[0] if column in folders else str(paths[column][0])))
 
         def read(columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
             wanted = pa.schema([schema.field(name) for name in columns])
             stored = dict.fromkeys(str(paths[name][0]) for name in columns if name not in folders)
-            with damage():
+            with _damage(file, kind):
                 for batch in table.read(list(stored) or names[:1], size):
                     arrays = [
                         pa.repeat(pa.scalar(folders[name], pa.string()), len(batch))

@@ -67,6 +67,8 @@ def to_arrow(array: Any) -> pa.Array:
         flat = (flat.view("<u2").astype(np.uint32) << 16).view(np.float32)
     elif flat.dtype.kind == "f" and flat.dtype.itemsize > 8:
         flat = flat.astype(np.float64)
+    elif flat.dtype.kind in "Mm" and np.datetime_data(flat.dtype)[0] in list("YMWhm"):
+        flat = flat.astype(f"{flat.dtype.kind}8[s]")  # Arrow has no coarser times
     if flat.dtype.kind in "SUO":
         cells = flat.tolist()
         text = [v.decode(errors="backslashreplace") if isinstance(v, bytes) else v for v in cells]

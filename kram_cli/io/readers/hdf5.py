@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice
 
 import h5py
@@ -16,12 +17,13 @@ from kram_cli.errors import KramError
 from kram_cli.io import provenance
 from kram_cli.io.listing import File
 from kram_cli.io.names import natural
-from kram_cli.io.readers import pytables
+from kram_cli.io.readers import hdf5_storage, pytables
 from kram_cli.io.readers.arrays import Block, Columns, fields, sized, table_of, to_arrow
 from kram_cli.io.readers.table import ANNDATA, PER_ID, Hints, Table
 from kram_cli.io.vectors import nulled
 
 _MAX_CACHE = 400 << 20
+_FEW_MEMBERS = 16
 _NOT_PER_CELL = {"var", "varm", "varp", "obsp", "uns", "raw"}
 """The parts of an AnnData file whose first axis is not its rows, even where it is as long."""
 
@@ -29,17 +31,22 @@ _NOT_PER_CELL = {"var", "varm", "varp", "obsp", "uns", "raw"}
 def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
     source = stack.enter_context(file.place.open()) if file.place.store else file.place.path
     root = stack.enter_context(h5py.File(source, "r"))
-    walk = _Walk(file, hints, ANNDATA if _text(root, "encoding-type") == "anndata" else "")
+    # AnnData 0.7 marks its parts and not its root.
+    marks = _text(root, "encoding-type"), _text(root.get("obs", root), "encoding-type")
+    walk = _Walk(file, hints, ANNDATA if marks[0] == "anndata" or marks[1] == "dataframe" else "")
     blocks = list(walk.group(root, ""))
     lengths = {block.rows for block in blocks}
     for group, prefix in walk.vector_groups:
-        # labels/age and labels/income are columns where something else has as many rows.
-        if len(group) not in lengths and group[next(iter(group))].size in lengths:
+        # labels/age and labels/income are columns where something else has as many rows, and
+        # pca/mean and pca/variance are statistics where a matrix has more rows than there are such.
+        columns = len(group) not in lengths and group[next(iter(group))].size in lengths
+        if columns or len(group) < min(walk.tallest_matrix, _FEW_MEMBERS):
             blocks += walk.members(group, prefix)
         else:
             walk.layout = PER_ID
             blocks.append(_per_id(file, group, prefix))
-    return table_of(blocks, walk.unread, _text(root, provenance.KEY).encode(), walk.layout)
+    table = table_of(blocks, walk.unread, _text(root, provenance.KEY).encode(), walk.layout)
+    return replace(table, linked=tuple(sorted(walk.linked - {root.filename})))
 
 
 def _text(node: h5py.HLObject, attribute: str) -> str:
@@ -55,6 +62,8 @@ class _Walk:
         self.unread: dict[str, str] = {}
         self.vector_groups: list[tuple[h5py.Group, str]] = []
         """Groups of nothing but single vectors, which are left for the caller to judge."""
+        self.tallest_matrix = 0
+        self.linked: set[str] = set()
 
     def group(self, group: h5py.Group, path: str) -> Iterator[Block]:
         encoding, prefix = _text(group, "encoding-type"), f"{path}/" if path else ""
@@ -73,7 +82,11 @@ class _Walk:
 
     def members(self, group: h5py.Group, prefix: str) -> Iterator[Block]:
         for key in sorted(group, key=natural):
-            yield from self.child(_open(group, key), prefix + key)
+            node, link = _open(group, key), group.get(key, getlink=True)
+            if node is None and isinstance(link, h5py.ExternalLink):
+                self.unread[prefix + key] = f"is a link into {link.filename}, which is missing."
+            elif key != "__categories":
+                yield from self.child(node, prefix + key)
 
     def child(self, node: h5py.HLObject | None, path: str) -> Iterator[Block]:
         if path.startswith("#"):  # where MATLAB keeps the contents of cells
@@ -93,7 +106,12 @@ class _Walk:
             yield _matlab(self.file, node, path)
         elif h5py.check_ref_dtype(node.dtype):
             self.unread[path] = "holds references, not values."
+        elif isinstance(categories := node.attrs.get("categories"), h5py.Reference):
+            yield _categorical(path, node, node.file[categories])  # as AnnData 0.7 has them
         else:
+            if node.ndim == 2 and node.dtype.kind == "f" and node.shape[1] > 1:
+                self.tallest_matrix = max(self.tallest_matrix, len(node))
+            self.linked.update(hdf5_storage.files_of(node) if not self.file.place.store else ())
             yield _dataset(self.file, node, path)
 
 
@@ -115,42 +133,28 @@ def _cells_are_text(dataset: h5py.Dataset) -> bool:
     return _text(dataset.file[dataset[(0,) * dataset.ndim]], "MATLAB_class") == "char"
 
 
-def _check_stored(file: File, dataset: h5py.Dataset) -> None:
-    """HDF5 reads rows that were never written as zeros, however many the header claims."""
-    if dataset.is_virtual or dataset.external or not dataset.size:
-        return
-    written = dataset.id.get_storage_size() > 0
-    if dataset.chunks and dataset.ndim > 1:
-        chunks = math.prod(-(-n // c) for n, c in zip(dataset.shape, dataset.chunks, strict=True))
-        written = dataset.id.get_num_chunks() >= chunks
-    if not written:
-        raise KramError(
-            f"{file} is incomplete: {dataset.name!r} claims the shape {dataset.shape}, and some "
-            "or all of it was never written. Write it again, or resize it to the rows it has."
-        )
-    filters = dataset.id.get_create_plist()
-    for code, *_ in map(filters.get_filter, range(filters.get_nfilters())):
-        if not h5py.h5z.filter_avail(code):
-            raise KramError(
-                f"{file}: {dataset.name!r} is compressed with HDF5 filter {code}, which hdf5plugin "
-                "lacks. Point HDF5_PLUGIN_PATH at that filter, or save the file with gzip."
-            )
-
-
 def _dataset(file: File, dataset: h5py.Dataset, path: str) -> Block:
     ragged = h5py.check_vlen_dtype(dataset.dtype)
     members = h5py.check_enum_dtype(dataset.dtype)
+    coded = {  # AnnData 0.6 keeps the names of a table's classes apart from it
+        f"obs/{name}": to_arrow(dataset.file[f"uns/{name}_categories"][:])
+        for name in (dataset.dtype.names or () if path == "obs" else ())
+        if f"uns/{name}_categories" in dataset.file
+    }
 
     def read(start: int, stop: int) -> Columns:
         if start == 0 < stop:
-            _check_stored(file, dataset)
+            hdf5_storage.check(file, dataset)
         array = dataset[start:stop]
         if isinstance(ragged, np.dtype):
             return {path: pa.array(list(array), pa.list_(pa.from_numpy_dtype(ragged)))}
         if members and array.ndim == 1:
             names = {code: name for name, code in members.items()}
             return {path: pa.array(map(names.get, array.tolist()), pa.string())}
-        return fields(path, array)
+        columns = fields(path, array)
+        for name, classes in coded.items():
+            columns[name] = pytables.decode(columns[name], classes)
+        return columns
 
     rows, row_bytes = sized(file, path, dataset.shape, dataset.dtype)
     return Block(rows, row_bytes + 256 * dataset.dtype.hasobject, read)
@@ -226,7 +230,7 @@ def _matlab(file: File, dataset: h5py.Dataset, path: str) -> Block:
 
     def read(start: int, stop: int) -> Columns:
         if start == 0 < stop:
-            _check_stored(file, dataset)
+            hdf5_storage.check(file, dataset)
         array = dataset[start:stop] if row_vector else dataset[..., start:stop].T
         if kind == "cell":
             return {path: pa.array([cell(row.flat[0]) for row in array], pa.string())}

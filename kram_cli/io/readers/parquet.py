@@ -3,41 +3,101 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kram_cli.errors import KramError
 from kram_cli.io.listing import File
-from kram_cli.io.readers.table import CLASSES, Hints, Table
+from kram_cli.io.readers.table import CLASSES, Hints, Table, once_per_file
+
+Read = Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
 
 
 def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
     stream = stack.enter_context(file.place.open())
     footer = pq.read_metadata(stream)
+    unit, clashing = _int96_unit(file) if _int96_columns(footer) else (None, ())
     # Without pre_buffer and with a buffer, memory does not grow with the size of a row group.
-    buffer = min(1 << 20, (32 << 20) // max(footer.num_columns, 1))
-    parquet = pq.ParquetFile(stream, metadata=footer, pre_buffer=False, buffer_size=buffer)
-    schema, ranges = _with_range_index(_with_classes(parquet.schema_arrow), footer.num_rows)
+    parquet = pq.ParquetFile(
+        stream,
+        metadata=footer,
+        pre_buffer=False,
+        buffer_size=min(1 << 20, (32 << 20) // max(footer.num_columns, 1)),
+        coerce_int96_timestamp_unit=unit,
+    )
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
     if sum(group.num_rows for group in groups) != footer.num_rows:
         raise ValueError(f"its footer claims {footer.num_rows:,} rows and its row groups do not")
     row_bytes = max((g.total_byte_size / g.num_rows for g in groups if g.num_rows), default=0)
 
     def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
-        stored = [name for name in columns if name not in ranges] or schema.names[:1]
+        for name in set(columns).intersection(clashing):
+            raise KramError(
+                f"{file}: {name!r} has nanoseconds, and the file has dates before 1678 or after "
+                f"2261. No timestamp type holds both. Round it, or add --drop {name}."
+            )
+        return parquet.iter_batches(size, columns=columns) if footer.num_rows else iter(())
+
+    return annotated_table(parquet.schema_arrow, footer.num_rows, row_bytes, read)
+
+
+def _int96_columns(footer: pq.FileMetaData) -> list[str]:
+    return [column.path for column in footer.schema if column.physical_type == "INT96"]
+
+
+@once_per_file
+def _int96_unit(file: File) -> tuple[str, tuple[str, ...]]:
+    """The unit that loses nothing of Spark's and Hive's timestamps, and any columns that it would.
+
+    Nanoseconds overflow at dates such as 9999-12-31, and microseconds cut off Impala's last digits.
+    """
+
+    def leaves(array: pa.Array) -> Iterator[np.ndarray]:
+        if pa.types.is_timestamp(array.type):
+            yield array.view(pa.int64()).fill_null(0).to_numpy()
+        elif pa.types.is_map(array.type):
+            yield from (*leaves(array.keys), *leaves(array.items))
+        elif pa.types.is_nested(array.type):
+            parts = array.flatten() if pa.types.is_struct(array.type) else [array.flatten()]
+            yield from (found for part in parts for found in leaves(part))
+
+    fine, far = set(), False
+    with file.place.open() as stream:
+        coarse, exact = (
+            pq.ParquetFile(stream, coerce_int96_timestamp_unit=u) for u in ("us", "ns")
+        )
+        paths = _int96_columns(coarse.metadata)
+        for a, b in zip(
+            *(each.iter_batches(columns=paths) for each in (coarse, exact)), strict=True
+        ):
+            for name in a.schema.names:
+                for micro, nano in zip(leaves(a[name]), leaves(b[name]), strict=True):
+                    fits = np.abs(micro) < 2**63 // 1000
+                    far |= not fits.all()
+                    fine |= {name} if (nano[fits] % 1000).any() else set()
+    return ("ns", ()) if fine and not far else ("us", tuple(fine))
+
+
+def annotated_table(stored: pa.Schema, rows: int, row_bytes: float, read_stored: Read) -> Table:
+    """An Arrow table, with the index and the class names that its metadata holds."""
+    schema, ranges = _with_range_index(_with_classes(stored), rows)
+
+    def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
         start = 0
-        for batch in parquet.iter_batches(size, columns=stored) if footer.num_rows else ():
+        for batch in read_stored([n for n in columns if n not in ranges] or stored.names[:1], size):
             for name, index in ranges.items():
                 part = index[start : start + len(batch)]
                 batch = batch.append_column(name, pa.array(part, pa.int64()))
             start += len(batch)
             yield batch
-        if start != footer.num_rows:
-            raise ValueError(f"its footer claims {footer.num_rows:,} rows and it has {start:,}")
+        if start != rows:
+            raise ValueError(f"it claims {rows:,} rows and it has {start:,}")
 
-    return Table(schema, lambda column: footer.num_rows, lambda columns: row_bytes, read)
+    return Table(schema, lambda column: rows, lambda columns: row_bytes, read)
 
 
 def _with_classes(schema: pa.Schema) -> pa.Schema:

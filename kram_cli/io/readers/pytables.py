@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickletools
+import re
 from collections.abc import Iterator
 
 import h5py
@@ -12,6 +13,7 @@ import pyarrow as pa
 from kram_cli.errors import KramError
 from kram_cli.io.listing import File
 from kram_cli.io.readers.arrays import Block, Columns, sized, to_arrow
+from kram_cli.io.vectors import nulled
 
 
 def blocks(file: File, frame: h5py.Group, prefix: str) -> Iterator[Block]:
@@ -44,9 +46,18 @@ def _split(names: list[str], values: np.ndarray) -> Columns:
     return dict(zip(names, values.reshape(len(values), len(names)).T, strict=True))
 
 
+def _typed(values: np.ndarray, stated: object) -> np.ndarray:
+    """Times and flags are stored as integers, with their type in an attribute."""
+    name = stated.decode() if isinstance(stated, bytes) else str(stated)
+    if time := re.match(r"(datetime64|timedelta64)(?:\[(\w+))?", name):
+        return values.astype(np.int64).view(f"{time[1]}[{time[2] or 'ns'}]")
+    return values.astype(bool) if name == "bool" else values
+
+
 def _matrix(file: File, values: h5py.Dataset, names: list[str]) -> Block:
     size = sized(file, values.name, values.shape, values.dtype)
-    return Block(*size, lambda start, stop: _split(names, values[start:stop]))
+    kind = values.attrs.get("value_type", values.attrs.get("kind"))
+    return Block(*size, lambda start, stop: _split(names, _typed(values[start:stop], kind)))
 
 
 def _literals(pickled: bytes) -> list[str]:
@@ -69,11 +80,22 @@ def _table(file: File, frame: h5py.Group, prefix: str) -> Block:
     if "index_name" in info[:-1] and "index" in names:
         names["index"] = [prefix + info[info.index("index_name") + 1]]
 
+    # What stands for missing text: newer pandas has one for each field, and None is pickled as N.
+    gaps = {f: table.attrs.get(f"{f}_nan_rep", frame.attrs.get("nan_rep", b"N.")) for f in names}
+    kinds = {f: table.attrs.get(f"{f}_dtype", table.attrs.get(f"{f}_kind")) for f in names}
+
+    def column(field: str, values: np.ndarray) -> pa.Array | np.ndarray:
+        if field in categories:
+            return decode(values, categories[field])
+        if values.dtype.kind == "S" and field != "index" and gaps[field] != b"N.":
+            return nulled(to_arrow(values), values == np.bytes_(gaps[field]))
+        return _typed(values, kinds[field])
+
     def read(start: int, stop: int) -> Columns:
         records, columns = table[start:stop], {}
         for field, group in names.items():
             for name, values in _split(group, records[field]).items():
-                columns[name] = decode(values, categories[field]) if field in categories else values
+                columns[name] = column(field, values)
         return columns
 
     return Block(*sized(file, table.name, table.shape, table.dtype), read)

@@ -5,8 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
+from typing import TypeVar
 
 import pyarrow as pa
+
+from kram_cli.io.listing import File
+
+T = TypeVar("T")
 
 UNTYPED = b"kram.untyped"
 """Field metadata on text that may stand for numbers. Its value is the file's delimiter."""
@@ -20,7 +26,7 @@ NESTED = b"kram.nested"
 """Field metadata on a field of a struct that is also offered as a column: its `Path`, as JSON."""
 
 RECORDS, PER_ID, ANNDATA = "records", "per id", "anndata"
-STREAM, HEADERLESS, WORD2VEC = "stream", "headerless", "word2vec"
+STREAM, HEADERLESS, UNQUOTED, WORD2VEC = "stream", "headerless", "unquoted", "word2vec"
 """The values of `Table.layout`."""
 
 Path = list[str | int]
@@ -31,6 +37,20 @@ def path_of(column: pa.Field) -> Path | None:
     """Where a column with a dotted name is stored. None for one that is stored as it is."""
     path = (column.metadata or {}).get(NESTED)
     return json.loads(path) if path else None
+
+
+def once_per_file(scan: Callable[[File], T]) -> Callable[[File], T]:
+    """Keep what a pass over a file found on that listing of it, which a worker is sent too."""
+    key = f"{scan.__module__}.{scan.__name__}"
+
+    @wraps(scan)
+    def remembered(file: File) -> T:
+        if key not in vars(file):
+            vars(file)[key] = scan(file)
+        found: T = vars(file)[key]
+        return found
+
+    return remembered
 
 
 @dataclass(frozen=True)
@@ -62,6 +82,8 @@ class Table:
     """The columns that come from its folders' names."""
     unread: dict[str, str] = field(default_factory=dict)
     """What else the file holds, and why each is not a column."""
+    linked: tuple[str, ...] = ()
+    """The paths of other local files that hold some of its data."""
 
     def head(self, columns: Sequence[str], rows: int) -> dict[str, pa.Array]:
         """The first rows of those of some columns that have any, whatever their lengths."""

@@ -1,0 +1,304 @@
+"""What embedding services, vector stores and word-vector tools export, and damaged copies of it."""
+
+import base64
+import datetime
+import gzip
+import hashlib
+import json
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyarrow import feather
+
+from kram_cli.errors import KramError
+from kram_cli.io import load_dataset, open_source
+from kram_cli.io.readers import text
+
+
+def lines(name, rows):
+    data = "".join(f"{row}\n" for row in rows).encode()
+    Path(name).write_bytes(gzip.compress(data) if name.lower().endswith(".gz") else data)
+    return name
+
+
+def joined(rows, mark, spelling="{}"):
+    return [mark.join(map(spelling.format, row)) for row in rows]
+
+
+def cells(path, name):
+    batches = open_source(path).batches(columns=[name])
+    return [cell for batch in batches for cell in batch.columns[name].to_pylist()]
+
+
+def encoded(x, dtype="<f4"):
+    return [base64.b64encode(row.astype(dtype).tobytes()).decode() for row in x]
+
+
+def with_ids(p, mark):
+    return [f"w{i}{mark}{row}" for i, row in enumerate(joined(p.x, mark))]
+
+
+def replies(vectors):
+    return [
+        json.dumps(
+            {
+                "custom_id": f"r{i}",
+                "response": {"body": {"data": [{"index": 0, "embedding": vector}]}},
+            }
+        )
+        for i, vector in enumerate(vectors)
+    ]
+
+
+def saved_dataset(name, p):
+    Path(name).mkdir()
+    for file, rows in {"data-0": slice(30), "data-1": slice(30, 60), "cache-0a": slice(9)}.items():
+        with pa.ipc.new_stream(f"{name}/{file}.arrow", p.table().schema) as writer:
+            writer.write_table(p.table()[rows], 8)
+    lines(f"{name}/state.json", ["{}"])
+
+
+HEADER = " ".join(f"d{i}" for i in range(12))
+FORMS = {
+    "glove.txt": lambda n, p: lines(n, with_ids(p, " ")),
+    "fasttext.vec.gz": lambda n, p: lines(n, ["60 12", *(f"{r} " for r in with_ids(p, " "))]),
+    "node2vec.txt": lambda n, p: lines(n, ["60 12", *(r[1:] for r in with_ids(p, " "))]),
+    "bare.tsv": lambda n, p: lines(n, joined(p.x, "\t")),
+    "BARE.CSV.GZ": lambda n, p: lines(n, joined(p.x, ",")),
+    "ids.csv": lambda n, p: lines(n, with_ids(p, ",")),
+    "numbered.csv": lambda n, p: pd.DataFrame(p.x).to_csv(n, header=False),
+    "lists.csv": lambda n, p: pd.Series(p.x.tolist()).to_csv(n, header=False),
+    "lists.txt": lambda n, p: lines(n, p.x.tolist()),
+    "savetxt.txt": lambda n, p: np.savetxt(n, p.x),
+    "comment.txt": lambda n, p: np.savetxt(n, p.x, "%10.5f", header="my vectors"),
+    "named.txt": lambda n, p: np.savetxt(n, p.x, header=HEADER),
+    "named.csv": lambda n, p: np.savetxt(n, p.x, delimiter=",", header=HEADER.replace(" ", ",")),
+    "file.feather": lambda n, p: feather.write_feather(p.table(), n, chunksize=25),
+    "saved": saved_dataset,
+    "rows.jsonl": lambda n, p: lines(n, map(json.dumps, p.table().to_pylist())),
+    "bigquery.json.gz": lambda n, p: lines(n, ["", *map(json.dumps, p.table().to_pylist()), " "]),
+    "batch.jsonl": lambda n, p: lines(n, replies(p.x.tolist())),
+    "base64.jsonl": lambda n, p: lines(n, replies(encoded(p.x))),
+    "base64.csv": lambda n, p: lines(n, ["v", *encoded(p.x)]),
+    "struct.parquet": lambda n, p: pq.write_table(pa.table({"s": p.table().to_struct_array()}), n),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_export_gives_the_same_vectors(name, people, small_batches):
+    FORMS[name](name, people)
+    data = load_dataset(name)
+    np.testing.assert_array_equal(data.vectors, people.x, strict=True)
+    assert data.warnings == () or name == "saved"
+
+
+@pytest.mark.parametrize("names", [range(12), range(2001, 2013), np.arange(12) / 2 + 400])
+def test_numbers_that_name_columns_are_a_header(names, people):
+    lines("x.csv", joined([names, *people.x], ","))
+    np.testing.assert_array_equal(load_dataset("x.csv", embedding="*").vectors, people.x)
+
+
+def test_whole_numbers_without_a_header_are_all_rows(people):
+    x = (people.x * 32).astype(int)
+    assert load_dataset(lines("x.csv", joined(x, ","))).vectors.tolist() == x.tolist()
+
+
+def test_words_may_be_anything_and_their_count_must_be_right():
+    words = ["the", ",", '"', ". . .", "1.5", "a\xa0b", "\r", "#", "of"]
+    rows = [f"{word} 0.5 {i} -1e-2" for i, word in enumerate(words)]
+    assert cells(lines("w.txt", rows), "word") == words
+    for extra, cause in [("cut 0.5", "has 1 numbers"), ("w 0.1 0.2 0.3 0.4", "has 4 numbers")]:
+        with pytest.raises(KramError, match=cause):
+            load_dataset(lines("w.txt", [*rows, extra]))
+    with pytest.raises(KramError, match="has 9 words, and its first line says 10"):
+        load_dataset(lines("w.vec", ["10 3", *rows]))
+
+
+def test_labels_in_aligned_columns_under_a_count(people):
+    np.save("x.npy", people.x)
+    male = np.where(people.gender == "male", 1, -1)
+    lines("l.txt", [60, "male smiling", *(f"{i}.jpg {m:2} {-m:2}" for i, m in enumerate(male))])
+    (found,) = load_dataset("x.npy", labels=["l.txt"], concepts=["male"]).concepts
+    assert [int(found.levels[code]) for code in found.values] == male.tolist()
+
+
+@pytest.mark.parametrize("mark", ["\t", ","])
+@pytest.mark.parametrize("odd", [{3: '"', 9: '"'}, {55: '"', 58: '"'}, {57: '"Hi" she said'}])
+def test_a_stray_quote_is_a_character(mark, odd, people):
+    words = [odd.get(i, f"w{i}") for i in range(60)]
+    rows = [["word", *HEADER.split()], *([w, *row] for w, row in zip(words, people.x, strict=True))]
+    assert cells(lines("x.csv", joined(rows, mark)), "word") == words
+
+
+def test_proper_quotes_in_a_tsv_are_quotes(people):
+    for words in (['say "hi"', "b"] * 30, ["a\tb", "c\nd", '"'] * 20):
+        pd.DataFrame(people.x).assign(word=words).to_csv("x.tsv", sep="\t", index=False)
+        assert cells("x.tsv", "word") == words
+
+
+def test_json_lines_are_typed_by_the_whole_file(monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 1)
+    rows = [
+        {"v": [1, 2], "id": 7, "n": 1, "day": "2024-01-01", "m": {"a": None}},
+        {"v": [0.5, 2], "id": 2**64 - 1, "n": 1.5, "day": "soon", "m": {"a": "x", "b": True}},
+    ]
+    lines("x.jsonl", map(json.dumps, rows))
+    for name in ("id", "n", "day"):
+        assert cells("x.jsonl", name) == [row[name] for row in rows]
+    assert cells("x.jsonl", "m.b") == [None, True]
+
+
+def test_fields_of_a_struct_go_by_their_path(people):
+    inner = [{"gender": str(g), "copy": [0.5] * 12} for g in people.gender]
+    table = people.table(meta=[None, *inner[1:]]).drop_columns("gender")
+    pq.write_table(table, "x.parquet")
+    data = load_dataset("x.parquet", concepts=["meta.gender"])
+    assert data.embedding == "embedding" and data.concepts[0].values[[0, 1, 59]].tolist() == [
+        -1,
+        0,
+        1,
+    ]
+    with pytest.raises(KramError, match=r"Did you mean 'meta\.gender'"):
+        load_dataset("x.parquet", concepts=["gender"])
+    pq.write_table(table.append_column("meta.gender", table["age"]), "x.parquet")
+    assert cells("x.parquet", "meta.gender") == people.age.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["<f8", "<f2", ">f4", "i1", "hash"])
+def test_base64_of_another_type_is_not_taken_for_float32(dtype):
+    x = np.random.default_rng(0).standard_normal((60, 32))
+    hashes = [hashlib.sha256(row.tobytes()).hexdigest() for row in x]
+    texts = hashes if dtype == "hash" else encoded(x * (40 if dtype == "i1" else 1), dtype)
+    pq.write_table(pa.table({"v": texts}), "x.parquet")
+    for embedding in (None, "v"):
+        with pytest.raises(KramError, match="base64 that is not little-endian float32"):
+            load_dataset("x.parquet", embedding=embedding)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("x.json", b'[\n{"v": [1, 2]}\n]', "not JSON Lines.*jq"),
+        ("x.json", b'{"data": [{"embedding": [0.5]}, {"embedding": [0.5]}]}', r"jq -c '\.data"),
+        ("x.jsonl", b'{"v": [1, 2]}\n{"v": [1,', "row 1 .* truncated"),
+        ("x.jsonl", b'{"v": [1, 2], "a": 1}\n{"v": [1, 2], "a": "b"}', "'a' is number and string"),
+        (
+            "x.jsonl",
+            b'{"d": [{"v": [0.5, 1], "i": 0}]}\n{"d": [{"v": [0.5, 1]}, {}]}',
+            "list of several",
+        ),
+        ("x.arrow", b"ARROW1" + bytes(99), "damaged"),
+        ("x.feather", b"FEA1" + bytes(99), "first Feather format"),
+        ("x.bin", b"2 3\nthe " + np.ones(3, "f4").tobytes(), "word2vec's binary"),
+        ("x.index", b"IxF2" + bytes(99), "FAISS index.*reconstruct_n"),
+        ("x.safetensors", bytes(99), "safetensors.*load_file"),
+        ("x.db", b"SQLite format 3\0", "SQLite"),
+        ("x.csv", gzip.compress(b"a,b\n"), "gunzip"),
+        ("x.npy.gz", gzip.compress(b"\x93NUMPY"), "gunzip"),
+        ("x.csv.gz", gzip.compress(b"a,b\n1,2\n" * 99)[:-9], "truncated"),
+        ("x.lance/data/0.lance", b"1", "Lance table"),
+        ("in/0.orc", b"ORC\n", "ORC file.*read_orc"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else value,
+)
+def test_what_is_not_read_is_named(name, content, cause):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content)
+    with pytest.raises(KramError, match=cause):
+        load_dataset(name.split("/")[0])
+
+
+def test_a_workbook_is_named_whatever_comes_first_in_it():
+    with zipfile.ZipFile("l.xlsx", "w") as file:
+        file.writestr("anything.xml", "")
+    with pytest.raises(KramError, match=r"spreadsheet.*read_excel"):
+        load_dataset("l.xlsx")
+
+
+def test_a_folder_reads_or_names_every_file_with_data(people):
+    Path("in").mkdir()
+    for name in ("0.parquet", "1.parquet.gzip", "2.parquet.bak"):
+        pq.write_table(people.table(), f"in/{name}")
+    for name in ("labels.jsonl", "config.json", "notes.txt", "README.md"):
+        lines(f"in/{name}", ["{}"])
+    source = open_source("in")
+    assert source.rows == 120
+    assert source.warnings[0].endswith(": 'in/2.parquet.bak' and 'in/labels.jsonl'.")
+
+
+def test_int96_timestamps_keep_their_dates_or_their_nanoseconds(people):
+    def write(**columns):
+        options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+        pq.write_table(people.table(**columns), "x.parquet", **options)
+
+    far = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1), None] * 20
+    fine = pa.array(range(60), pa.timestamp("ns"))
+    write(t=far, inner=[{"t": [each]} for each in far])
+    assert cells("x.parquet", "t") == far and cells("x.parquet", "inner.t") == [[t] for t in far]
+    write(t=fine)
+    assert cells("x.parquet", "t") == fine.to_pylist()
+    write(far=far, t=fine)
+    with pytest.raises(KramError, match="'t' has nanoseconds"):
+        cells("x.parquet", "t")
+
+
+def test_a_pandas_table_keeps_its_gaps_times_and_flags(people):
+    others = {
+        "city": pd.Series(["Oslo", None, "Lima"] * 20, dtype=object),
+        "day": pd.date_range("2024-01-01", periods=60),
+        "flag": people.age > 40,
+    }
+    pd.DataFrame(people.x).add_prefix("d").assign(**others).to_hdf("x.h5", key="df", format="t")
+    for name, values in others.items():
+        assert cells("x.h5", f"df/{name}") == values.tolist()
+
+
+@pytest.mark.parametrize("version", ["0.6", "0.7"])
+def test_older_anndata_has_classes(version, people):
+    codes, names = (np.arange(60) % 13 - 1).astype("i1"), [f"lab{i:02}" for i in range(12)]
+    with h5py.File("x.h5ad", "w") as file:
+        file["X"], file["uns/pca/a"], file["uns/pca/b"] = people.x, np.ones(12), np.ones(12)
+        if version == "0.6":
+            file["obs"], file["uns/site_categories"] = codes.view([("site", "i1")]), names
+        else:
+            file["obs/site"], file["obs/__categories/site"] = codes, names
+            file["obs"].attrs["encoding-type"] = "dataframe"
+            file["obs/site"].attrs["categories"] = file["obs/__categories/site"].ref
+    (site,) = load_dataset("x.h5ad", concepts=["site"]).concepts
+    assert site.levels == tuple(names) and site.values.tolist() == codes.tolist()
+
+
+@pytest.mark.parametrize("fault", ["", "file", "dataset", "short", "gap"])
+def test_a_virtual_dataset_is_read_only_if_it_is_all_there(fault, people):
+    Path("in").mkdir()
+    layout = h5py.VirtualLayout((60 + (fault == "gap"), 12), "f4")
+    for start in (0, 30):
+        layout[start : start + 30] = h5py.VirtualSource(f"{start}.h5", "e", (30, 12))
+        with h5py.File(f"in/{start}.h5", "w") as file:
+            file["x" if fault == "dataset" else "e"] = people.x[start:][: 30 - (fault == "short")]
+    with h5py.File("in/all.h5", "w") as file:
+        file.create_virtual_dataset("embedding", layout)
+    if fault == "file":
+        Path("in/30.h5").unlink()
+    if fault:
+        with pytest.raises(KramError, match=r"incomplete.*virtual"):
+            load_dataset("in/all.h5")
+        return
+    np.testing.assert_array_equal(load_dataset("in/all.h5").vectors, people.x)
+    source = open_source("in/all.h5")
+    with source.open(source.sample_file) as table:
+        assert [Path(path).name for path in table.linked] == ["0.h5", "30.h5"]
+
+
+def test_external_storage_that_is_short_is_not_zeros(people):
+    Path("x.raw").write_bytes(people.x.tobytes())
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", (61, 12), "f4", external="x.raw")
+    with pytest.raises(KramError, match=r"x\.raw, which holds its values, is missing or short"):
+        load_dataset("x.h5")
