@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -13,8 +14,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from kram_cli import __version__
 from kram_cli.applying.shard_job import ShardJob, ShardResult, run_job
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
@@ -39,7 +42,7 @@ class Executor:
     warn: Callable[[str], None]
 
     def run(self, jobs: Sequence[ShardJob], advance: Advance) -> list[ShardResult]:
-        if self.scheduler:
+        if self.scheduler and jobs:
             return run_on_dask(jobs, self.eraser, self.scheduler, advance, self.warn)
         if self.workers > 1 and len(jobs) > 1:
             return run_in_processes(jobs, self.eraser, thread_count(), self.workers, advance)
@@ -136,16 +139,29 @@ def run_on_dask(
     with client, client.as_current():
         if not client.nthreads():
             warn(f"The scheduler at {address} has no workers. Waiting for one.")
-        stop = distributed.Event(f"kram-stop-{uuid.uuid4()}", client)
+        checked = _same_version(__version__)
+        for worker, fault in client.run(checked, on_error="return").items():
+            if isinstance(fault, ImportError):
+                raise Outage(f"The Dask worker at {worker} {fault}")
+        run = uuid.uuid4().hex
+        stop = distributed.Event(f"kram-stop-{run}", client)
         # A job and not scattered data, so that it can be made again if its worker dies.
-        model = client.submit(Eraser.from_bytes, eraser.to_bytes(), "the model")
-        submitted = [client.submit(_work_on_dask, t, model, stop.name, pure=False) for t in jobs]
+        load = pickle.dumps(partial(Eraser.from_bytes, eraser.to_bytes(), "the model"))
+        model = client.submit(checked, load, key=f"load-{run}")
+        # Dask expects tasks whose keys start alike to take as long, and spreads only slow ones.
+        calls = enumerate(pickle.dumps(partial(_work_on_dask, job)) for job in jobs)
+        submitted = [
+            client.submit(checked, call, model, stop.name, key=(f"erase-{run}", index))
+            for index, call in calls
+        ]
         results = {}
         try:
             for future in distributed.as_completed(submitted, loop=client.loop):
                 results[future.key] = future.result()
                 advance(results[future.key].rows)
             return [results[future.key] for future in submitted]
+        except ImportError as error:
+            raise Outage(f"A Dask worker that joined later {error}") from error
         except (distributed.KilledWorker, futures.CancelledError, OSError) as error:
             raise Outage(f"The Dask cluster did not finish the work: {error}") from error
         finally:
@@ -154,6 +170,25 @@ def run_on_dask(
                 with suppress(OSError, distributed.TimeoutError, futures.CancelledError):
                     stop.set()
                     distributed.wait(submitted, timeout=_CONNECT_SECONDS)
+
+
+def _same_version(version: str) -> Callable[..., Any]:
+    """A function that makes a pickled call on a worker, unless its kram is another one.
+
+    It is nested so that Dask sends its code, which then runs whatever the worker has installed.
+    """
+
+    def checked(call: bytes | None = None, *arguments: Any) -> Any:
+        try:
+            from kram_cli import __version__ as found
+        except ImportError:
+            found = ""
+        if found != version:
+            has = f"kram {found}" if found else "no kram"
+            raise ImportError(f"has {has}. Install kram-cli=={version} on every worker.")
+        return call and pickle.loads(call)(*arguments)
+
+    return checked
 
 
 def _work_on_dask(job: ShardJob, eraser: Eraser, stop: str) -> ShardResult:

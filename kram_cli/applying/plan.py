@@ -6,46 +6,46 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import PurePosixPath
 
 import numpy as np
-import pyarrow as pa
 
 from kram_cli import __version__
-from kram_cli.applying import other_columns
-from kram_cli.applying.shard_job import OutputSettings, ShardJob
+from kram_cli.applying import other_columns, schemas
+from kram_cli.applying.clues import Clues
+from kram_cli.applying.shard_job import OutputSettings, ShardJob, preview
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
-from kram_cli.io import provenance, vectors
-from kram_cli.io.names import expand, listed, natural
-from kram_cli.io.readers import FORMATS, extension
-from kram_cli.io.readers.table import Table
+from kram_cli.io import provenance
+from kram_cli.io.names import listed
+from kram_cli.io.readers import FORMATS, extension, format_of
 from kram_cli.io.source import Source, open_source
 from kram_cli.io.storage import Location, locate
 from kram_cli.io.untyped import plain_numbers
-from kram_cli.io.writers.spec import OutputSpec
 
-_DRIFT_ROWS = 4096
-_DRIFT_SHARDS = 8
+_SAMPLE_ROWS = 4096
+_SAMPLE_SHARDS = 8
+_LENGTH_ROWS = 512
+_UNIT_TOLERANCE = 0.01
+"""Wide enough for rows that were normalised and then rounded to bfloat16."""
+_LEAST_LENGTH_CHANGE = 1e-3
 
 
 @dataclass(frozen=True)
 class ApplyPlan:
     source: Source
     target: Location
+    settings: OutputSettings
     jobs: dict[str, ShardJob]
     """By each shard's path within the folder. A single file has the one key ''."""
-    erased_by: list[dict[str, Any]]
+    erased_by: list[provenance.Record]
     dropped_columns: tuple[str, ...]
     warnings: tuple[str, ...]
+    """Like the dropped columns, those that the first rows give. The run finds any others."""
 
     @property
     def is_folder(self) -> bool:
         return "" not in self.jobs
-
-    @property
-    def settings(self) -> OutputSettings:
-        return next(iter(self.jobs.values())).settings
 
     def notes(self, workers: int) -> Iterator[str]:
         if others := self.source.choice.set_aside:
@@ -66,6 +66,7 @@ def make_plan(
     keep_concepts: bool = False,
     drop: Sequence[str] = (),
     dtype: str | None = None,
+    normalize: bool = False,
     drop_bad_rows: bool = False,
     device: str = "cpu",
 ) -> ApplyPlan:
@@ -82,70 +83,63 @@ def make_plan(
         "embedding": source.embedding,
         "version": __version__,
     }
-    given, target = locate(path), locate(output)
-    in_folder = _wants_folder(source, given, target)
-    typed = not in_folder and FORMATS[extension(target.base)] != "csv"
+    target = locate(output)
     settings = OutputSettings(
+        format=_file_format(source, locate(path), target),
         concepts=() if keep_concepts else eraser.concept_columns,
-        drop=_columns_to_drop(source, drop),
-        numbers=plain_numbers(source) if typed else {},
+        drop=(),
+        types={},
         dtype=dtype,
+        normalize=normalize,
         drop_bad_rows=drop_bad_rows,
         erased_by=json.dumps([*history, record], sort_keys=True),
         device=device,
     )
-    whole = {"": ShardJob(source, target, False, settings)}
-    jobs = _shards(source, target, settings) if in_folder else whole
-    first = next(job for job in jobs.values() if source.sample_file in job.source.files)
-    spec, clues, rows = first.spec(), other_columns.Clues(concepts), _first_rows(source)
-    with source.open(source.sample_file) as table:
-        held = set(source.choice.columns)
-        others = [name for name in first.columns(table).names if name not in held]
-        dropped = settings.dropped(others)
-        warnings = [
-            *source.warnings,
-            *_losses(first, table, spec, [name for name in others if name not in dropped]),
-            *other_columns.in_columns(table, spec, clues),
-            *other_columns.in_metadata(spec, clues),
-            *other_columns.in_paths([*filter(None, jobs)], clues),
-            *(_already_erased(history, record) or eraser.input_warnings(rows)),
-        ]
-    return ApplyPlan(source, target, jobs, [*history, record], tuple(dropped), tuple(warnings))
+    settings = schemas.settled(ShardJob(source, target, settings), drop)
+    if settings.format not in ("", "csv", "words") and format_of(source.sample_file) != "words":
+        settings = replace(settings, types=settings.types | plain_numbers(source))
+    jobs = _jobs(source, target, settings)
+    first = preview(next(j for j in jobs.values() if source.sample_file in j.source.files), eraser)
+    rows = _first_rows(source)
+    warnings = [
+        *source.warnings,
+        *first.warnings,
+        *other_columns.warnings(first.findings),
+        *other_columns.in_paths([*filter(None, jobs)], Clues(concepts, eraser.width)),
+        *(provenance.repeats(history, record) or eraser.input_warnings(rows)),
+        *(() if normalize else _lost_unit_length(eraser, rows)),
+    ]
+    return ApplyPlan(
+        source, target, settings, jobs, [*history, record], (*first.dropped,),
+        (*dict.fromkeys(warnings),),
+    )  # fmt: skip
 
 
-def _losses(job: ShardJob, table: Table, spec: OutputSpec, wanted: list[str]) -> Iterator[str]:
-    """Where the output is not the input that the user would expect."""
-    source = job.source
-    if no_room := [name for name in wanted if name not in spec.carried.values()]:
-        yield (
-            f"A .npy file holds only the vectors, so it leaves out {listed(no_room)}. "
-            "To keep other columns, write .parquet, .npz or .h5."
+def _file_format(source: Source, given: Location, target: Location) -> str:
+    """Empty where the output is a folder."""
+    if given.is_folder() and given.holds(target):
+        raise KramError(f"{target} is inside the input {given}. Write it somewhere else.")
+    suffix, sharded = extension(target.base), bool(source.files[0].relative)
+    ending = PurePosixPath(target.base.lower().removesuffix(".gz")).suffix
+    like_shards = (
+        ending == PurePosixPath(source.sample_file.place.base.lower().removesuffix(".gz")).suffix
+    )
+    # Spark names its folders out.parquet.
+    like_folder = suffix and given.is_folder() and suffix == extension(given.base)
+    named_folder = target.name.endswith("/")
+    if sharded and (not suffix or like_folder or named_folder or target.is_folder()):
+        return ""
+    if named_folder or suffix == ".mat" or not (suffix or (ending and like_shards)):
+        raise KramError(
+            f"Cannot tell what format to write {target} in. End its name with .parquet, .arrow, "
+            ".jsonl, .npy, .npz, .h5, .h5ad, .csv, .tsv or .vec."
         )
-    unaligned = sorted(set(table.schema.names) - set(source.schema.names), key=natural)
-    unread = [name for name in table.unread if not (name == "var" and spec.extension == ".h5ad")]
-    if unaligned or unread:
-        yield (
-            f"The output leaves out {listed(unaligned + unread)}: only plain arrays with an entry "
-            f"for each row of {source.embedding!r} are copied."
-        )
-    if job.in_folder and (stuck := [name for name in job.settings.drop if name in table.in_path]):
-        yield f"--drop cannot remove {listed(stuck)} from the folders' names."
-    element = vectors.element_type(source.schema.field(source.choice.columns[0]).type)
-    if not job.settings.dtype and (pa.types.is_integer(element) or pa.types.is_boolean(element)):
-        yield (
-            f"{source.embedding!r} holds {element} and is written as floats, since rounding would "
-            "undo part of the erasure. If you quantise it again, audit the result."
-        )
+    return FORMATS[suffix] if suffix else format_of(source.sample_file)  # such as .txt
 
 
-def _columns_to_drop(source: Source, specs: Sequence[str]) -> tuple[str, ...]:
-    names = [source.require(name) for spec in specs for name in expand(spec, source.schema.names)]
-    if held := [name for name in names if name in source.choice.columns]:
-        raise KramError(f"--drop names {listed(held)}, which holds the vectors. Leave it out.")
-    return tuple(sorted(set(names)))
-
-
-def _shards(source: Source, target: Location, settings: OutputSettings) -> dict[str, ShardJob]:
+def _jobs(source: Source, target: Location, settings: OutputSettings) -> dict[str, ShardJob]:
+    if settings.format:
+        return {"": ShardJob(source, target, settings)}
     if any(target.holds(file.place) for file in source.files):
         raise KramError(
             f"{target} holds the input, which is never overwritten. Choose another name."
@@ -154,44 +148,34 @@ def _shards(source: Source, target: Location, settings: OutputSettings) -> dict[
     if len(named) < len(source.files):
         raise KramError(f"{source.name} has a .mat and a .h5 shard of one name. Rename one.")
     return {
-        name: ShardJob(replace(source, files=(file,)), target / name, True, settings)
+        name: ShardJob(replace(source, files=(file,)), target / name, settings)
         for name, file in named.items()
     }
-
-
-def _wants_folder(source: Source, given: Location, target: Location) -> bool:
-    if given.is_folder() and given.holds(target):
-        raise KramError(f"{target} is inside the input {given}. Write it somewhere else.")
-    suffix, sharded = extension(target.base), bool(source.files[0].relative)
-    # Spark names its folders out.parquet.
-    like_input = suffix and given.is_folder() and suffix == extension(given.base)
-    if sharded and (not suffix or like_input or target.name.endswith("/") or target.is_folder()):
-        return True
-    if suffix in ("", ".mat") or target.name.endswith("/"):
-        raise KramError(
-            f"Cannot tell what format to write {target} in. "
-            "End its name with .parquet, .npy, .npz, .h5, .h5ad, .csv or .tsv."
-        )
-    return False
-
-
-def _already_erased(history: list[dict[str, Any]], record: dict[str, Any]) -> list[str]:
-    return [
-        f"The input records that it was already erased of {listed(old['concepts'])} by "
-        f"{'this' if old['model'] == record['model'] else 'another'} model. "
-        "Erasing twice costs more neighbours, and is not what the model was measured on."
-        for old in history
-        if old["embedding"] == record["embedding"]
-    ]
 
 
 def _first_rows(source: Source) -> np.ndarray:
     """The first good rows of shards from all over the input."""
     filled = [file for file, rows in zip(source.files, source.shard_rows, strict=True) if rows]
-    files = filled[:: len(filled) // _DRIFT_SHARDS + 1]
+    files = filled[:: len(filled) // _SAMPLE_SHARDS + 1]
     parts = [np.empty((0, source.width), np.float32)]
     for file in files:
         with source.open(file) as table:
             part = next(source.decode(file, table, ()))
-            parts.append(part.vectors[~part.bad][: _DRIFT_ROWS // len(files)])
+            parts.append(part.vectors[~part.bad][: _SAMPLE_ROWS // len(files)])
     return np.concatenate(parts)
+
+
+def _lost_unit_length(eraser: Eraser, rows: np.ndarray) -> Iterator[str]:
+    rows = rows[rows.any(1)]
+    rows = rows[:: len(rows) // _LENGTH_ROWS + 1]
+    if not len(rows):
+        return
+    before = np.abs(np.linalg.norm(rows.astype(np.float64), axis=1) - 1).max()
+    if before < _UNIT_TOLERANCE:
+        lengths = np.linalg.norm(eraser.transform(rows), axis=1)
+        if np.abs(lengths - 1).max() > before + _LEAST_LENGTH_CHANGE:
+            yield (
+                f"The input's rows have unit length, and the erased ones run from about "
+                f"{lengths.min():.3f} to {lengths.max():.3f}, so their dot products are no longer "
+                "cosines. If an index relies on that, add --normalize, and audit the result."
+            )

@@ -5,46 +5,61 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from kram_cli.applying import other_columns
+from kram_cli.applying.clues import Clues
+from kram_cli.applying.folder import Claim
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
-from kram_cli.io.listing import File
-from kram_cli.io.names import leaf, listed, loose
+from kram_cli.io import provenance, vectors, writers
+from kram_cli.io.listing import File, check_unchanged
+from kram_cli.io.names import leaf, listed, loose, natural
 from kram_cli.io.prefetch import prefetch
-from kram_cli.io.readers import extension
+from kram_cli.io.readers import format_of
 from kram_cli.io.readers.table import Table, path_of
 from kram_cli.io.source import Source, aligned
 from kram_cli.io.storage import Location
-from kram_cli.io.writers import write_table
-from kram_cli.io.writers.spec import OutputSpec, output_spec
+from kram_cli.io.writers import jsonl
+from kram_cli.io.writers.spec import LINES, OutputSpec, output_spec, with_inner_fields
 from kram_cli.runtime import resolve_device
 
-_SLICE_ROWS = 512  # the eraser's own block
+_SLICE_ROWS = 512
+
+Rows = Generator[tuple[np.ndarray, pa.RecordBatch]]
+"""Batches of raw vectors, each with the other columns of its rows."""
 
 
 @dataclass(frozen=True)
 class OutputSettings:
     """What decides an output's content, besides the model and the input."""
 
+    format: str
+    """Empty where each shard keeps its own."""
     concepts: tuple[str, ...]
     """Columns to drop wherever they are, under any spelling."""
     drop: tuple[str, ...]
-    """Columns to drop by their exact names."""
-    numbers: dict[str, pa.DataType]
-    """Columns of untyped text that are written as numbers."""
+    """Columns, fields and keys of metadata to drop by their exact names."""
+    types: dict[str, pa.DataType]
+    """Columns that are written as another type than some shard has them."""
     dtype: str | None
+    normalize: bool
     drop_bad_rows: bool
     erased_by: str
     device: str
 
-    def dropped(self, names: list[str]) -> list[str]:
-        keys = {loose(leaf(name)) for name in self.concepts}
-        return [name for name in names if name in self.drop or loose(leaf(name)) in keys]
+    @cached_property
+    def _concept_keys(self) -> set[str]:
+        return {loose(leaf(name)) for name in self.concepts}
+
+    def drops(self, name: str) -> bool:
+        return name in self.drop or loose(leaf(name)) in self._concept_keys
 
 
 @dataclass(frozen=True)
@@ -52,18 +67,25 @@ class ShardJob:
     source: Source
     """Holds only this job's files."""
     target: Location
-    in_folder: bool
-    """The target is a shard, whose folder names hold the partition columns."""
     settings: OutputSettings
+    claim: Claim | None = None
+    """On the folder that the target is a shard of."""
+    force: bool = False
+    """A target that is no shard may be replaced."""
+    only_check: bool = False
+    """The target is already there, so the input is only counted and warned of."""
+
+    @property
+    def in_folder(self) -> bool:
+        """The target is a shard, whose folder names hold the partition columns."""
+        return not self.settings.format
 
     def columns(self, table: Table) -> pa.Schema:
-        """The columns of one shard that have a place in the target, if they are not dropped."""
-        if path_of(self.source.schema.field(self.source.choice.columns[0])):
-            raise KramError(f"{self.source.embedding!r} is inside a struct. Give it a column.")
+        """The stored columns of one shard that have a place in the target, unless dropped."""
         return pa.schema(
-            field.with_type(self.settings.numbers.get(field.name, field.type))
-            for field in aligned(table, self.source.choice)
-            if not (self.in_folder and field.name in table.in_path) and not path_of(field)
+            each.with_type(self.settings.types.get(each.name, each.type))
+            for each in aligned(table, self.source.choice)
+            if not (path_of(each) or (self.in_folder and each.name in table.in_path))
         )
 
     def spec(self) -> OutputSpec:
@@ -76,20 +98,37 @@ class ShardJob:
             return self._spec(source.sample_file, table)
 
     def _spec(self, file: File, table: Table) -> OutputSpec:
-        columns, settings = self.columns(table), self.settings
+        settings = self.settings
         return output_spec(
-            file, table, columns, self.source.choice, width=self.source.width,
-            extension=extension(self.target.base) or ".parquet", dtype=settings.dtype,
-            dropped=settings.dropped(columns.names), erased_by=settings.erased_by,
+            file, table, self.columns(table), self.source.choice, width=self.source.width,
+            name=self.target.base, target=settings.format or format_of(file), dtype=settings.dtype,
+            drops=settings.drops, erased_by=settings.erased_by,
         )  # fmt: skip
+
+    def check_target(self) -> None:
+        """The last look before the finished file takes the target's place."""
+        if self.claim:
+            self.claim.check()
+            return
+        check_unchanged(self.source.files)
+        if not self.force and self.target.exists():
+            raise KramError(
+                f"{self.target} appeared while this run was writing it. Choose another name, or "
+                "replace it with --force."
+            )
 
 
 @dataclass
 class ShardResult:
     rows: int = 0
-    """Written."""
+    """In the output."""
     bad_rows: int = 0
+    zero_rows: int = 0
     first_fault: str | None = None
+    dropped: dict[str, None] = field(default_factory=dict)
+    warnings: dict[str, None] = field(default_factory=dict)
+    """These two are sets that keep their order."""
+    findings: set[other_columns.Finding] = field(default_factory=set)
 
 
 def run_job(
@@ -97,66 +136,143 @@ def run_job(
 ) -> ShardResult:
     """`advance` is told of each batch's rows, and may stop the work by raising."""
     spec, result = job.spec(), ShardResult()
+    if job.only_check:
+        with closing(_read(job, spec, eraser, result)) as read:
+            for rows, _ in read:
+                advance(len(rows))
+        return result
+    if job.claim:
+        job.claim.check()
     with (
-        _erasing(eraser, job.settings.device, threads) as erase,
-        closing(prefetch(_read(job, spec, result))) as read,
+        _erasing(eraser, job.settings, threads) as erase,
+        closing(prefetch(_read(job, spec, eraser, result))) as read,
         closing(prefetch(spec.batch(erase(rows), others) for rows, others in read)) as erased,
     ):
 
         def counted() -> Iterator[pa.RecordBatch]:
             for batch in erased:
                 advance(len(batch))
-                result.rows += len(batch)
                 yield batch
 
-        write_table(job.target, counted(), spec)
+        writers.write_table(job.target, counted(), spec, job.check_target)
+    if job.claim:
+        job.claim.confirm(job.target)
     return result
 
 
-def _read(
-    job: ShardJob, spec: OutputSpec, result: ShardResult
-) -> Generator[tuple[np.ndarray, pa.RecordBatch]]:
-    source, carried = job.source, list(spec.carried.values())
+def preview(job: ShardJob, eraser: Eraser) -> ShardResult:
+    """What is found in the first rows, so that it can be told before a long run."""
+    result = ShardResult()
+    with closing(_read(job, job.spec(), eraser, result)) as read:
+        next(read, None)
+    return result
+
+
+def _read(job: ShardJob, spec: OutputSpec, eraser: Eraser, result: ShardResult) -> Rows:
+    """The job's good rows, while `result` takes note of all that there is to say of them."""
+    source, clues = job.source, Clues(eraser.info["concepts"], eraser.width)
+    scan = other_columns.ColumnScan(clues)
+    result.findings = scan.found
+    result.warnings |= dict.fromkeys(other_columns.in_metadata(spec, clues))
     for file in source.files:
         with source.open(file) as table:
-            if not job.in_folder and source.has_vectors(file, table):
-                _check_same_columns(job, file, table)
-            for part in source.decode(file, table, carried):
-                if not part.first_fault:
-                    yield part.vectors, part.columns
-                    continue
+            if not source.has_vectors(file, table):
+                continue
+            result.dropped |= dict.fromkeys(_dropped(job, table, spec))
+            result.warnings |= dict.fromkeys(_losses(job, table, spec))
+            result.warnings |= dict.fromkeys(_erased_before(job, table))
+            scan.add_table(table, spec)
+            for rows, others in _good_rows(job, file, table, spec, result):
+                result.rows += len(rows)
+                result.zero_rows += len(rows) - int(np.count_nonzero(rows.any(1)))
+                for name, column in spec.copied(others):
+                    scan.add(name, column, rows)
+                result.warnings |= dict.fromkeys(writers.changes(spec, others))
+                yield rows, others
+    if result.bad_rows and not (result.rows or job.in_folder):
+        raise KramError(f"{result.first_fault}, and no row is usable. Check --embedding.")
+
+
+def _good_rows(
+    job: ShardJob, file: File, table: Table, spec: OutputSpec, result: ShardResult
+) -> Rows:
+    with closing(jsonl.lines_of(file)) as lines:
+        for part in job.source.decode(file, table, spec.inputs.names):
+            rows, others = part.vectors, part.columns
+            if spec.copies_lines:
+                own = pa.array(islice(lines, len(rows)), pa.large_string())
+                others = pa.record_batch([*others.columns, own], [*others.schema.names, LINES])
+            if part.first_fault:
                 if not job.settings.drop_bad_rows:
                     raise KramError(
                         f"{part.first_fault}. Correct such rows, or add --on-bad-rows drop."
                     )
                 result.bad_rows += int(part.bad.sum())
                 result.first_fault = result.first_fault or part.first_fault
-                if not part.bad.all():
-                    yield part.vectors[~part.bad], part.columns.filter(~part.bad)
-    if result.bad_rows and result.bad_rows == source.rows and not job.in_folder:
-        raise KramError(f"{result.first_fault}, and no row is usable. Check --embedding.")
+                rows = rows[~part.bad]
+                others = others.filter(~part.bad) if others.num_columns else others
+            if len(rows):
+                yield rows, spec.conform(others)
 
 
-def _check_same_columns(job: ShardJob, file: File, table: Table) -> None:
-    extra = sorted(set(job.columns(table).names) - set(job.source.schema.names))
-    if lost := [name for name in extra if name not in job.settings.dropped(extra)]:
-        raise KramError(
-            f"{file} has {listed(lost)} and {job.source.sample_file} does not, so they cannot go "
-            "in one file. Write a folder instead."
+def _dropped(job: ShardJob, table: Table, spec: OutputSpec) -> list[str]:
+    """Without the fields of a struct that goes whole."""
+    names = with_inner_fields(job.columns(table)).names
+    gone = [n for n in names if job.settings.drops(n) and n not in job.source.choice.columns]
+    gone += filter(job.settings.drops, spec.lost_attributes)
+    return [name for name in gone if not name.startswith(tuple(f"{each}." for each in gone))]
+
+
+def _losses(job: ShardJob, table: Table, spec: OutputSpec) -> Iterator[str]:
+    """Where the output is not the input that the user would expect."""
+    source, settings = job.source, job.settings
+    if spec.format == "npy" and not spec.carried:
+        held = {*source.choice.columns}
+        others = [n for n in job.columns(table).names if not (n in held or settings.drops(n))]
+        if others:
+            yield (
+                f"A .npy file holds only the vectors, so it leaves out {listed(others)}. "
+                "To keep other columns, write .parquet, .npz or .h5."
+            )
+    unaligned = {*table.schema.names} - {*aligned(table, source.choice).names}
+    unread = [name for name in table.unread if not (name == "var" and spec.is_anndata)]
+    if unaligned or unread:
+        yield (
+            f"The output leaves out {listed(sorted(unaligned, key=natural) + unread)}: only plain "
+            f"arrays with an entry for each row of {source.embedding!r} are copied."
         )
+    if lost := [name for name in spec.lost_attributes if not settings.drops(name)]:
+        yield (
+            f"The output leaves out the attributes {listed(lost)}: only single values and texts, "
+            "on the columns and their groups, are copied."
+        )
+    if job.in_folder and (stuck := [name for name in settings.drop if name in table.in_path]):
+        yield f"--drop cannot remove {listed(stuck)} from the folders' names."
+    element = vectors.element_type(table.schema.field(source.choice.columns[0]).type)
+    if not settings.dtype and (pa.types.is_integer(element) or pa.types.is_boolean(element)):
+        yield (
+            f"{source.embedding!r} holds {element} and is written as floats, since rounding would "
+            "undo part of the erasure. If you quantise it again, audit the result."
+        )
+
+
+def _erased_before(job: ShardJob, table: Table) -> list[str]:
+    record = provenance.parsed(job.settings.erased_by)[-1]
+    return provenance.repeats(provenance.inside(table.schema), record)
 
 
 @contextmanager
 def _erasing(
-    eraser: Eraser, device: str, threads: int
+    eraser: Eraser, settings: OutputSettings, threads: int
 ) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
-    """Erase slices of a batch side by side, each on one thread.
+    """Erase slices of a batch side by side, each on one thread and filled up to one size.
 
     That wastes less than torch's own threads do beside the reader and the writer, and the sums
-    come out the same, to the bit, for any number of threads or workers.
+    come out the same, to the bit, for any threads, workers, shards or format.
     """
-    if resolve_device(device).type != "cpu":
-        yield lambda rows: eraser.transform(rows, device)
+    finish = _unit_length if settings.normalize else lambda rows: rows
+    if resolve_device(settings.device).type != "cpu":
+        yield lambda rows: finish(eraser.transform(rows, settings.device))
         return
 
     def one_thread() -> None:
@@ -167,9 +283,11 @@ def _erasing(
         erased = np.empty_like(rows)
 
         def fill(start: int) -> None:
-            erased[start : start + _SLICE_ROWS] = eraser.transform(
-                rows[start : start + _SLICE_ROWS]
+            part = rows[start : start + _SLICE_ROWS]
+            full = (
+                part if len(part) == _SLICE_ROWS else np.resize(part, (_SLICE_ROWS, eraser.width))
             )
+            erased[start : start + _SLICE_ROWS] = finish(eraser.transform(full))[: len(part)]
 
         list(pool.map(fill, range(0, len(rows), _SLICE_ROWS)))
         return erased
@@ -180,3 +298,8 @@ def _erasing(
             yield erase
     finally:
         torch.set_num_threads(before)
+
+
+def _unit_length(rows: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+    return (rows / np.where(lengths > 0, lengths, 1)).astype(np.float32)

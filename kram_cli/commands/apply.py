@@ -8,7 +8,7 @@ from typer import Argument, Option
 from kram_cli.commands import options
 from kram_cli.errors import KramError
 
-_OUTPUT_HELP = "A .parquet, .npy, .npz, .h5, .h5ad, .csv or .tsv file, or a folder for shards."
+_OUTPUT_HELP = "A file, whose extension gives its format (.parquet, .npy, .h5...), or a folder."
 
 
 class Dtype(str, Enum):
@@ -31,11 +31,14 @@ def apply(
     ] = False,
     drop: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="Leave out a column, or a glob. Repeatable."),
+        Option(metavar="COLUMN", help="Leave out a column, a field as a.b, or a glob. Repeatable."),
     ] = None,
     dtype: Annotated[
         Dtype | None, Option(help="The vectors' type. Default: the input's; float32 for integers.")
     ] = None,
+    normalize: Annotated[
+        bool, Option("--normalize", help="Give every output row unit length.")
+    ] = False,
     on_bad_rows: Annotated[
         BadRows, Option(help="For a null, ragged or non-finite vector.")
     ] = BadRows.fail,
@@ -70,14 +73,15 @@ def apply(
     from kram_cli.applying.run import run_plan
     from kram_cli.erasers.eraser import Eraser
     from kram_cli.io import check_output, read_bytes
+    from kram_cli.io.urls import safe_name
     from kram_cli.report.terminal import Terminal, plain
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
-    eraser = Eraser.from_bytes(read_bytes(model), model)
+    eraser = Eraser.from_bytes(read_bytes(model), safe_name(model))
     plan = make_plan(
         eraser, path, output, embedding=embedding, keep_concepts=keep_concepts, drop=drop or (),
         dtype=dtype.value if dtype else None, drop_bad_rows=on_bad_rows is BadRows.drop,
-        device=device if scheduler else str(resolve_device(device)),
+        normalize=normalize, device=device if scheduler else str(resolve_device(device)),
     )  # fmt: skip
     if not plan.is_folder:
         check_output(output, force=force, inputs=[model, path])
@@ -85,5 +89,5 @@ def apply(
     executor = Executor(eraser, workers, scheduler, terminal.warn)
     with terminal.progress() as progress:
         result = run_plan(plan, executor, progress, resume=resume, force=force)
-    terminal.tell((), result.warnings)
+    terminal.tell(result.notes(), result.warnings)
     terminal.result(result.to_json(), plain(result.summary()))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from urllib.parse import unquote
 
-from pyarrow.fs import FileInfo, FileType
-
 from kram_cli.errors import KramError
-from kram_cli.io.names import natural
-from kram_cli.io.storage import Location, failing_to, locate
+from kram_cli.io.names import listed, natural
+from kram_cli.io.storage import Entry, Info, Location, failing_to, locate
 
 RUN_RECORD = "_kram.json"
 """Written first into a folder that `apply` fills."""
@@ -49,27 +49,39 @@ class File:
 
 
 def list_files(path: str) -> list[File]:
-    """Every visible file at a path, in natural order."""
-    root = locate(path)
-    info = root.info()
-    if info.is_file:
-        return [File(root, "", info.size, info.mtime_ns)]
-    if info.type == FileType.Unknown:
-        raise KramError(f"{root} is a pipe or a device. Save its content to a file.")
+    """Every visible file at a path, once each, in natural order."""
+    given = root = locate(path)
+    if (info := root.info()).kind not in (Entry.FOLDER, Entry.NOTHING):
+        return [_file(root, "", info)]
     patterns: list[str] = []
-    while _GLOB.search(root.path) and not root.exists():
+    while not root.is_web and _GLOB.search(root.path) and not root.exists():
         root, patterns = root.parent, [root.base, *patterns]
     if not root.is_folder():
-        raise KramError(f"{locate(path)} does not exist. Check the path.")
+        status = " (the server answered 404 or 410)" if root.is_web else ""
+        raise KramError(f"{given} does not exist{status}. Check the path.")
     _check_enclosing_table(root)
-    files = set(_walk(root, "", patterns))
+    files = set(_walk(root, "", patterns, ()))
     if not files:
         raise KramError(
-            f"No file matches {locate(path)}. Check the pattern."
+            f"No file matches {given}. Check the pattern."
             if patterns
             else f"The folder {root} is empty: it holds no data file."
         )
-    return sorted(files, key=lambda file: [natural(part) for part in file.relative.split("/")])
+    ordered = sorted(files, key=lambda file: [natural(part) for part in file.relative.split("/")])
+    return ordered if root.store else _once_each(root, ordered)
+
+
+def check_unchanged(files: Sequence[File]) -> None:
+    """Refuse files that are no longer as they were listed.
+
+    Each is looked up as it was then: a listing and a HEAD reply may give one time differently.
+    """
+    children = cache(Location.children)
+    for file in files:
+        place = file.place
+        now = children(place.parent).get(place.base) if file.relative else place.info()
+        if now is None or (now.size, now.modified) != (file.size, file.modified):
+            raise KramError(f"{file} changed while it was being read. Run again.")
 
 
 def input_name(files: Sequence[File]) -> str:
@@ -77,23 +89,55 @@ def input_name(files: Sequence[File]) -> str:
     return files[0].place.name.removesuffix(files[0].relative).rstrip("/") or "."
 
 
-def _walk(folder: Location, prefix: str, patterns: Sequence[str]) -> Iterator[File]:
+def is_hidden(name: str) -> bool:
+    """Whether Spark, Hive and kram pass over a file or folder of this name."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _file(place: Location, relative: str, info: Info) -> File:
+    if info.kind is not Entry.FILE:
+        fix = "Restore its file, or remove it." if info.is_link else "Save its content to a file."
+        raise KramError(f"{place} is {info.kind.value}. {fix}")
+    return File(place, relative, info.size, info.modified)
+
+
+def _walk(
+    folder: Location, prefix: str, patterns: Sequence[str], above: tuple[Location, ...]
+) -> Iterator[File]:
     children = folder.children()
     _check_folder(folder, children)
     if patterns and patterns[0] == "**":
-        yield from _walk(folder, prefix, patterns[1:])
+        yield from _walk(folder, prefix, patterns[1:], above)
     pattern, *rest = patterns or ["*"]
-    for child in children:
-        name = child.base_name
-        hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
-        if (hidden and name != pattern) or not fnmatchcase(name, pattern):
+    above = (*above, folder)
+    for name, info in children.items():
+        if (is_hidden(name) and name != pattern) or not fnmatchcase(name, pattern):
             continue
-        if child.type == FileType.Directory:
-            yield from _walk(
-                folder / name, f"{prefix}{name}/", patterns if pattern == "**" else rest
+        child = folder / name
+        if info.kind is Entry.FOLDER:
+            if not (info.is_link and any(map(child.holds, above))):  # a loop
+                deeper = patterns if pattern == "**" else rest
+                yield from _walk(child, f"{prefix}{name}/", deeper, above)
+        elif not rest or (info.kind is Entry.BROKEN_LINK and pattern != "**"):
+            yield _file(child, prefix + name, info)
+
+
+def _once_each(root: Location, files: list[File]) -> list[File]:
+    """Without links, such as latest -> day=2, to files that are listed under their own names."""
+    names: dict[str, list[File]] = {}
+    for file in files:
+        names.setdefault(os.path.realpath(file.place.path), []).append(file)
+    top, aliases = os.path.realpath(root.path), set()
+    for real, group in names.items():
+        links = [f for f in group if os.path.normpath(os.path.join(top, f.relative)) != real]
+        if len(links) < len(group):
+            aliases.update(links)
+        elif len(links) > 1 and links[0].size:
+            raise KramError(
+                f"{listed(links, most=4)} are links to one file, whose rows would be read more "
+                "than once. Remove all but one, or pick the files with a quoted glob."
             )
-        elif not rest:
-            yield File(folder / name, prefix + name, child.size, child.mtime_ns)
+    return [file for file in files if file not in aliases]
 
 
 def _check_enclosing_table(folder: Location) -> None:
@@ -107,21 +151,20 @@ def _check_enclosing_table(folder: Location) -> None:
         _check_table(folder, children)
 
 
-def _check_folder(folder: Location, children: list[FileInfo]) -> None:
+def _check_folder(folder: Location, children: dict[str, Info]) -> None:
     _check_table(folder, children)
-    names = {child.base_name for child in children}
-    if RUN_RECORD in names and MARKER not in names:
+    if RUN_RECORD in children and MARKER not in children:
         raise KramError(
             f"{folder} is the output of a `kram apply` that has not finished: it has no {MARKER}. "
             "Wait for that run, or finish it with --resume."
         )
 
 
-def _check_table(folder: Location, children: list[FileInfo]) -> None:
-    folders = {child.base_name for child in children if child.type == FileType.Directory}
+def _check_table(folder: Location, children: dict[str, Info]) -> None:
+    folders = {name for name, info in children.items() if info.kind is Entry.FOLDER}
     kind = next((kind for log, kind in _TABLE_LOGS.items() if log in folders), None)
     if "metadata" in folders and any(
-        ".metadata.json" in child.base_name for child in (folder / "metadata").children()
+        ".metadata.json" in name for name in (folder / "metadata").children()
     ):
         kind = "an Iceberg"
     if kind:
@@ -137,7 +180,7 @@ def sha256_of(path: str) -> str:
     if not files[0].relative:
         return _digest(files[0].place)
     lines = "".join(f"{_digest(file.place)}  {file.relative}\n" for file in files)
-    return hashlib.sha256(lines.encode()).hexdigest()
+    return hashlib.sha256(os.fsencode(lines)).hexdigest()
 
 
 def _digest(place: Location) -> str:

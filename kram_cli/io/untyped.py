@@ -10,23 +10,41 @@ import pyarrow.compute as pc
 from kram_cli.io.readers.table import UNTYPED
 from kram_cli.io.source import Source
 
-_SPELLINGS = {
-    pa.int64(): r"^(-?(0|[1-9]\d{0,17}))?$",  # not 007, which is an id
-    pa.float64(): r"^(-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d\d?)?)?$",
-}
+_INTEGER = r"^(0|-?[1-9]\d{0,17})$"  # not 007, which is an id
+_FLOAT = r"^-?(0|[1-9]\d{0,14})(\.\d+)?(e[+-]\d+)?$"
 
 
 def plain_numbers(source: Source) -> dict[str, pa.DataType]:
-    """The narrowest type for each untyped column whose every cell is a number or empty."""
+    """A type for each untyped column whose every cell is empty, or a number as Python spells it.
+
+    So no two cells become one, as the ids 1.1 and 1.10 would.
+    """
     untyped = {each.name for each in source.schema if UNTYPED in (each.metadata or {})}
-    fitting = {name: list(_SPELLINGS) for name in untyped - set(source.choice.columns)}
-    for name, cells in _cells(source, list(fitting)):
-        fitting[name] = [
-            kind
-            for kind in fitting[name]
-            if not pc.match_substring_regex(cells, _SPELLINGS[kind]).false_count
-        ]
-    return {name: kinds[0] for name, kinds in fitting.items() if kinds}
+    seen: dict[str, set[str]] = {name: set() for name in untyped - set(source.choice.columns)}
+    for name, cells in _cells(source, list(seen)):
+        if "text" not in seen[name]:
+            seen[name] |= _spellings(cells.filter(pc.not_equal(cells, "")))
+    return {
+        name: pa.int64() if kinds <= {"1", "long"} else pa.float64()
+        for name, kinds in seen.items()
+        if kinds <= {"1", "long"} or kinds <= {"1", "1.5"} or kinds <= {"1.0", "1.5"}
+    }
+
+
+def _spellings(cells: pa.Array) -> set[str]:
+    """Examples of the kinds of cell there are. A long integer has more digits than a float."""
+    whole = pc.match_substring_regex(cells, _INTEGER)
+    floats, rest = pc.match_substring_regex(cells, _FLOAT), cells.filter(pc.invert(whole))
+    if pc.or_(whole, floats).false_count or any(repr(float(c)) != c for c in rest.to_pylist()):
+        return {"text"}
+    rounded = pc.ends_with(rest, ".0")
+    counts = {
+        "1": whole.true_count,
+        "long": floats.false_count,
+        "1.0": rounded.true_count,
+        "1.5": rounded.false_count,
+    }
+    return {kind for kind, count in counts.items() if count}
 
 
 def _cells(source: Source, names: list[str]) -> Iterator[tuple[str, pa.Array]]:

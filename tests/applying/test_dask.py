@@ -44,6 +44,16 @@ def test_a_cluster_writes_the_same_bytes_though_a_worker_dies(job, start, until,
     run = kram(*job.command[:2], "in", "-o", "out", "--scheduler", address, code=2)
     assert "1.npy: row 0" in run.err and not Path("out").exists()
 
+    with distributed.Client(address) as client:
+        client.run(exec, "import kram_cli; kram_cli.__version__ = '0.0.1'")
+    run = kram(*job.command, "-o", "out", "--scheduler", address, code=2)
+    assert "has kram 0.0.1. Install kram-cli==" in run.err and not Path("out").exists()
+
+
+def test_a_worker_of_another_version_that_joins_later_makes_no_call():
+    with pytest.raises(ImportError, match=r"Install kram-cli==0\.0\.1"):
+        executors._same_version("0.0.1")(b"not even a pickle")
+
 
 def test_a_scheduler_that_is_not_there(job, kram, monkeypatch):
     monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.2)

@@ -59,6 +59,7 @@ def test_rows_are_erased_and_the_concept_column_dropped(apply, eraser):
         "output": "out.parquet",
         "rows": ROWS,
         "bad_rows": 0,
+        "zero_rows": 0,
         "shards": 1,
         "resumed_shards": 0,
         "dropped_columns": ["gender"],

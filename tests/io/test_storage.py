@@ -1,14 +1,17 @@
 import hashlib
+import ntpath
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from kram_cli.errors import KramError
-from kram_cli.io import check_output, read_bytes, sha256_of, write_bytes
+from kram_cli.io import check_output, read_bytes, sha256_of, storage, write_bytes
 from kram_cli.io.atomic import staged
+from kram_cli.io.listing import list_files
 from kram_cli.io.storage import locate
 
 
@@ -68,3 +71,74 @@ def test_hashes_are_those_of_sha256sum():
 def test_reading_needs_neither_torch_nor_faiss():
     code = "import sys, kram_cli.io.survey; print({'torch', 'faiss'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def names(path):
+    return [file.relative for file in list_files(path)]
+
+
+def test_dot_dot_is_resolved_as_the_system_does():
+    Path("far/release").mkdir(parents=True), Path("cur").symlink_to("far/release")
+    write_bytes("cur/../old", b"new")
+    assert (Path("old").read_bytes(), Path("far/old").read_bytes()) == (b"old", b"new")
+    with pytest.raises(KramError, match=r"gone/\.\. does not exist"):
+        write_bytes("gone/../old", b"new")
+
+
+def test_a_replaced_file_keeps_its_mode_and_is_private_meanwhile():
+    os.chmod("old", 0o640)
+    with staged(locate("old")) as path:
+        assert os.stat(path).st_mode & 0o777 == 0o600
+    assert os.stat("old").st_mode & 0o777 == 0o640
+    with pytest.raises(KramError, match="exists"):
+        write_bytes("old", b"new", force=False)
+
+
+def test_links_give_no_file_twice():
+    Path("in/day=1").mkdir(), Path("in/day=1/b.npy").write_bytes(b"b")
+    links = {"again": ".", "day=1/up": "../..", "current": "day=1", "0.npy": "a.npy", "z": "../old"}
+    for name, target in links.items():
+        Path("in", name).symlink_to(target)
+    assert names("in") == ["a.npy", "day=1/b.npy", "z"]
+    assert names("in/**/*.npy") == ["a.npy", "day=1/b.npy"] and names("in/c*") == ["current/b.npy"]
+    Path("in/y").symlink_to("../old")
+    with pytest.raises(KramError, match="'in/y' and 'in/z' are links to one file"):
+        names("in")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [(lambda path: os.symlink("gone", path), "leads nowhere"), (os.mkfifo, "is a pipe")],
+)
+def test_what_is_no_file_is_named(make, message):
+    make("in/b.npy")
+    for use, path in ((names, "in"), (names, "in/*.npy"), (read_bytes, "in/b.npy")):
+        with pytest.raises(KramError, match=f"in/b.npy .*{message}"):
+            use(path)
+    assert names("in/a*") == ["a.npy"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_name_that_is_not_utf_8():
+    write_bytes(name := os.fsdecode(b"in/caf\xe9.npy"), b"b")
+    assert len(names("in")) == 2 and read_bytes(name) == b"b" and sha256_of("in")
+
+
+def test_a_windows_glob_is_taken_apart_at_its_backslashes(monkeypatch):
+    windows = SimpleNamespace(name="nt", sep="\\", path=ntpath)
+    monkeypatch.setattr(storage, "os", windows)
+    place = locate(r"C:\emb\*.npy")
+    assert (place.base, place.parent.base, place.parent.parent.path) == ("*.npy", "emb", "C:/")
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("abfss://box@account.dfs.core.windows.net/x?sig=secret", "does not support abfss"),
+        ("nosuch://me:sec/ret@place/x", "%2F"),
+    ],
+)
+def test_urls_that_are_refused_unopened(url, message):
+    with pytest.raises(KramError, match=message) as caught:
+        locate(url)
+    assert "sec" not in str(caught.value)

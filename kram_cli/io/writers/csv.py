@@ -8,30 +8,60 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from kram_cli.io.vectors import is_list, nulled
+from kram_cli.io.readers.table import HEADER, HEADERLESS, UNQUOTED
+from kram_cli.io.vectors import is_list, is_text
+from kram_cli.io.writers import cells
 from kram_cli.io.writers.spec import OutputSpec
 
 
 def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
-    options = csv.WriteOptions(delimiter="\t" if ".tsv" in spec.extension else ",")
-    schema = _flat(pa.RecordBatch.from_pylist([], spec.schema)).schema
-    with (
-        pa.output_stream(path, "gzip" if spec.extension.endswith(".gz") else None) as file,
-        csv.CSVWriter(file, schema, write_options=options) as writer,
-    ):
+    delimiter, headed = _delimiter(spec), spec.arrangement != HEADERLESS
+    literal = spec.arrangement == UNQUOTED and delimiter == spec.delimiter
+    names = [(each.metadata or {}).get(HEADER, each.name.encode()).decode() for each in spec.schema]
+    with cells.open_text(path, spec.name) as file:
+
+        def put(columns: list[pa.Array]) -> None:
+            if literal or not (headed or any(_needs_quotes(each, delimiter) for each in columns)):
+                texts = [cells.as_text(column).fill_null("") for column in columns]
+                cells.write_lines(file, cells.joined(*texts, between=delimiter))
+            else:
+                options = csv.WriteOptions(include_header=False, delimiter=delimiter)
+                csv.write_csv(pa.record_batch(columns, names), file, options)
+
+        if headed:
+            put([pa.array([name]) for name in names])
         for batch in batches:
-            writer.write_batch(_flat(batch))
+            put([_column(batch, name) for name in batch.schema.names])
 
 
-def _flat(batch: pa.RecordBatch) -> pa.RecordBatch:
-    return pa.record_batch([_cells(column) for column in batch.columns], batch.schema.names)
+def _delimiter(spec: OutputSpec) -> str:
+    """The one that the name promises; but a bare matrix keeps its own, as its readers expect."""
+    name = spec.name.removesuffix(".gz")
+    before = spec.template.place.base.lower().removesuffix(".gz") if spec.template else ""
+    if spec.arrangement == HEADERLESS and before[-4:] == name[-4:]:
+        return spec.delimiter
+    return {".tsv": "\t", ".csv": ","}.get(name[-4:], spec.delimiter)
+
+
+def _needs_quotes(column: pa.Array, delimiter: str) -> bool:
+    marks = f'["\r\n{delimiter}]|^$'
+    return is_text(column.type) and pc.match_substring_regex(column, marks).true_count > 0
+
+
+def _column(batch: pa.RecordBatch, name: str) -> pa.Array:
+    with cells.converting(name):
+        return _cells(batch[name])
 
 
 def _cells(column: pa.Array) -> pa.Array:
-    column = getattr(column, "storage", column)
-    if not is_list(column.type):
-        return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
-    lists = column.cast(pa.list_(column.type.value_type))
-    words = pa.ListArray.from_arrays(lists.offsets, _cells(lists.values).cast(pa.string()))
-    text = pc.binary_join_element_wise("[", pc.binary_join(words, ","), "]", "")
-    return nulled(text, column.is_null())
+    """Numbers, which go unquoted, or text."""
+    column = cells.plain(column)
+    kind = column.type
+    if is_list(kind):
+        items = cells.as_text(_cells(column.flatten())).fill_null("null")
+        column = cells.joined("[", cells.items_joined(column, items, ","), "]")
+    elif pa.types.is_float16(kind):
+        return column.cast(pa.float32())
+    elif pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        return column
+    return column.cast(pa.string())

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import PurePosixPath
 from typing import Any
 
 import h5py
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from kram_cli.io import provenance
-from kram_cli.io.names import group_of, leaf
+from kram_cli.io.listing import File
+from kram_cli.io.names import group_of, leaf, listed
 from kram_cli.io.prefetch import helper_thread
-from kram_cli.io.readers.table import ANNDATA, PER_ID
+from kram_cli.io.readers.table import PER_ID
+from kram_cli.io.storage import failing_to
+from kram_cli.io.writers import anndata
+from kram_cli.io.writers.cells import cannot_hold, converting
 from kram_cli.io.writers.spec import OutputSpec
 from kram_cli.io.writers.spool import Column, Spool, spooled
 
-_TEXT = h5py.string_dtype()
+_FOREIGN_LAYOUTS = {"CLASS", "pandas_type", "MATLAB_class"}
+"""Mark a node whose attributes describe a layout that the output does not have."""
+_LAYOUT_ATTRIBUTES = {provenance.KEY, *anndata.ATTRIBUTES}
 
 
 class _GuardedFile(io.FileIO):
@@ -64,24 +73,35 @@ def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> Non
 
 def _write(file: _GuardedFile, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
     with h5py.File(file, "w") as root, ExitStack() as stack:
-        template = None
-        if spec.template:
-            stream = stack.enter_context(spec.template.place.open())
-            template = stack.enter_context(h5py.File(stream))
-        if spec.arrangement == PER_ID and len(spec.carried) == 1:
+        if spec.arrangement == PER_ID and [*map(leaf, spec.carried)] == ["id"]:
             _per_id(root, batches, spec)
         else:
-            anndata = spec.extension == ".h5ad"
-            paths = {f.name: _anndata_path(f, spec) if anndata else f.name for f in spec.schema}
+            paths = _paths(spec)
             vectors = paths[spec.vector_columns[0]]
             others = pa.schema(map(spec.schema.field, spec.carried))
             with spooled(str(file.name), others, _vectors(root, vectors, batches, spec)) as spool:
-                _columns(root, paths, spool, file, anndata)
-            if anndata:
-                _mark_as_anndata(root, template, len(root[vectors]))
-        if template and spec.arrangement != ANNDATA:
-            _copy_attributes(template, root, spec)
+                _columns(root, paths, spool, file, spec.is_anndata)
+            if spec.is_anndata:
+                template = stack.enter_context(opened(spec.template)) if spec.template else None
+                anndata.complete(root, template, len(root[vectors]))
+        for path, attributes in spec.attributes.items():
+            if path in root:
+                root[path].attrs.update(attributes)
         root.attrs[provenance.KEY] = spec.schema.metadata[provenance.KEY.encode()].decode()
+
+
+def _paths(spec: OutputSpec) -> dict[str, str]:
+    """Where each column goes. A slash in a name makes groups, which no dataset may be named as."""
+    paths = anndata.paths(spec) if spec.is_anndata else {name: name for name in spec.schema.names}
+    groups = {str(group) for path in paths.values() for group in PurePosixPath(path).parents}
+    taken = Counter(paths.values())
+    for name, path in paths.items():
+        if path in groups or taken[path] > 1:
+            others = [n for n in paths if n != name and f"{paths[n]}/".startswith(f"{path}/")]
+            raise cannot_hold(name, f"in HDF5 its name clashes with {listed(others)}")
+        if {"", "."} & {*path.split("/")} or path.startswith("#") or "\0" in path:
+            raise cannot_hold(name, "HDF5 has no such name for a dataset")
+    return paths
 
 
 def _vectors(
@@ -102,31 +122,21 @@ def _vectors(
 
 
 def _columns(
-    root: h5py.File, paths: dict[str, str], spool: Spool, file: _GuardedFile, anndata: bool
+    root: h5py.File, paths: dict[str, str], spool: Spool, file: _GuardedFile, is_anndata: bool
 ) -> None:
-    categories, datasets = {}, {}
+    datasets = []
     for name, column in spool.columns.items():
-        path, dtype = paths[name], column.dtype
-        if anndata and pa.types.is_dictionary(column.field.type):
-            seen = pa.chunked_array([b[name].dictionary for b in spool.batches()], column.element)
-            categories[name] = seen.unique()
-            labels = Column(pa.field(name, column.element))
-            data, kind = labels.to_numpy(categories[name]), _TEXT if labels.text else None
-            root.create_dataset(f"{path}/categories", data=data, dtype=kind)
-            root[path].attrs.update(_encoding("categorical"), ordered=column.field.type.ordered)
-            path, dtype = f"{path}/codes", np.dtype("i4")
-        dtype = _TEXT if dtype.kind == "U" else dtype
-        datasets[name] = root.create_dataset(path, (spool.rows, *(column.shape or ())), dtype)
+        convert = column.to_fixed if column.dtype.kind == "S" else column.to_numpy
+        parts = anndata.encoded(root, paths[name], column, spool) if is_anndata else None
+        for path, dtype, values in parts or [(paths[name], column.dtype, convert)]:
+            shape = (spool.rows, *(column.shape or ()))
+            dataset = root.create_dataset(path, shape, anndata.TEXT if dtype.kind == "U" else dtype)
+            datasets.append((name, dataset, values))
     start = 0
     for batch in file.watch(spool.batches()):
-        for name, column in spool.columns.items():
-            if name in categories:
-                codes = pc.index_in(batch[name].dictionary_decode(), categories[name])
-                rows = codes.fill_null(-1).to_numpy()
-            else:
-                convert = column.to_fixed if column.dtype.kind == "S" else column.to_numpy
-                rows = convert(batch[name])
-            datasets[name][start : start + len(batch)] = rows
+        for name, dataset, values in datasets:
+            with converting(name):
+                dataset[start : start + len(batch)] = values(batch[name])
         start += len(batch)
 
 
@@ -135,57 +145,43 @@ def _per_id(root: h5py.File, batches: Iterator[pa.RecordBatch], spec: OutputSpec
     column, group = Column(spec.schema.field(name)), group_of(name)
     for batch in batches:
         for key, row in zip(batch[ids].to_pylist(), column.to_numpy(batch[name]), strict=True):
+            if group + key in root:
+                raise cannot_hold(ids, f"each id names a dataset, and {key!r} is there twice")
             root[group + key] = row
 
 
-def _copy_attributes(template: h5py.File, root: h5py.File, spec: OutputSpec) -> None:
-    """Not those of PyTables or MATLAB, which describe a layout that the output does not have."""
-    for path in ("/", *spec.schema.names):
-        old = template.get(path)
-        if old is not None and path in root and not {"CLASS", "MATLAB_class"} & set(old.attrs):
-            plain = (str, bytes, np.generic)
-            root[path].attrs.update({k: v for k, v in old.attrs.items() if isinstance(v, plain)})
+@contextmanager
+def opened(file: File) -> Iterator[h5py.File]:
+    with ExitStack() as stack:
+        with failing_to("read", file.place):
+            source = stack.enter_context(file.place.open()) if file.place.store else file.place.path
+            root = stack.enter_context(h5py.File(source, "r"))
+        yield root
 
 
-def _anndata_path(field: pa.Field, spec: OutputSpec) -> str:
-    if spec.arrangement == ANNDATA:
-        return str(field.name)
-    return f"{'obs' if Column(field).shape == () else 'obsm'}/{leaf(field.name)}"
-
-
-def _encoding(kind: str, version: str = "0.2.0") -> dict[str, str]:
-    return {"encoding-type": kind, "encoding-version": version}
-
-
-def _mark_as_frame(group: h5py.Group, old: Mapping[str, Any], rows: int) -> None:
-    index = old.get("_index", "_index")
-    order = [name for name in old.get("column-order", group) if name in group and name != index]
-    if index not in group:
-        group.create_dataset(index, data=np.arange(rows).astype("S"), dtype=_TEXT)
-    group.attrs.update(_encoding("dataframe"), _index=index)
-    group.attrs["column-order"] = np.array(order, _TEXT)
-
-
-def _mark_as_anndata(root: h5py.File, template: h5py.File | None, rows: int) -> None:
-    """Add the indexes and attributes that AnnData's on-disk format asks for."""
-    old = template if template and "obs" in template and "var" in template else None
-    nested = [
-        f"obsm/{key}" for key, node in root.get("obsm", {}).items() if isinstance(node, h5py.Group)
-    ]
-    for path in ("obs", *nested):
-        _mark_as_frame(root.require_group(path), old[path].attrs if old else {}, rows)
-    if old:
-        old.copy("var", root)
-    else:
-        _mark_as_frame(root.create_group("var"), {}, 0)
-
-    def mark(path: str, node: h5py.HLObject) -> None:
-        if isinstance(node, h5py.Group):
-            wanted = _encoding("dict", "0.1.0")
-        else:
-            wanted = _encoding("string-array" if node.dtype.hasobject else "array")
-        if "encoding-type" not in node.attrs:
-            node.attrs.update(wanted)
-
-    root.visititems(mark)
-    root.attrs.update(_encoding("anndata", "0.1.0"))
+def with_attributes(spec: OutputSpec, file: File, drops: Callable[[str], bool]) -> OutputSpec:
+    """Single values and texts are copied. An array, which may say much of the rows, is not."""
+    places = dict.fromkeys(
+        str(each)
+        for name in spec.schema.names
+        for each in (PurePosixPath("/", name), *PurePosixPath("/", name).parents)
+    )
+    copied: dict[str, dict[str, Any]] = {}
+    left_out = []
+    with opened(file) as old:
+        if spec.arrangement == PER_ID:
+            group = old.get(f"/{group_of(spec.vector_columns[0])}")
+            left_out += [key for node in islice(group.values(), 1) for key in node.attrs]
+        for path in places:
+            node = old.get(path)
+            if node is None or _FOREIGN_LAYOUTS & {*node.attrs}:
+                continue
+            for key in sorted({*node.attrs} - _LAYOUT_ATTRIBUTES):
+                value = None
+                with suppress(OSError, TypeError):  # a type that h5py cannot read
+                    value = node.attrs[key]
+                if isinstance(value, (str, bytes, np.generic)) and not drops(key):
+                    copied.setdefault(path, {})[key] = value
+                else:
+                    left_out.append(key)
+    return replace(spec, attributes=copied, lost_attributes=(*spec.lost_attributes, *left_out))

@@ -31,7 +31,7 @@ def _write_records(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpe
     with spooled(path, spec.schema, batches) as spool, open(path, "wb") as file:
         dtype = np.dtype([(name, c.dtype, c.shape or ()) for name, c in spool.columns.items()])
         file.write(header(spool.rows, (), dtype))
-        for batch in spool.batches():
+        for batch in spool.padded_batches(spec.schema.names):
             records = np.empty(len(batch), dtype)
             for name, column in spool.columns.items():
                 records[name] = column.to_fixed(batch[name])

@@ -20,5 +20,5 @@ def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> Non
             # A bare ZipInfo has a fixed date, so that the same rows give the same bytes.
             with archive.open(ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 member.write(header(spool.rows, column.shape, column.dtype))
-                for batch in spool.batches():
+                for batch in spool.padded_batches([name]):
                     member.write(raw(column.to_fixed(batch[name])))

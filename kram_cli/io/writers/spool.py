@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
@@ -13,10 +14,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kram_cli.errors import KramError
 from kram_cli.io import vectors
 from kram_cli.io.readers.arrays import BFLOAT16
 from kram_cli.io.readers.table import STORED
+from kram_cli.io.writers import cells
+
+_PADDED_BATCH_BYTES = 16 << 20
+_HARMLESS_PADDING_BYTES = 1 << 30
+_MOST_PADDING = 100
+"""Times its own size that a column of text may take, past the size above."""
 
 
 @dataclass
@@ -27,6 +33,7 @@ class Column:
     nulls: bool = False
     longest: int = 1
     """Bytes in the longest text."""
+    text_bytes: int = 0
     shape: tuple[int, ...] | None = None
     """Of each row; None until a row of a variable-length list has been seen."""
 
@@ -39,24 +46,50 @@ class Column:
         kind = vectors.element_type(self.field.type)
         if pa.types.is_decimal(kind):
             return pa.float64() if kind.scale else pa.int64()
+        if self.field.type == pa.bool8():
+            return pa.bool_()
         return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+    @property
+    def stored(self) -> np.dtype | None:
+        """The type in a NumPy or HDF5 input, where Arrow's does not tell it."""
+        code = (self.field.metadata or {}).get(STORED)
+        return np.dtype(code.decode()) if code else None
 
     @property
     def text(self) -> bool:
         """Whether it is text, or has a type that only text can hold in full."""
         numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
-        return not any(test(self.element) for test in numeric)
+        dated = self.stored is not None and self.stored.kind in "Mm"
+        return not (dated or any(test(self.element) for test in numeric))
 
     @property
     def dtype(self) -> np.dtype:
-        stored = (self.field.metadata or {}).get(STORED, b"").decode()
+        stored = self.stored
         if self.text:
-            size = np.dtype(stored).itemsize // (4 if "U" in stored else 1) if stored else 0
-            return np.dtype(f"{'S' if 'S' in stored else 'U'}{max(size, self.longest)}")
-        if stored:
-            return BFLOAT16
+            kind, size = (stored.kind, stored.itemsize) if stored is not None else ("U", 0)
+            return np.dtype(f"{kind}{max(size // (4 if kind == 'U' else 1), self.longest)}")
+        if stored is not None:
+            return stored
         plain = pa.array([], self.element).to_numpy(zero_copy_only=False).dtype
         return np.dtype("f8") if self.nulls and plain.kind != "f" else plain
+
+    @property
+    def is_maskable(self) -> bool:
+        """Whether AnnData has a form of it with missing values."""
+        whole = pa.types.is_integer(self.element) or pa.types.is_boolean(self.element)
+        return self.shape == () and (whole or pa.types.is_dictionary(self.field.type))
+
+    def changes(self, column: pa.Array, keeps_nulls: bool) -> Iterator[str]:
+        """How these cells will differ from what they are."""
+        kind, (values,) = vectors.element_type(self.field.type), cells.innermost(column)
+        dated = self.stored is not None and self.stored.kind in "Mm"
+        if values.null_count and not (keeps_nulls or dated):
+            yield f"missing values become {'empty text' if self.text else 'NaN, among floats'}"
+        if pa.types.is_decimal(kind) and kind.scale:
+            yield "decimals become the nearest floats"
+        elif self.text and not (vectors.is_text(values.type) or pa.types.is_null(values.type)):
+            yield f"{values.type} values become text"
 
     def learn(self, column: pa.Array) -> None:
         if self.shape is None:
@@ -64,35 +97,38 @@ class Column:
         values = self.values(column)
         self.nulls |= values.null_count > 0
         if self.text:
-            self.longest = max(self.longest, pc.max(pc.binary_length(values)).as_py() or 0)
+            lengths = pc.binary_length(values)
+            self.longest = max(self.longest, pc.max(lengths).as_py() or 0)
+            self.text_bytes += pc.sum(lengths).as_py() or 0
 
     def values(self, column: pa.Array) -> pa.Array:
         """Every value, row after row."""
-        column = getattr(column, "storage", column)
+        name, column = self.field.name, cells.plain(column)
         while vectors.is_list(column.type):
             lengths = pc.min_max(pc.list_value_length(column)).as_py()
             even = pa.types.is_fixed_size_list(column.type) or {*lengths.values()} == {
                 *(self.shape or ())
             }
             if column.null_count or not even:
-                raise KramError(
-                    f"The rows of {self.field.name!r} differ in length, which an array cannot "
-                    f"hold. Write parquet, or add --drop {self.field.name}."
-                )
+                raise cells.cannot_hold(name, "its rows differ in length, and an array's cannot")
             column = column.flatten()
-        return column.cast(pa.large_string() if self.text else self.element)
+        with cells.converting(name):
+            return cells.as_text(column) if self.text else column.cast(self.element)
 
     def to_numpy(self, column: pa.Array) -> np.ndarray:
         """No value becomes NaN, or empty text. Text comes as objects, to be stored as fits."""
-        values = self.values(column)
-        if self.text:
-            array = values.fill_null("").to_numpy(zero_copy_only=False)
-        elif self.dtype == BFLOAT16:
-            bits = values.to_numpy().view(np.uint32)
-            array = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").view(BFLOAT16)
-        else:
-            array = values.cast(pa.from_numpy_dtype(self.dtype)).to_numpy(zero_copy_only=False)
-        return array.reshape(len(column), *(self.shape or ()))
+        values, dtype = self.values(column), self.dtype
+        with cells.converting(self.field.name):
+            if self.text:
+                if pc.ends_with(values, "\0").true_count:
+                    raise ValueError("a text ends with a NUL character, which arrays drop")
+                array = values.fill_null("").to_numpy(zero_copy_only=False)
+            elif dtype == BFLOAT16:
+                bits = values.to_numpy().view(np.uint32)
+                array = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").view(BFLOAT16)
+            else:
+                array = values.cast(pa.from_numpy_dtype(dtype)).to_numpy(zero_copy_only=False)
+            return array.reshape(len(column), *(self.shape or ()))
 
     def to_fixed(self, column: pa.Array) -> np.ndarray:
         """The same, with text padded to one width."""
@@ -100,6 +136,10 @@ class Column:
         if dtype.kind == "S":
             array = np.char.encode(array.astype(str))
         return array.astype(dtype, copy=False)
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape or ()) * self.dtype.itemsize
 
 
 class Spool:
@@ -119,6 +159,23 @@ class Spool:
     def batches(self) -> Iterator[pa.RecordBatch]:
         self._file.seek(0)
         return iter(pa.ipc.open_stream(self._file))
+
+    def padded_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Batches that stay small though each text in these columns is as wide as the longest."""
+        columns = [self.columns[name] for name in names]
+        for column in columns:
+            size = self.rows * column.row_bytes
+            if column.text and size > max(
+                _HARMLESS_PADDING_BYTES, _MOST_PADDING * column.text_bytes
+            ):
+                raise cells.cannot_hold(
+                    column.field.name,
+                    f"NumPy pads every text to the longest, of {column.longest:,} bytes, which "
+                    f"would take {size / 1e9:,.1f} GB",
+                )
+        step = _PADDED_BATCH_BYTES // max(1, sum(each.row_bytes for each in columns)) or 1
+        for batch in self.batches():
+            yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
 @contextmanager

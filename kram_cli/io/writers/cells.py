@@ -1,0 +1,104 @@
+"""What becomes of the other columns' cells in a format that lacks their type."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kram_cli.errors import KramError
+from kram_cli.io import vectors
+from kram_cli.io.storage import create
+
+CONVERSION_ERRORS = (ValueError, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+TEXT = pa.large_string()
+
+
+def cannot_hold(name: str, why: str) -> KramError:
+    return KramError(
+        f"The output cannot hold the column {name!r}: {why.rstrip('.')}. Write a folder or a "
+        f"file of the input's format, or add --drop {name}."
+    )
+
+
+@contextmanager
+def converting(name: str) -> Iterator[None]:
+    """Name the column in what Arrow or NumPy finds wrong."""
+    try:
+        yield
+    except CONVERSION_ERRORS as error:
+        why = "its bytes are not UTF-8 text" if "UTF8" in str(error) else str(error)[:300]
+        raise cannot_hold(name, why) from error
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """The values themselves, out of a dictionary or an extension type."""
+    if isinstance(column, pa.DictionaryArray):
+        return plain(column.dictionary_decode())
+    if not isinstance(column, pa.ExtensionArray):
+        return column
+    if column.type.extension_name == "arrow.uuid":
+        cells = column.storage.to_pylist()
+        return pa.array([cell and str(uuid.UUID(bytes=cell)) for cell in cells], TEXT)
+    return column.storage.cast(pa.bool_()) if column.type == pa.bool8() else column.storage
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Single values as text that tells any two apart. Null stays null."""
+    column = plain(column)
+    if pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
+    return column.cast(TEXT)
+
+
+def joined(*parts: pa.Array | str, between: str = "") -> pa.Array:
+    """Text side by side; null where any part is."""
+    cells = [pa.scalar(part, TEXT) if isinstance(part, str) else part for part in parts]
+    return pc.binary_join_element_wise(*cells, pa.scalar(between, TEXT))
+
+
+def relisted(lists: pa.Array, items: pa.Array) -> pa.Array:
+    """Lists as long as these, and null where they are, of other items."""
+    lengths = pc.list_value_length(lists).fill_null(0).cast(pa.int64())
+    offsets = pa.concat_arrays([pa.array([0]), pc.cumulative_sum(lengths)])
+    return pa.LargeListArray.from_arrays(offsets, items, mask=lists.is_null())
+
+
+def items_joined(lists: pa.Array, items: pa.Array, between: str) -> pa.Array:
+    """Each list as one text, given the text of all their items."""
+    return pc.binary_join(relisted(lists, items), pa.scalar(between, TEXT))
+
+
+def write_lines(file: pa.NativeFile, lines: pa.Array) -> None:
+    if len(lines):
+        whole = pa.LargeListArray.from_arrays([0, len(lines)], joined(lines, "\n"))
+        file.write(pc.binary_join(whole, pa.scalar("", TEXT))[0].as_buffer())
+
+
+def open_text(path: str, name: str) -> pa.NativeFile:
+    """A file to write, packed if the name that it will have ends with .gz."""
+    file = create(path)
+    return pa.CompressedOutputStream(file, "gzip") if name.lower().endswith(".gz") else file
+
+
+def innermost(column: pa.Array) -> Iterator[pa.Array]:
+    """The single values in a column, through its lists, maps and structs."""
+    column = plain(column)
+    if pa.types.is_struct(column.type):
+        for part in column.flatten():
+            yield from innermost(part)
+    elif (lists := as_lists(column)) is not None:
+        yield from innermost(lists.flatten())
+    else:
+        yield column
+
+
+def as_lists(column: pa.Array) -> pa.Array | None:
+    """Lists as they are, and maps as lists of keys and values. None for anything else."""
+    kind = column.type
+    if pa.types.is_map(kind):
+        return column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+    return column if vectors.is_list(kind) else None
