@@ -205,7 +205,7 @@ class OutputFolder:
         for name, info in entries.items():
             path = PurePosixPath(name)
             if any(map(is_hidden, path.parts)):
-                harmless = not extension(name) or name == RUN_RECORD
+                harmless = bool(_NOTES.search(name)) or not extension(name)
             else:
                 harmless = bool(_NOTES.search(name)) and path.suffix not in suffixes
             if harmless and name not in self._shards:

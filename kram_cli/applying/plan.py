@@ -23,6 +23,8 @@ from kram_cli.io.source import Source, open_source
 from kram_cli.io.storage import Location, locate
 from kram_cli.io.untyped import plain_numbers
 
+_VAGUE_ENDINGS = (".txt", ".json", ".tab", ".dat")
+"""These give a format only where the input has the same one."""
 _SAMPLE_ROWS = 4096
 _SAMPLE_SHARDS = 8
 _LENGTH_ROWS = 512
@@ -96,7 +98,7 @@ def make_plan(
         device=device,
     )
     settings = schemas.settled(ShardJob(source, target, settings), drop)
-    if settings.format not in ("", "csv", "words") and format_of(source.sample_file) != "words":
+    if settings.format not in ("", "csv", "words"):
         settings = replace(settings, types=settings.types | plain_numbers(source))
     jobs = _jobs(source, target, settings)
     first = preview(next(j for j in jobs.values() if source.sample_file in j.source.files), eraser)
@@ -119,25 +121,33 @@ def _file_format(source: Source, given: Location, target: Location) -> str:
     """Empty where the output is a folder."""
     if given.is_folder() and given.holds(target):
         raise KramError(f"{target} is inside the input {given}. Write it somewhere else.")
-    suffix, sharded = extension(target.base), bool(source.files[0].relative)
-    ending = PurePosixPath(target.base.lower().removesuffix(".gz")).suffix
-    like_shards = (
-        ending == PurePosixPath(source.sample_file.place.base.lower().removesuffix(".gz")).suffix
-    )
+    suffix, shard = extension(target.base), source.sample_file
+    format = FORMATS.get(suffix, "")
+    if _ending(target) in _VAGUE_ENDINGS:
+        format = format_of(shard) if _ending(target) == _ending(shard.place) else ""
     # Spark names its folders out.parquet.
-    like_folder = suffix and given.is_folder() and suffix == extension(given.base)
+    like_folder = given.is_folder() and suffix == extension(given.base)
     named_folder = target.name.endswith("/")
-    if sharded and (not suffix or like_folder or named_folder or target.is_folder()):
+    if shard.relative and (not format or like_folder or named_folder or target.is_folder()):
         return ""
-    if named_folder or suffix == ".mat" or not (suffix or (ending and like_shards)):
+    if not format or named_folder or suffix == ".mat":
         raise KramError(
             f"Cannot tell what format to write {target} in. End its name with .parquet, .arrow, "
             ".jsonl, .npy, .npz, .h5, .h5ad, .csv, .tsv or .vec."
         )
-    return FORMATS[suffix] if suffix else format_of(source.sample_file)  # such as .txt
+    return format
+
+
+def _ending(place: Location) -> str:
+    return PurePosixPath(place.base.lower().removesuffix(".gz")).suffix
 
 
 def _jobs(source: Source, target: Location, settings: OutputSettings) -> dict[str, ShardJob]:
+    if any(map(target.holds, _linked(source) if target.exists() else ())):
+        raise KramError(
+            f"The input takes some of its rows from {target}, which is never overwritten. "
+            "Choose another name."
+        )
     if settings.format:
         return {"": ShardJob(source, target, settings)}
     if any(target.holds(file.place) for file in source.files):
@@ -151,6 +161,13 @@ def _jobs(source: Source, target: Location, settings: OutputSettings) -> dict[st
         name: ShardJob(replace(source, files=(file,)), target / name, settings)
         for name, file in named.items()
     }
+
+
+def _linked(source: Source) -> Iterator[Location]:
+    """The other files that HDF5 inputs refer to."""
+    for file in source.files if format_of(source.sample_file) == "hdf5" else ():
+        with source.open(file) as table:
+            yield from map(locate, table.linked)
 
 
 def _first_rows(source: Source) -> np.ndarray:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -31,9 +31,10 @@ from kram_cli.io.writers.spec import LINES, OutputSpec, output_spec, with_inner_
 from kram_cli.runtime import resolve_device
 
 _SLICE_ROWS = 512
+_GROUP_ROWS, _GROUP_BYTES = 4096, 8 << 20
 
-Rows = Generator[tuple[np.ndarray, pa.RecordBatch]]
-"""Batches of raw vectors, each with the other columns of its rows."""
+Rows = tuple[np.ndarray, pa.RecordBatch]
+"""Raw vectors, with the other columns of their rows."""
 
 
 @dataclass(frozen=True)
@@ -145,12 +146,13 @@ def run_job(
         job.claim.check()
     with (
         _erasing(eraser, job.settings, threads) as erase,
-        closing(prefetch(_read(job, spec, eraser, result))) as read,
-        closing(prefetch(spec.batch(erase(rows), others) for rows, others in read)) as erased,
+        closing(_read(job, spec, eraser, result)) as read,
+        closing(prefetch(_grouped(read))) as groups,
+        closing(prefetch(_erased(group, erase, spec) for group in groups)) as erased,
     ):
 
         def counted() -> Iterator[pa.RecordBatch]:
-            for batch in erased:
+            for batch in chain.from_iterable(erased):
                 advance(len(batch))
                 yield batch
 
@@ -168,7 +170,7 @@ def preview(job: ShardJob, eraser: Eraser) -> ShardResult:
     return result
 
 
-def _read(job: ShardJob, spec: OutputSpec, eraser: Eraser, result: ShardResult) -> Rows:
+def _read(job: ShardJob, spec: OutputSpec, eraser: Eraser, result: ShardResult) -> Generator[Rows]:
     """The job's good rows, while `result` takes note of all that there is to say of them."""
     source, clues = job.source, Clues(eraser.info["concepts"], eraser.width)
     scan = other_columns.ColumnScan(clues)
@@ -195,7 +197,7 @@ def _read(job: ShardJob, spec: OutputSpec, eraser: Eraser, result: ShardResult) 
 
 def _good_rows(
     job: ShardJob, file: File, table: Table, spec: OutputSpec, result: ShardResult
-) -> Rows:
+) -> Generator[Rows]:
     with closing(jsonl.lines_of(file)) as lines:
         for part in job.source.decode(file, table, spec.inputs.names):
             rows, others = part.vectors, part.columns
@@ -213,6 +215,28 @@ def _good_rows(
                 others = others.filter(~part.bad) if others.num_columns else others
             if len(rows):
                 yield rows, spec.conform(others)
+
+
+def _grouped(batches: Iterator[Rows]) -> Generator[list[Rows]]:
+    """Text formats give small batches, and each would be filled up to a slice of its own."""
+    group, count, size = [], 0, 0
+    for rows, others in batches:
+        group.append((rows, others))
+        count, size = count + len(rows), size + rows.nbytes + others.nbytes
+        if count >= _GROUP_ROWS or size >= _GROUP_BYTES:
+            yield group
+            group, count, size = [], 0, 0
+    if group:
+        yield group
+
+
+def _erased(
+    group: list[Rows], erase: Callable[[np.ndarray], np.ndarray], spec: OutputSpec
+) -> list[pa.RecordBatch]:
+    raw, others = zip(*group, strict=True)
+    erased = erase(np.concatenate(raw) if raw[1:] else raw[0])
+    parts = np.split(erased, np.cumsum([len(rows) for rows in raw[:-1]], dtype=int))
+    return list(map(spec.batch, parts, others))
 
 
 def _dropped(job: ShardJob, table: Table, spec: OutputSpec) -> list[str]:

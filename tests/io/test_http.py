@@ -68,7 +68,7 @@ def site(monkeypatch, people):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-@pytest.mark.parametrize("name", ["x.parquet", "x.npz", "x.h5"])
+@pytest.mark.parametrize("name", ["x.parquet", "x.npz", "x.h5", "x.csv.gz"])
 def test_a_signed_url_is_read(site, people, name, ranges):
     site.ranges = ranges
     np.testing.assert_array_equal(load_dataset(site.url(name), concepts=["age"]).vectors, people.x)

@@ -20,6 +20,7 @@ from kram_cli.io.names import listed
 from kram_cli.io.readers import foreign, structs
 from kram_cli.io.readers.table import UNTYPED, Hints, Table, path_of
 from kram_cli.io.storage import Outage, failing_to
+from kram_cli.io.urls import without_secrets
 
 FORMATS = {
     **dict.fromkeys([".parquet", ".pq", ".parq"], "parquet"),
@@ -27,8 +28,6 @@ FORMATS = {
     ".npz": "npz",
     **dict.fromkeys([".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".mat"], "hdf5"),
     **dict.fromkeys([".csv", ".tsv", ".csv.gz", ".tsv.gz"], "csv"),
-}
-READ_ONLY = {
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz"], "jsonl"),
     **dict.fromkeys([".vec", ".vec.gz", ".txt", ".txt.gz"], "words"),
@@ -59,8 +58,7 @@ def extension(name: str) -> str:
 
 
 def _stated(name: str) -> str | None:
-    known = FORMATS | READ_ONLY
-    return next((known[each] for each in known if name.lower().endswith(each)), None)
+    return FORMATS.get(extension(name))
 
 
 def data_files(path: str, besides: Collection[File] = ()) -> tuple[list[File], list[File]]:
@@ -157,11 +155,11 @@ def _damage(file: File, kind: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        if isinstance(error, OSError) and _OUTAGE.search(str(error)):
-            raise Outage(f"Cannot read {file}: {error}.") from error
+        cause = without_secrets(str(error), file.place.store).strip()
+        if isinstance(error, OSError) and _OUTAGE.search(cause):
+            raise Outage(f"Cannot read {file}: {cause}.") from error
         raise KramError(
-            f"{file} is damaged, truncated or not {kind} ({str(error).strip()[:300]}). "
-            "Write or copy it again."
+            f"{file} is damaged, truncated or not {kind} ({cause[:300]}). Write or copy it again."
         ) from error
 
 

@@ -22,7 +22,7 @@ from kram_cli.io.readers.table import (
     Table,
     once_per_file,
 )
-from kram_cli.io.readers.text import BLOCK, line_blocks, not_utf8, stream
+from kram_cli.io.readers.text import BLOCK, line_blocks, not_utf8
 
 
 def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
@@ -99,7 +99,7 @@ def _blocks(file: File, dialect: Dialect) -> Iterator[pa.RecordBatch]:
 def _parts(file: File, dialect: Dialect) -> Iterator[tuple[pa.NativeFile, int]]:
     """What Arrow is to parse, with the lines to skip. It cannot take a run of spaces as one."""
     if dialect.delimiter != " ":
-        with stream(file) as whole:
+        with file.place.stream() as whole:
             yield whole, dialect.skipped
         return
     for index, lines in enumerate(line_blocks(file)):

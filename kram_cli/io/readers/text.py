@@ -6,8 +6,6 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import pyarrow as pa
-
 from kram_cli.errors import KramError
 from kram_cli.io.listing import File
 
@@ -16,17 +14,11 @@ BLOCK = 2 << 20
 
 @contextmanager
 def open_text(file: File, newline: str | None = None) -> Iterator[io.TextIOWrapper]:
-    with io.TextIOWrapper(stream(file), "utf-8-sig", newline=newline) as text:
+    with io.TextIOWrapper(file.place.stream(), "utf-8-sig", newline=newline) as text:
         try:
             yield text
         except UnicodeDecodeError as error:
             raise not_utf8(file) from error
-
-
-def stream(file: File) -> pa.NativeFile:
-    return pa.input_stream(
-        file.place.open(), "gzip" if file.place.base.lower().endswith(".gz") else None
-    )
 
 
 def line_blocks(file: File, newline: str | None = None) -> Iterator[list[str]]:

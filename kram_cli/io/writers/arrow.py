@@ -14,7 +14,8 @@ from kram_cli.io.writers.spec import OutputSpec
 
 
 def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
-    start = pa.ipc.new_stream if spec.arrangement == STREAM else pa.ipc.new_file
+    is_stream = spec.arrangement == STREAM or spec.name.endswith(".arrows")
+    start = pa.ipc.new_stream if is_stream else pa.ipc.new_file
     options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
     seen: dict[tuple[int, ...], pa.Array] = {}
     with create(path) as file, start(file, spec.schema, options=options) as writer:

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from kram_cli.io.readers.table import HEADER, HEADERLESS, UNQUOTED
+from kram_cli.io.readers.dialect import dialect_of
+from kram_cli.io.readers.table import HEADER, HEADERLESS
 from kram_cli.io.vectors import is_list, is_text
 from kram_cli.io.writers import cells
 from kram_cli.io.writers.spec import OutputSpec
@@ -16,7 +17,8 @@ from kram_cli.io.writers.spec import OutputSpec
 
 def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
     delimiter, headed = _delimiter(spec), spec.arrangement != HEADERLESS
-    literal = spec.arrangement == UNQUOTED and delimiter == spec.delimiter
+    alike = spec.template if delimiter == spec.delimiter else None
+    literal = alike and not dialect_of(alike).quoted  # its quote marks are plain characters
     names = [(each.metadata or {}).get(HEADER, each.name.encode()).decode() for each in spec.schema]
     with cells.open_text(path, spec.name) as file:
 

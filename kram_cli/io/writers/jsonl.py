@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import re
 from collections.abc import Generator, Iterator, Mapping
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from kram_cli.io import vectors
 from kram_cli.io.listing import File
+from kram_cli.io.readers.text import line_blocks
 from kram_cli.io.storage import failing_to
 from kram_cli.io.writers import cells
 from kram_cli.io.writers.spec import LINES, OutputSpec
@@ -24,11 +24,9 @@ _SCANNER = json.JSONDecoder(parse_float=len, parse_int=len, strict=False)
 
 def lines_of(file: File) -> Generator[str]:
     """One for each of a file's rows."""
-    with (
-        failing_to("read", file.place),
-        io.TextIOWrapper(file.place.stream(), "utf-8-sig", newline="\n") as text,
-    ):
-        yield from filter(None, (line.strip(" \t\r\n") for line in text))
+    with failing_to("read", file.place):
+        for lines in line_blocks(file, "\n"):
+            yield from filter(None, map(str.strip, lines))
 
 
 def write(path: str, batches: Iterator[pa.RecordBatch], spec: OutputSpec) -> None:
@@ -75,8 +73,6 @@ def _spliced(text: str, edits: Mapping[Steps, str | None]) -> str:
             parts.append(text[start:value] + _spliced(text[value:end], below(edits, (key,))))
         elif (new := edits[key,]) is not None:
             parts.append(text[start:value] + new)
-    if text[position + 1 :]:
-        raise ValueError("a line of the input has more than one JSON object")
     return text[0] + between.join(parts) + text[position]
 
 
