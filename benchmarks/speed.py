@@ -98,7 +98,8 @@ def _steps(kind: str, device: str) -> tuple[Callable[[], float], Callable[[], fl
 
     def ours() -> float:
         problem = Problem(x, x[0], (concept,), torch.Generator(), progress=tick)
-        paper.fit(problem, **resolve_settings("kram-paper", {"epochs": count // 10}))
+        settings = {"epochs": count // 10, "batch_size": 512, "lambda_": 0.7}
+        paper.fit(problem, **resolve_settings("kram-paper", settings))
         return elapsed()
 
     def plain() -> float:

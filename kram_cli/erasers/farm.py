@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,10 +9,9 @@ from torch.nn import functional
 from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.rate import Rate, precision, rate
-from kram_cli.erasers.stages import Sphere, Stage
-from kram_cli.erasers.training import AdamW, Network, Schedule, send
-
-_STEPS = 500
+from kram_cli.erasers.rate_network import maximise, near_identity, onto_sphere, schedule_of
+from kram_cli.erasers.stages import Stage
+from kram_cli.erasers.training import send
 
 
 def fit(
@@ -27,19 +24,18 @@ def fit(
     layers: int,
     lr: float,
 ) -> list[Stage]:
-    x, width = problem.x, problem.x.shape[1]
     labels = [torch.from_numpy(codes) for codes in as_classes(problem, bins)]
-    network = Network.random(problem, [width] * (layers + 1))
-    optimiser = AdamW(network.parameters())
-    schedule = Schedule.of(problem, problem.labelled_rows(), batch_size, epochs, _STEPS)
-    for rows, left in schedule.run("Maximising the rate", optimiser):
-        z = functional.normalize(network(x[send(rows, x.device)]))
-        gradient = rate(z.detach(), precision(z, epsilon)).gradient
+
+    def objective(z: Tensor, rows: Tensor) -> Rate:
+        bits, gradient = rate(z, precision(z, epsilon))
         for codes in labels:
-            gradient += per_class_rate(z.detach(), codes[rows], epsilon).gradient / len(labels)
-        ascent = torch.autograd.grad(z, optimiser.parameters, -gradient)
-        optimiser.step(ascent, lr * min(1, 3 * left))
-    return [*network.stages(), Sphere(torch.zeros(width), torch.tensor(math.sqrt(width)))]
+            part = per_class_rate(z, codes[rows], epsilon)
+            bits, gradient = bits + part.bits / len(labels), gradient + part.gradient / len(labels)
+        return Rate(bits, gradient)
+
+    network = near_identity(problem, layers)
+    maximise(objective, network, functional.normalize, schedule_of(problem, batch_size, epochs), lr)
+    return onto_sphere(network, problem.x.shape[1])
 
 
 def per_class_rate(z: Tensor, codes: Tensor, epsilon: float) -> Rate:

@@ -15,6 +15,9 @@ from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Removal, Stage
 
 _MOST_ROUNDS = 50
+_PENALTY = 1.0
+"""On half the squared weights, against the mean loss. A classifier with far less leans on faint
+directions, whose removal leaves the classes' means as far apart, so round after round is spent."""
 
 
 def fit(problem: Problem, *, bins: int) -> list[Stage]:
@@ -32,8 +35,10 @@ def fit(problem: Problem, *, bins: int) -> list[Stage]:
             rest = x - x @ removed @ removed.T
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)
-                model = LogisticRegression(C=100 / train.sum(), class_weight="balanced")
-                model.fit(rest[train], codes[train])
+                model = LogisticRegression(class_weight="balanced")
+                model.fit(
+                    rest[train], codes[train], np.full(train.sum(), 1 / _PENALTY / train.sum())
+                )
             if test.any() and index and _at_chance(model.predict(rest[test]), codes[test]):
                 break
             weights = model.coef_.T - removed @ (removed.T @ model.coef_.T)

@@ -14,8 +14,8 @@ from kram_cli.erasers.training import AdamW, Network, Schedule, send
 from kram_cli.linalg import squared_distances
 
 _LANDMARKS = 384
-_ROUNDS = 80
-_STEPS = 500
+_ROUNDS = 40
+_STEPS = 300
 _NEUTRALITY = 100.0
 """How much more the pre-image's error counts along the removed directions than elsewhere."""
 
@@ -23,8 +23,12 @@ _NEUTRALITY = 100.0
 def fit(
     problem: Problem, *, rank: int | None, bins: int, epochs: int | None, batch_size: int, lr: float
 ) -> list[Stage]:
-    x = problem.x
-    features = nystrom(problem)
+    x, curved = problem.x, nystrom(problem)
+
+    def features(rows: Tensor) -> Tensor:
+        """Of a linear plus an RBF kernel. Landmarks alone miss much of a wide row's linear part."""
+        return torch.cat([rows, curved(rows) * (x.shape[1] / _LANDMARKS) ** 0.5], 1)
+
     phi = features(x)
     removed = rlace.play(problem, phi, rank, bins, _ROUNDS)
     wanted = phi - phi @ removed @ removed.T

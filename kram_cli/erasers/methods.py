@@ -37,7 +37,7 @@ class Method:
 
 
 _KERNEL = {"kernel": "auto", "bandwidth": None}
-_RATE = {"epsilon": math.sqrt(0.5), "epochs": None, "batch_size": 512, "lr": 1e-3}
+_RATE = {"epsilon": math.sqrt(0.5), "epochs": None, "batch_size": 200, "lr": 3e-3}
 _CLASSES = {"bins": 8}
 
 DEFAULT_METHOD = "kram"
@@ -47,15 +47,16 @@ METHODS = {
         {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 512, "lr": 2.5e-3},
         supports=("max_leakage", "preserve", "match"),
     ),
-    "kram-paper": Method("paper.fit", {**_KERNEL, **_RATE, "lambda_": 0.7, "layers": 3}),
-    "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 0.7, "lr": 5e-3}),
+    "kram-paper": Method("paper.fit", {**_KERNEL, **_RATE, "lambda_": 1.0, "layers": 3}),
+    "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 1.0, "lr": 5e-3}),
     "leace": Method("leace.fit", {}),
+    "centre": Method("centre.fit", {}),
     "inlp": Method("inlp.fit", _CLASSES),
     "rlace": Method("rlace.fit", {**_CLASSES, "rank": None, "epochs": 80}),
     "kce": Method(
         "kce.fit", {**_CLASSES, "rank": None, "epochs": None, "batch_size": 256, "lr": 4e-3}
     ),
-    "farm": Method("farm.fit", {**_CLASSES, **_RATE, "layers": 3}),
+    "farm": Method("farm.fit", {**_CLASSES, **_RATE, "layers": 3, "lr": 8e-3}),
     "random": Method("random.fit", {}),
 }
 

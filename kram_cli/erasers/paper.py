@@ -2,40 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from kram_cli.erasers.kernels import Kernel, make_kernel
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.rate import Rate, block_rate, kernelized_rate, precision, rate
-from kram_cli.erasers.stages import Affine, Removal, Sphere, Stage
-from kram_cli.erasers.training import AdamW, Network, Schedule, diverged, send
+from kram_cli.erasers.rate_network import maximise, near_identity, onto_sphere, schedule_of
+from kram_cli.erasers.stages import Affine, Removal, Stage
+from kram_cli.erasers.training import Network, send
 
-_STEPS = 500
-_LINEAR_BANDWIDTH = 0.25
 _MOST_BLOCKS = 16
 """With more classes than this, one dense determinant is quicker than one for each class."""
 
 
 def fit(problem: Problem, *, layers: int, **settings: Any) -> list[Stage]:
     """f is a ReLU network as wide as its input, with rows put on a sphere."""
-    width = problem.x.shape[1]
-    network = Network.random(problem, [width] * (layers + 1))
+    network = near_identity(problem, layers)
     _train(problem, network, UnitRows.apply, **settings)
-    return [*network.stages(), Sphere(torch.zeros(width), torch.tensor(math.sqrt(width)))]
+    return onto_sphere(network, problem.x.shape[1])
 
 
 def fit_linear(problem: Problem, *, epsilon: float, **settings: Any) -> list[Stage]:
-    """f is one matrix. Batches are scaled as a whole, as scaling each row would not be linear."""
+    """f is one matrix. Rows are normalised only to measure their rates, so the map is linear."""
     x = problem.x
     network = Network([(torch.eye(x.shape[1], device=x.device), x.new_zeros(x.shape[1]))])
-    # Under a wide kernel the objective gives a linear map next to nothing to remove.
-    settings["bandwidth"] = settings["bandwidth"] or _LINEAR_BANDWIDTH
-    _train(problem, network, _unit_batch, epsilon=epsilon, **settings)
+    _train(problem, network, _off_centre, epsilon=epsilon, **settings)
     weight = network.layers[0][0].detach()
     weight = weight / (x @ weight).square().mean().sqrt()
     # An invertible matrix hides nothing from a probe that whitens. Directions that training shrank
@@ -63,9 +60,13 @@ class UnitRows(torch.autograd.Function):
         return gradient.addcmul(unit, along, value=-1).div_(lengths)
 
 
-def _unit_batch(z: Tensor) -> Tensor:
-    centred = z - z.mean(0)
-    return centred / centred.square().sum(1).mean().sqrt()
+def _off_centre(z: Tensor) -> Tensor:
+    """Unit rows, half of whose squared length is one constant coordinate.
+
+    A class's rate is the same if its rows change sign. About the origin, the objective is therefore
+    blind to two classes with opposite means, which is the very thing a linear map can remove.
+    """
+    return functional.pad(UnitRows.apply(z - z.mean(0)), (0, 1), value=1) / 2**0.5
 
 
 class Objective:
@@ -120,17 +121,10 @@ def _train(
     lr: float,
     epochs: int | None,
 ) -> None:
-    x, device = problem.x, problem.x.device
-    kernels = [make_kernel(concept, kernel, bandwidth, device) for concept in problem.concepts]
-    objective, optimiser = Objective(kernels, lambda_, epsilon), AdamW(network.parameters())
-    schedule = Schedule.of(problem, problem.labelled_rows(), batch_size, epochs, _STEPS)
+    x, schedule = problem.x, schedule_of(problem, batch_size, epochs)
+    kernels = [make_kernel(concept, kernel, bandwidth, x.device) for concept in problem.concepts]
     # R(X) hardly varies between batches of one size, so it is measured once and not at each step.
     sample = schedule.epoch()[:16]
     target = torch.stack([input_rate(normalise(x[rows]), epsilon) for rows in sample]).mean()
-    for rows, left in schedule.run("Maximising the rate", optimiser):
-        z = normalise(network(x[send(rows, device)]))
-        bits, gradient = objective(z.detach(), rows, target)
-        ascent = torch.autograd.grad(z, optimiser.parameters, gradient.neg_())
-        optimiser.step(ascent, lr * min(1, 3 * left))
-    if not bits.isfinite():
-        raise diverged()
+    objective = partial(Objective(kernels, lambda_, epsilon), target=target)
+    maximise(objective, network, normalise, schedule, lr)

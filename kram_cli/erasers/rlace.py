@@ -9,7 +9,6 @@ from torch.nn import functional
 from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Removal, Stage
-from kram_cli.erasers.training import AdamW
 from kram_cli.errors import KramError
 
 _PREDICTOR_STEPS = 5
@@ -36,7 +35,9 @@ def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) 
         raise KramError(f"--rank {rank} would leave nothing of {width} dimensions. Lower it.")
     weights = x.new_zeros(width, sum(sizes), requires_grad=True)
     biases = x.new_zeros(sum(sizes), requires_grad=True)
-    optimiser = AdamW([weights, biases])
+    # Plain descent, by one over the loss's greatest curvature. Adam's jitter in faint directions
+    # tilts the removal, and a probe that whitens then reads nearly all that it read before.
+    stride = 1 / (torch.linalg.eigvalsh(x.T @ x / len(x))[-1] / 2 + 2 * _PENALTY)
 
     def loss(removal: Tensor) -> Tensor:
         logits = torch.addmm(biases, x, weights - removal @ weights).split(sizes, 1)
@@ -49,7 +50,10 @@ def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) 
         problem.progress("Playing the minimax game", index / rounds)
         left = 1 - index / rounds
         for _ in range(_PREDICTOR_STEPS):
-            optimiser.descend(loss(removal), 0.02 * left)
+            slopes = torch.autograd.grad(loss(removal), [weights, biases])
+            with torch.no_grad():
+                weights -= stride * slopes[0]
+                biases -= stride * slopes[1]
         (slope,) = torch.autograd.grad(loss(removal.requires_grad_()), removal)
         slope = slope + slope.T
         step = 0.3 * left**2 * slope / slope.norm().clamp_min(1e-12)

@@ -9,6 +9,7 @@ import kram_cli
 from kram_cli.erasers import kce
 from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.farm import per_class_rate
+from kram_cli.erasers.rate_network import near_identity
 from kram_cli.erasers.rlace import onto_fantope
 from kram_cli.errors import KramError
 
@@ -62,6 +63,45 @@ def test_kram_linear_is_linear_and_weakens_a_linear_probe(planted, erase, readab
     mixed = eraser.transform(3 * x[1500:1600] - 0.5 * x[1600:1700])
     np.testing.assert_allclose(mixed, 3 * z[:100] - 0.5 * z[100:200], atol=1e-3)
     assert readable(x[1500:], labels, linear=True) > 0.8 > 0.5 > readable(z, labels, linear=True)
+
+
+def test_kram_linear_sees_two_classes_whose_means_are_opposite(planted, erase, readable):
+    x, labels = planted[0], planted[1]["task"]
+    z = erase(x, labels, method="kram-linear", **SHORT)[1]
+    assert readable(z, labels, linear=True) < 0.15 < 0.8 < readable(x[1500:], labels, linear=True)
+
+
+@pytest.mark.parametrize("layers", [1, 2, 4])
+def test_the_rate_network_starts_as_the_identity_where_no_unit_is_off(problem_of, planted, layers):
+    problem = problem_of(planted[0], task=planted[1]["task"])
+    rows = 0.1 * problem.x[:50]
+    torch.testing.assert_close(near_identity(problem, layers)(rows), rows)
+
+
+@pytest.mark.parametrize("name", ["class", "number", "vector"])
+def test_centre_blinds_a_linear_probe_without_labels_for_new_rows(planted, erase, readable, name):
+    x, labels = planted[0], planted[1][name]
+    assert readable(erase(x, labels, method="centre")[1], labels, linear=True) < 0.1
+
+
+def test_centre_subtracts_the_mean_of_each_clear_class_and_keeps_the_overall_mean(erase):
+    rng = np.random.default_rng(0)
+    labels, means = rng.integers(3, size=1200), 4 * rng.standard_normal((3, 8))
+    x = means[labels] + rng.standard_normal((1200, 8))
+    found = np.array([x[:600][labels[:600] == each].mean(0) for each in range(3)])
+    expected = x[600:] - found[labels[600:]] + x[:600].mean(0)
+    z = erase(x, labels, method="centre")[1]
+    assert np.abs(z - expected).mean() < 0.02 * np.abs(x[600:] - expected).mean()
+
+
+def test_inlp_keeps_most_of_a_table_whose_columns_are_correlated(erase, readable):
+    rng = np.random.default_rng(0)
+    mixing = np.linalg.qr(rng.standard_normal((60, 60)))[0] / np.arange(1, 61)[:, None] ** 0.7
+    causes = rng.standard_normal((3000, 60))
+    x, labels = causes @ mixing, causes.sum(1)
+    z = erase(x, labels, method="inlp")[1]
+    assert np.linalg.matrix_rank(z - z.mean(0), tol=1e-3) > 30
+    assert readable(z, labels, linear=True) < 0.1
 
 
 @pytest.mark.parametrize("name", ["class", "number", "vector"])
