@@ -154,6 +154,18 @@ def test_json_lines_are_typed_by_the_whole_file(monkeypatch):
     assert cells("x.jsonl", "m.b") == [None, True]
 
 
+def test_nan_in_json_is_no_value():
+    rows = [{"v": [1, 2], "s": 'a "NaN"', "n": 1.5}, {"v": [1, 2], "s": np.nan, "n": np.nan}]
+    lines("x.jsonl", map(json.dumps, rows))
+    assert cells("x.jsonl", "s") == ['a "NaN"', None] and cells("x.jsonl", "n") == [1.5, None]
+
+
+def test_a_bad_cell_does_not_make_the_first_row_a_header(people):
+    lines("x.csv", joined([["n/a", *people.x[0, 1:]], *people.x[1:]], ","))
+    with pytest.raises(KramError, match=r"row 0 .* non-finite"):
+        load_dataset("x.csv", embedding="*")
+
+
 def test_fields_of_a_struct_go_by_their_path(people):
     inner = [{"gender": str(g), "copy": [0.5] * 12} for g in people.gender]
     table = people.table(meta=[None, *inner[1:]]).drop_columns("gender")
@@ -193,6 +205,7 @@ def test_base64_of_another_type_is_not_taken_for_float32(dtype):
             b'{"d": [{"v": [0.5, 1], "i": 0}]}\n{"d": [{"v": [0.5, 1]}, {}]}',
             "list of several",
         ),
+        ("x.jsonl", b'{"v": [1, 2]}\n{"v": [1, 2],}', "row 1 .* is not JSON"),
         ("x.arrow", b"ARROW1" + bytes(99), "damaged"),
         ("x.feather", b"FEA1" + bytes(99), "first Feather format"),
         ("x.bin", b"2 3\nthe " + np.ones(3, "f4").tobytes(), "word2vec's binary"),

@@ -199,13 +199,14 @@ fuzz = settings(max_examples=200, derandomize=True, deadline=None, database=None
 
 
 @pytest.mark.filterwarnings("ignore")  # NumPy has its own views on odd headers
-@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.csv", "x.parquet"])
+@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.csv", "x.parquet", "x.jsonl", "x.feather"])
 def test_fuzz_damaged_files_are_read_or_refused(people, name):
     rows = np.zeros(12, [("age", "i2"), ("v", "f4", 6)])
     rows["age"], rows["v"] = np.arange(12), people.x[:12, :6]
     np.save("x.npy", rows), np.savez_compressed("x.npz", age=rows["age"], v=rows["v"])
     frame = pd.DataFrame({"age": rows["age"], "v": rows["v"].tolist()})
-    frame.to_csv("x.csv"), frame.to_parquet("x.parquet")
+    frame.to_csv("x.csv"), frame.to_parquet("x.parquet"), frame.to_feather("x.feather")
+    frame.to_json("x.jsonl", orient="records", lines=True)
     original, random, refusals = Path(name).read_bytes(), np.random.default_rng(0), 0
     for _ in range(250):
         content = bytearray(original)

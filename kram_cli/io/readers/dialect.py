@@ -162,13 +162,16 @@ def _is_data(first: list[str], below: list[list[str]]) -> bool:
     parsed = [_number(cell) for cell in first]
     numbers = np.array([each for each in parsed if each is not None])
     words = [i for i, each in enumerate(parsed) if each is None and first[i].strip()]
-    if len(numbers) < (4 if words else 2) or len(words) > 2:
+    if len(numbers) < max(4 if words else 2, len(words)):
         return False
-    if below and any(all(_number(row[i]) is not None for row in below) for i in words):
-        return False  # a word above numbers
-    if not np.isfinite(numbers).all() or len(set(numbers)) < len(numbers):
+    if not np.isfinite(numbers).all():
         return True
     steps = np.diff(numbers)
+    over_numbers = any(all(_number(row[i]) is not None for row in below) for i in words)
+    if below and over_numbers and ((steps > 0).all() or not (numbers % 1).any()):
+        return False  # a name, unless it is a bad cell among coordinates
+    if len(set(numbers)) < len(numbers):
+        return True
     if not all(
         re.fullmatch(r"\s*\d+\s*", c) for c, n in zip(first, parsed, strict=True) if n is not None
     ):

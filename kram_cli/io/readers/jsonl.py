@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -16,6 +17,7 @@ from kram_cli.io.readers.table import Hints, Table, once_per_file
 from kram_cli.io.readers.text import line_blocks
 
 _LONG_INTEGER = pa.decimal128(38, 0)
+_TEXT_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
 
 
 def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
@@ -49,7 +51,7 @@ def _parse(file: File, first: int, lines: list[str], schema: pa.Schema | None) -
                 "If the file is truncated, write or copy it again."
             )
         raise _not_lines(file)
-    data = "".join(lines).encode()
+    data = "".join(map(_without_nan, lines)).encode()
     try:
         table = arrow_json.read_json(
             pa.BufferReader(data),
@@ -61,10 +63,24 @@ def _parse(file: File, first: int, lines: list[str], schema: pa.Schema | None) -
             raise _mixed(
                 file, f"{found[1].replace('/', '.')!r} is {found[2]} and {found[3]}"
             ) from error
+        for row, line in enumerate(lines, first):
+            try:
+                json.loads(line)
+            except ValueError as fault:
+                raise KramError(
+                    f"{file}: row {row:,} (counting from 0) is not JSON ({fault}). Correct it."
+                ) from error
         raise
     if len(table) != len(lines):
         raise _not_lines(file)
     return table
+
+
+def _without_nan(line: str) -> str:
+    """Python writes NaN for a missing value of any type, and it is not JSON."""
+    if "NaN" not in line and "Infinity" not in line:
+        return line
+    return _TEXT_OR_NAN.sub(lambda found: found[1] or "null", line)
 
 
 def _not_lines(file: File) -> KramError:
