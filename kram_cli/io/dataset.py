@@ -301,8 +301,7 @@ def _joins(
         ByFolder(source, wanted(lambda c: untyped(c) and c.name in folders), missing),
     ]
     if text := wanted(lambda c: untyped(c) and c.name not in folders):
-        itself = LabelFile(source.name, source.files, source.schema, {})
-        joins.append(pairing.ByPosition(source, text, missing, itself))
+        joins.append(pairing.ByPosition(source, text, missing, LabelFile.of(source)))
     for index, file in enumerate(files):
         theirs: Wanted = {c: (c.name, c.kind) for c in columns if c.file == index}
         if theirs and key:

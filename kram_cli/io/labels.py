@@ -41,6 +41,11 @@ class LabelFile:
         with open_table(files[0], label_hints(files[0])) as table:
             return cls(name, tuple(files), table.schema, table.unread)
 
+    @classmethod
+    def of(cls, source: Source) -> LabelFile:
+        """An input, read for its other columns."""
+        return cls(source.name, source.files, source.schema, {})
+
     def find(self, wanted: str) -> str | None:
         return find(wanted, self.schema.names, self.name)
 
@@ -49,7 +54,15 @@ class LabelFile:
         columns, tables = list(dict.fromkeys(columns)), []
         for file in self.files:
             with open_table(file, replace(label_hints(file), keep_blank_rows=blank_rows)) as table:
-                if absent := [name for name in columns if name not in table.schema.names]:
+                absent = [name for name in columns if name not in table.schema.names]
+                if (
+                    absent
+                    and len(self.files) > 1
+                    and not any(map(table.length, table.schema.names))
+                ):
+                    tables.append(pa.schema(map(self.schema.field, columns)).empty_table())
+                    continue  # an empty shard need not have the columns
+                if absent:
                     fix = " Shards need the same columns; give other files a --labels of their own."
                     raise no_column(absent[0], table.schema.names, file, fix)
                 if not table.tabular and len(set(map(table.length, columns))) > 1:

@@ -39,7 +39,7 @@ def load_beside_original(path: str, original: str, **keywords: Any) -> Dataset:
     else:  # their order is checked below, with that of the label files
         pairs = pairing.pair_inputs(erased, before, None, by_position=True)
     if alone(follow, lead, *files):
-        files.append(LabelFile(follow.name, follow.files, follow.schema, {}))
+        files.append(LabelFile.of(follow))
     loader = Loader(lead, files, request)
     sides = [side for side in loader.sides() if side.name != follow.name or side.name == lead.name]
     sides += [] if key else [pairing.Side.of(follow)]

@@ -14,8 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
 from kram_cli.io import row_order
+from kram_cli.io.columns import Column, Columns
 from kram_cli.io.doubts import Remark
 from kram_cli.io.labels import Join, LabelFile, Wanted, label_hints
 from kram_cli.io.listing import File
@@ -24,7 +26,7 @@ from kram_cli.io.readers import open_table
 from kram_cli.io.readers.table import Hints
 from kram_cli.io.sketches import Sketch, sketch_columns
 from kram_cli.io.source import Batch, Source, open_source
-from kram_cli.io.values import as_codes, as_text, blank, has_label, read_labels
+from kram_cli.io.values import as_codes, as_text, blank, has_label
 
 _INSIST = "If the rows do go together as they stand, add --by-position."
 
@@ -155,15 +157,31 @@ class Pairing:
 
     def codes(self, column: str, missing: Sequence[str] = ()) -> np.ndarray:
         """A column of either input, for each row of the first: equal for equal values, or -1."""
-        theirs = self.second.find(column) and not self.first.find(column)
-        source = self.second if theirs else self.first
-        name = source.require(column)
-        cells = (batch.columns for batch in source.batches(columns=[name]))
-        parts = [read_labels(c[name], c.field(name), "categorical", missing, name) for c in cells]
-        if any(part.ndim > 1 for part in parts):
-            raise KramError(f"{name!r} holds vectors. --match needs one value per row.")
-        codes = as_codes(np.concatenate(parts))
-        return np.where(self.partners >= 0, codes[self.partners], -1) if theirs else codes
+        key = self._columns(column).key(column)
+        names = self._labels(key, missing)
+        if names.ndim > 1:
+            raise KramError(f"{key.name!r} holds vectors. --match needs one value per row.")
+        return as_codes(names)
+
+    def concept(self, spec: str, missing: Sequence[str] = ()) -> Concept:
+        """A concept of either input, for each row of the first."""
+        found = self._columns(spec).resolve(spec)
+        return found.build([self._labels(column, missing) for column in found.columns])
+
+    def _columns(self, spec: str) -> Columns:
+        """The first input's, and the second's where the first lacks what is asked for."""
+        with suppress(KramError):
+            (own := Columns(self.first, [])).resolve(spec)
+            return own
+        return Columns(self.first, [LabelFile.of(self.second)])
+
+    def _labels(self, column: Column, missing: Sequence[str]) -> np.ndarray:
+        file = LabelFile.of(self.first if column.file is None else self.second)
+        wanted: Wanted = {column: (column.name, column.kind)}
+        values: np.ndarray = file.values(file.read([column.name]), wanted, missing)[column]
+        if column.file is None:
+            return values
+        return np.concatenate([values, blank(1, values)])[self.partners]
 
 
 def open_pair(

@@ -237,7 +237,7 @@ def open_source(
                 raise KramError(f"{file}: {choice.name!r} is empty: it has no rows.")
             schema = aligned(table, choice)
             break
-    skipped = f"Not read, being unlike the shards in format or name: {listed(passed)}."
+    skipped = f"Not read, being empty or unlike the shards in format or name: {listed(passed)}."
     warnings = [skipped] if passed else []
     if width and (left_out := misnamed(choice, schema)):  # elsewhere the loader weighs them
         warnings.append(f"The vectors are {choice.name!r}, without {listed(left_out)}.")

@@ -315,3 +315,11 @@ def test_external_storage_that_is_short_is_not_zeros(people):
         file.create_dataset("x", (61, 12), "f4", external="x.raw")
     with pytest.raises(KramError, match=r"x\.raw, which holds its values, is missing or short"):
         load_dataset("x.h5")
+
+
+@pytest.mark.parametrize("extension", ["jsonl", "json"])
+def test_an_empty_shard_of_lines_is_passed_over(extension, people):
+    Path("in").mkdir()
+    lines(f"in/0.{extension}", []), lines(f"in/1.{extension}", replies(people.x.tolist()))
+    source = open_source("in")
+    assert source.rows == 60 and f"0.{extension}" in source.warnings[0]

@@ -167,3 +167,15 @@ def test_a_column_of_either_input_comes_in_the_order_of_the_first():
     codes = pair_inputs(*open_pair(first, second, None), "id").codes("text")
     assert codes[0] == codes[5] == -1 and (codes[6::2] == codes[7::2]).all()
     assert len(set(codes[6:])) == 97
+
+
+def test_a_concept_of_either_input_comes_in_the_order_of_the_first():
+    first, second = (
+        vectors("a.parquet", id=NAMES, n=SPARSE),
+        vectors(rows=ROWS[:0:-1], id=NAMES, sex=SEX),
+    )
+    pairs = pair_inputs(*open_pair(first, second, None), "id")
+    assert pairs.concept("sex").values.tolist() == [-1, *(SEX[1:] == "m")]
+    assert pairs.concept("n").values[:, 0].tolist() == SPARSE.tolist()
+    with pytest.raises(KramError, match="no column 'age'"):
+        pairs.concept("age")

@@ -74,6 +74,8 @@ def data_files(path: str, besides: Collection[File] = ()) -> tuple[list[File], l
     present = plain or {formats[file] for file in notes}
     chosen = next((tier & present for tier in _PRECEDENCE if tier & present), set())
     shards = [file for file in files if formats[file] in chosen and not (plain and file in notes)]
+    if chosen <= {"csv", "jsonl", "words"}:  # Spark writes no bytes for an empty partition
+        shards = [file for file in shards if file.size] or shards
     if len(chosen) > 1:
         examples = {formats[file]: file.relative for file in reversed(shards)}
         raise KramError(
@@ -86,7 +88,7 @@ def data_files(path: str, besides: Collection[File] = ()) -> tuple[list[File], l
                 raise KramError(f"{name} is {what}.")
     if not shards:
         raise KramError(f"None of {listed(files, 'or', 4)} is {_KINDS} file. Check the path.")
-    left = set(files).difference(shards, notes)
+    left = set(files).difference(shards, notes if plain else ())
     return shards, [file for file in files if file in left and _may_hold_data(file)]
 
 
