@@ -41,10 +41,6 @@ class Candidate:
     named: bool = False
     """The user chose it."""
 
-    @property
-    def braced(self) -> bool:
-        return self.layout is vectors.BRACED_TEXT
-
 
 def candidates(table: Table) -> list[Candidate]:
     """Everything in a file that looks like vectors."""
@@ -224,6 +220,8 @@ def _only(file: File, table: Table, options: list[Candidate]) -> Candidate:
         raise KramError(f"{file} is empty: it has no rows.")
     columns = listed(f"{each.name}: {each.type}" for each in table.schema)
     why = table.excuses() + _undecoded(table, table.schema.names)
+    if file.relative and [pa.types.is_floating(each.type) for each in table.schema] == [True]:
+        why += " If each file is one vector, save it as one row: np.save(FILE, x[None])."
     raise Unsettled(
         f"{file} has no vectors that kram recognises among {columns}.{why} Vectors are "
         "a 2-d array, a column of lists, or number columns named with --embedding 'a,b,c'."

@@ -82,8 +82,10 @@ class Link:
         if ours.content == theirs.content:
             if distinct >= _SEVERAL and self.distinct_share >= 0.5:
                 return ours.sequence != theirs.sequence
+            # Ten folds and ten balanced classes have the same counts by design.
+            many = distinct >= _SEVERAL * (1 if np.ptp(ours.counts) else 2)
             # A few corrected labels may leave the counts of the classes as they were.
-            return (words or self.same_name or distinct >= _SEVERAL) and self.agreement < 0.9
+            return (words or self.same_name or many) and self.agreement < 0.9
         if ours.ascending and theirs.ascending and not words:
             return False  # row numbers from 0 and from 1
         if distinct >= _SEVERAL and self.distinct_share >= 0.5:

@@ -320,6 +320,6 @@ def test_external_storage_that_is_short_is_not_zeros(people):
 @pytest.mark.parametrize("extension", ["jsonl", "json"])
 def test_an_empty_shard_of_lines_is_passed_over(extension, people):
     Path("in").mkdir()
-    lines(f"in/0.{extension}", []), lines(f"in/1.{extension}", replies(people.x.tolist()))
+    lines(f"in/0.{extension}", []), lines("in/1.jsonl", replies(people.x.tolist()))
     source = open_source("in")
     assert source.rows == 60 and f"0.{extension}" in source.warnings[0]

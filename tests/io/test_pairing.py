@@ -95,6 +95,7 @@ def test_rows_that_were_numbered_after_the_shuffle_prove_nothing():
         ({"id": NAMES}, {"reply_to": np.where(ROWS % 5, "", NAMES[SHUFFLE])}),
         ({"id": ROWS}, {"tokens": RANDOM.integers(N, size=N)}),
         ({"fold": ROWS % 2, "ok": ROWS < 100}, {"half": ROWS // 100, "seen": SHUFFLE < 100}),
+        ({"shard": ROWS // 20}, {"digit": SHUFFLE % 10}),
         ({"age": RANDOM.integers(18, 40, N)}, {"spouse": RANDOM.integers(18, 40, N)}),
         ({"sex": SEX[np.r_[: N - 4, N - 1 : N - 5 : -1]]}, {}),
         ({"org_id": ["acme"] * N, "none": pa.nulls(N)}, {"org_id": ["acme"] * N}),

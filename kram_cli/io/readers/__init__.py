@@ -88,7 +88,7 @@ def data_files(path: str, besides: Collection[File] = ()) -> tuple[list[File], l
                 raise KramError(f"{name} is {what}.")
     if not shards:
         raise KramError(f"None of {listed(files, 'or', 4)} is {_KINDS} file. Check the path.")
-    left = set(files).difference(shards, notes if plain else ())
+    left = set(files).difference(shards, (file for file in notes if formats[file] not in chosen))
     return shards, [file for file in files if file in left and _may_hold_data(file)]
 
 
