@@ -46,9 +46,10 @@ class Sketch:
     def __init__(self, column: str, rows: int, form: str = "") -> None:
         self.column, self.form = column, form
         self.name = re.sub(r"[\W_]", "", leaf(column).rpartition(".")[2]).casefold()
-        self.values = np.empty(0, np.uint64)
+        self.values: np.ndarray = np.empty(0, np.uint64)
         """The lowest hashes. Two columns that share values keep the same ones."""
-        self.counts, self.first_rows = np.empty(0, np.int64), np.empty(0, np.int64)
+        self.counts: np.ndarray = np.empty(0, np.int64)
+        self.first_rows: np.ndarray = np.empty(0, np.int64)
         self.content = self.sequence = 0
         """Checksums of all the values: in any order, and in this one."""
         self._stride = 1 + rows // _KEPT

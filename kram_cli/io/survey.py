@@ -175,7 +175,7 @@ def _good_rows(source: Source, faults: list[str], progress: Progress) -> Iterato
 
 def _scan(source: Source, progress: Progress) -> VectorSurvey:
     faults: list[str] = []
-    hashes = np.empty(0, np.uint64)
+    hashes: np.ndarray = np.empty(0, np.uint64)
     good = zero = 0
     least, greatest = np.inf, 0.0
     for rows in _good_rows(source, faults, progress):
