@@ -44,7 +44,7 @@ DEFAULT_METHOD = "kram"
 METHODS = {
     "kram": Method(
         "kram.method.fit",
-        {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 512, "lr": 2.5e-3},
+        {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 256, "lr": 2.5e-3},
         supports=("max_leakage", "preserve", "match"),
     ),
     "kram-paper": Method("paper.fit", {**_KERNEL, **_RATE, "lambda_": 1.0, "layers": 3}),
