@@ -108,6 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     sets.add_arguments(parser)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--methods", nargs="+", default=METHODS)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     options.names = options.names or ["synthetic", "synthetic-spread", *FILES]
@@ -115,9 +116,9 @@ def main() -> None:
     for name in options.names:
         generated = name.startswith("synthetic")
         sample, test = synthetic(name != "synthetic") if generated else from_files(files[name])
-        rows = {method: figures(method, sample, test, options.device) for method in METHODS}
+        rows = {m: figures(m, sample, test, options.device) for m in options.methods}
         body = [[method, *row.values()] for method, row in rows.items()]
-        print(sets.markdown([name, *rows["original"]], body), end="\n\n", flush=True)
+        print(sets.markdown([name, *rows[options.methods[0]]], body), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":
