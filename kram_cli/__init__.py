@@ -3,21 +3,30 @@
 The names in `__all__` are the public API. Every module under this package is private.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from kram_cli.api import align, audit, fit, load
 from kram_cli.errors import KramError
 
 if TYPE_CHECKING:
+    from kram_cli.adapters.scikit_learn import EraserTransformer
+    from kram_cli.adapters.torch_module import EraserModule
     from kram_cli.erasers.eraser import Eraser
 
-__all__ = ["Eraser", "KramError", "align", "audit", "fit", "load"]
-__version__ = "0.2.0"
+__all__ = [
+    "Eraser", "EraserModule", "EraserTransformer", "KramError", "align", "audit", "fit", "load",
+]  # fmt: skip
+__version__ = "0.3.0"
+
+_NEED_TORCH = {
+    "Eraser": "erasers.eraser",
+    "EraserModule": "adapters.torch_module",
+    "EraserTransformer": "adapters.scikit_learn",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "Eraser":  # which needs torch, so it is imported only when asked for
+    if name not in _NEED_TORCH:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from kram_cli.erasers.eraser import Eraser
-
-    return Eraser
+    return getattr(importlib.import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)

@@ -78,7 +78,7 @@ def make_concept(
     if array.ndim not in (1, 2):
         raise KramError(f"{name!r} has shape {array.shape}. Give one value or one vector per row.")
     columns = (name,) if columns is None else tuple(columns)
-    missing = _missing(array)
+    missing = missing_labels(array)
     if missing.all():
         raise KramError(f"No row has a value for {name!r}. Check the column and the labels.")
     kind = kind or _infer_kind(array, missing)
@@ -115,7 +115,7 @@ def combine(name: str, parts: Sequence[Concept]) -> Concept:
     return make_concept(name, values, "categorical", list(columns))
 
 
-def _missing(array: np.ndarray) -> np.ndarray:
+def missing_labels(array: np.ndarray) -> np.ndarray:
     if array.dtype == object:
         return np.array([_absent(v) for v in array.ravel().tolist()], bool).reshape(array.shape)
     return array != array

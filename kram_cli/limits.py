@@ -20,3 +20,12 @@ MAX_ROW_BYTES = 64 << 20
 
 MAX_NEIGHBOURS = 100_000
 """The largest k that `align` takes."""
+
+FEWEST_IN_A_CELL = 20
+"""Distinct training rows whose mean is a cell's centre, so that the output never shows one."""
+
+MAX_SUBGROUPS = 100
+"""Values of one `--by` column, each of which is an audit of its own."""
+
+MAX_CELLS = 4_096
+"""Cells of the certified method."""

@@ -1,4 +1,4 @@
-"""Splits that keep each group, and each set of identical rows, on one side."""
+"""Splits that keep each group, and the copies of each record, on one side."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import numpy as np
 
 from kram_cli.errors import KramError
 from kram_cli.rowhash import row_hashes
+
+MANY_HOLDERS = 10
+_COMMON_SHARE = 0.01
 
 
 def numbered(values: np.ndarray) -> np.ndarray:
@@ -19,9 +22,40 @@ def copies(x: np.ndarray) -> np.ndarray:
     return numbered(row_hashes(x))
 
 
+def holders(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """(n,) how many groups, or without groups how many rows, hold each row's vector."""
+    if groups is None:
+        return np.bincount(copies)[copies]
+    pairs = np.unique(copies.astype(np.int64) * len(copies) + numbered(groups))
+    return np.bincount(pairs // len(copies))[copies]
+
+
+def common(copies: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """(n,) True where a vector is a value that recurs, such as all zeros, and not a copied record.
+
+    Keeping such rows together would hide from every probe what any attacker sees at once.
+    """
+    if not len(copies):
+        return np.zeros(0, bool)
+    often = np.bincount(copies)[copies] >= _COMMON_SHARE * len(copies)
+    return often & (holders(copies, groups) >= MANY_HOLDERS)
+
+
+def parted(copies: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`copies`, with a code of its own for each row that is True in `rows`."""
+    return numbered(np.where(rows, copies.max(initial=0) + 1 + np.arange(len(copies)), copies))
+
+
 def units(x: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """(n,) codes from 0, equal for rows that no split may part."""
-    return link(copies(x), groups)
+    check_groups(groups, len(x))
+    codes = copies(x)
+    return link(parted(codes, common(codes, groups)), groups)
+
+
+def check_groups(groups: np.ndarray | None, rows: int) -> None:
+    if groups is not None and np.shape(groups) != (rows,):
+        raise KramError(f"groups has shape {np.shape(groups)}. Give one for each of {rows:,} rows.")
 
 
 def link(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
@@ -32,8 +66,6 @@ def link(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components
 
     n = len(copies)
-    if np.shape(groups) != (n,):
-        raise KramError(f"groups has shape {np.shape(groups)}. Give one for each of {n:,} rows.")
     graph = coo_array((np.ones(n, bool), (copies, n + numbered(groups))), shape=(2 * n, 2 * n))
     return numbered(connected_components(graph, directed=False)[1][copies])
 

@@ -28,8 +28,8 @@ def test_holdout_parts_no_group_and_no_copies(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_one_huge_group_does_not_swamp_the_holdout(seed):
     x = np.random.default_rng(0).random((1000, 3))
-    x[:500] = 0
-    assert splits.holdout(x, 0.2, seed=seed).sum() == pytest.approx(200, abs=1)
+    groups = np.arange(1000).clip(499)
+    assert splits.holdout(x, 0.2, groups=groups, seed=seed).sum() == pytest.approx(200, abs=1)
 
 
 def test_holdout_follows_its_seed_and_may_be_empty():
@@ -37,7 +37,13 @@ def test_holdout_follows_its_seed_and_may_be_empty():
     first, again, other = (splits.holdout(x, 0.2, seed=seed) for seed in (1, 1, 2))
     assert (first == again).all() and (first != other).any()
     assert not splits.holdout(x, 0).any()
-    assert not splits.holdout(np.ones((50, 2)), 0.5).any()
+    assert not splits.holdout(np.ones((50, 2)), 0.5, groups=np.zeros(50)).any()
+
+
+def test_a_vector_that_recurs_lies_on_both_sides():
+    x = np.random.default_rng(0).random((1000, 3))
+    x[:100] = 0
+    assert 10 < splits.holdout(x, 0.2)[:100].sum() < 30
 
 
 def test_a_copy_joins_two_groups():

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from kram_cli.commands import options as shared
-from kram_cli.errors import GATE_CODES
+from kram_cli.errors import GATE_CODES, KramError
 
 if TYPE_CHECKING:
     from kram_cli.io.pairing import Pairing
+    from kram_cli.measure.neighbours import Side
+    from kram_cli.measure.retrieval import Retrieval
     from kram_cli.report.terminal import Terminal
 
 
@@ -30,8 +32,14 @@ def align(
     min_score: Annotated[
         float | None, Option(min=0, max=1, metavar="X", help="Exit 3 if any A_k is under this.")
     ] = None,
+    match: shared.Match = None,
+    concepts: Annotated[
+        list[str] | None,
+        Option("--concept", metavar="COLUMN", help="With --match, list each class. Repeatable."),
+    ] = None,
     embedding: shared.Embedding = None,
     id_column: shared.Id = None,
+    by_position: shared.ByPosition = False,
     as_json: shared.Json = False,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
@@ -43,27 +51,23 @@ def align(
     """
     from kram_cli.runtime import set_threads
 
+    if concepts and not match:
+        raise KramError("--concept lists retrieval by class, which needs --match COLUMN.")
     set_threads(threads)
     from kram_cli.measure import faiss_client
 
     faiss_client.start()
-    from kram_cli.measure.neighbours import Side, align_sides
+    from kram_cli.measure.neighbours import align_sides
     from kram_cli.report.alignment import alignment_views
     from kram_cli.report.terminal import Terminal
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
-    pairs = _paired(before, after, embedding, id_column, terminal)
-    ours, theirs = pairs.numbered()
+    pairs = _paired(before, after, embedding, id_column, by_position, terminal)
+    sides = _sides(pairs)
+    found = _retrieval(pairs, sides, match, concepts or [], queries, seed) if match else None
     with terminal.progress() as progress:
-        result = align_sides(
-            Side(lambda: (batch.vectors for batch in pairs.first.batches()), ours),
-            Side(lambda: (batch.vectors for batch in pairs.second.batches()), theirs),
-            ks or ["10"],
-            metric=metric,
-            queries=queries,
-            seed=seed,
-            progress=progress,
-        )
+        how: dict = {"metric": metric, "queries": queries, "seed": seed, "progress": progress}
+        result = replace(align_sides(*sides, ks or ["10"], **how), retrieval=found)
     if pairs.ids is not None:
         named = tuple(replace(row, id=pairs.ids[row.row]) for row in result.most_changed)
         result = replace(result, most_changed=named)
@@ -79,17 +83,49 @@ def align(
 
 
 def _paired(
-    before: str, after: str, embedding: str | None, id_column: str | None, terminal: "Terminal"
+    before: str,
+    after: str,
+    embedding: str | None,
+    id_column: str | None,
+    by_position: bool,
+    terminal: "Terminal",
 ) -> "Pairing":
     from kram_cli.io.pairing import open_pair, pair_inputs
 
     sources = open_pair(before, after, embedding)
     for each in sources:
         terminal.tell([f"{each.name}: {each.embedding!r}, of width {each.width:,}."], each.warnings)
-    pairs = pair_inputs(*sources, id_column)
+    pairs = pair_inputs(*sources, id_column, by_position)
+    terminal.tell((), pairs.warnings)
     if id_column:
         terminal.note(f"Matched {pairs.matched:,} rows by id.")
     if any(each.rows > pairs.matched for each in sources):
         lost = " and ".join(f"{each.rows - pairs.matched:,} of {each.name}" for each in sources)
         terminal.warn(f"Rows without a partner are left out: {lost}.")
     return pairs
+
+
+def _sides(pairs: "Pairing") -> "tuple[Side, Side]":
+    from kram_cli.measure.neighbours import Side
+
+    ours, theirs = pairs.numbered()
+    return (
+        Side(lambda: (batch.vectors for batch in pairs.first.batches()), ours),
+        Side(lambda: (batch.vectors for batch in pairs.second.batches()), theirs),
+    )
+
+
+def _retrieval(
+    pairs: "Pairing",
+    sides: "tuple[Side, Side]",
+    match: str,
+    concepts: list[str],
+    queries: int | None,
+    seed: int,
+) -> "Retrieval":
+    from kram_cli.measure.retrieval import retrieval
+
+    before, after = sides
+    paired = before.pairs >= 0
+    matches, classes = pairs.codes(match)[paired], [pairs.concept(c).take(paired) for c in concepts]
+    return retrieval(after, matches, classes, before=before, queries=queries, seed=seed)

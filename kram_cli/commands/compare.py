@@ -1,10 +1,12 @@
 """`kram compare`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from typer import Option
 
+from kram_cli.commands import options as shared
 from kram_cli.commands.options import InputOptions, MaxRows, Report, RunOptions, grouped, one_of
 from kram_cli.erasers.methods import METHODS, check_method
 
@@ -22,6 +24,8 @@ def compare(
     task: Annotated[
         str | None, Option(metavar="COLUMN", help="Score this task and its fairness.")
     ] = None,
+    preserve: shared.Preserve = None,
+    attacker_labels: shared.AttackerLabels = None,
     seeds: Annotated[
         int, Option(min=1, max=100, metavar="N", help="Fit N times and show the spreads.")
     ] = 1,
@@ -35,26 +39,38 @@ def compare(
     for method in methods or ():
         check_method(method)
     terminal = run.start(report, source.files)
-    data = source.load(run.seed, tasks=task and [task])
+    kept = list(dict.fromkeys(preserve or ()))
+    data = source.load(run.seed, tasks=[*kept, *filter(None, [task])])
     terminal.tell(data.notes, data.warnings)
 
     from kram_cli.io import write_bytes
+    from kram_cli.io.urls import safe_name
     from kram_cli.report import comparison as shown
     from kram_cli.workflows import comparison
     from kram_cli.workflows.labelled_rows import LabelledRows
 
+    scored = data.tasks[-1] if task else next((t for t in data.tasks if t.kind != "vector"), None)
     with terminal.progress() as progress:
         result = comparison.compare(
-            LabelledRows(data.vectors, data.concepts, data.tasks, data.groups),
-            list(dict.fromkeys(methods or METHODS)),
-            seeds=seeds,
-            seed=run.seed,
-            device=run.device,
-            progress=progress,
-        )
+            replace(LabelledRows.of(data), tasks=data.tasks[: len(kept)]),
+            list(dict.fromkeys(methods or METHODS)), task=scored, attacker_labels=attacker_labels,
+            seeds=seeds, seed=run.seed, device=run.device, progress=progress,
+        )  # fmt: skip
     terminal.tell((), [f"{e.method} failed: {e.error}" for e in result.entries if e.error])
-    words = list(source.words())
+    words = {name: [*map(safe_name, _words(source, kept, name))] for name in METHODS}
     if report:
-        write_bytes(report, shown.comparison_page(result, words, run.seed).encode())
-        terminal.note(f"Wrote {report}.")
+        write_bytes(
+            report, shown.comparison_page(result, words, run.seed).encode(), force=run.force
+        )
+        terminal.note(f"Wrote {safe_name(report)}.")
     terminal.result(shown.comparison_data(result, words), *shown.comparison_views(result, words))
+
+
+def _words(source: InputOptions, preserve: list[str], method: str) -> Iterator[str]:
+    """The arguments with which `fit` gives a method what `compare` gave it."""
+    supports = METHODS[method].supports
+    yield from source.words()
+    if source.match and ("match" in supports or not source.group):
+        yield from ("--match" if "match" in supports else "--group", source.match)
+    for column in preserve if "preserve" in supports else ():
+        yield from ("--preserve", column)

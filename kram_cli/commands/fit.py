@@ -6,7 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+from kram_cli.commands import options as shared
 from kram_cli.commands.options import InputOptions, RunOptions, grouped, one_of
+from kram_cli.criteria import parse_limits
 from kram_cli.erasers.methods import DEFAULT_METHOD, KERNELS, METHODS
 
 
@@ -16,6 +18,9 @@ class MethodSettings:
 
     strength: Annotated[
         float | None, Option(metavar="0..1", help="From gentle to all it can. Default: 0.5.")
+    ] = None
+    cells: Annotated[
+        int | None, Option(metavar="K", help="Output values of the certified method.")
     ] = None
     kernel: Annotated[str | None, one_of("--kernel", KERNELS, "How labels are compared")] = None
     bandwidth: Annotated[
@@ -49,12 +54,12 @@ def fit(
     ] = None,
     method: Annotated[str, one_of("--method", METHODS, "How to erase")] = DEFAULT_METHOD,
     max_leakage: Annotated[
-        float | None,
-        Option(metavar="X", help="Take the gentlest strength that leaks under X, or exit 3."),
+        list[str] | None,
+        Option(metavar="[NAME=]X", help="Keep the most that leaks under X, or exit 3. Repeatable."),
     ] = None,
-    preserve: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="A task to keep learnable. Repeatable.")
-    ] = None,
+    attacker_labels: shared.AttackerLabels = None,
+    pooled: shared.Pooled = False,
+    preserve: shared.Preserve = None,
     holdout: Annotated[
         float | None,
         Option(metavar="FRACTION", help="Rows kept for the closing check: 0.2, 0.5 under a limit."),
@@ -69,30 +74,36 @@ def fit(
     from kram_cli.workflows.fit_options import FitOptions
 
     options = FitOptions.of(
-        method, vars(settings), holdout=holdout, max_leakage=max_leakage, preserving=bool(preserve)
-    )
+        method, vars(settings), holdout=holdout, max_leakage=parse_limits(max_leakage),
+        attacker_labels=attacker_labels, pooled=pooled, preserving=bool(preserve),
+        matching=bool(source.match),
+    )  # fmt: skip
     output = output or model_name(source.path)
     terminal = run.start(output, source.files)
     data = source.load(run.seed, tasks=preserve)
     terminal.tell(data.notes, data.warnings)
 
+    from kram_cli.io import write_bytes
+    from kram_cli.io.urls import safe_name
     from kram_cli.report.fitting import fit_views
     from kram_cli.workflows.fitting import fit_eraser
     from kram_cli.workflows.labelled_rows import LabelledRows
 
-    rows = LabelledRows(data.vectors, data.concepts, data.tasks, data.groups)
     with terminal.progress() as progress:
         eraser, warnings = fit_eraser(
-            rows, options, seed=run.seed, device=run.device, progress=progress
+            LabelledRows.of(data), options, seed=run.seed, device=run.device, progress=progress
         )
-    eraser.save(output)
+    write_bytes(output, eraser.to_bytes(), force=run.force)
     terminal.tell((), warnings)
-    terminal.result({"output": output, **eraser.info}, *fit_views(eraser.info, output))
+    name = safe_name(output)
+    terminal.result({"output": name, **eraser.info}, *fit_views(eraser.info, name))
 
 
 def model_name(path: str) -> str:
     """`emb.kram` for `data/emb.parquet`, `s3://bucket/emb/` or `emb/*.npy`."""
-    parts = [part for part in re.split(r"[/\\]", path) if part.strip(".")]
+    from kram_cli.io.urls import safe_name
+
+    parts = [part for part in re.split(r"[/\\]", safe_name(path)) if part.strip(".")]
     names = [part for part in parts if not re.search(r"[*?\[]", part)] or ["model"]
     stem = re.sub(r"(?<=.)\.[^.]*$", "", names[-1].removesuffix(".gz"))
     return f"{stem}.kram"

@@ -30,11 +30,30 @@ Missing = Annotated[
     list[str] | None,
     Option(metavar="TOKEN", help="A label that means 'no label', such as -1. Repeatable."),
 ]
-_CONCEPT = "A column; a,b,c for a vector; zip:categorical to state the kind. Repeatable."
+_CONCEPT = "A column; a+b for combined classes; a,b,c for a vector; zip:categorical for a kind."
 Concepts = Annotated[list[str], Option("--concept", metavar="SPEC", help=_CONCEPT)]
 Group = Annotated[
     str | None,
     Option(metavar="COLUMN", help="Keep rows that share this value on one side of every split."),
+]
+Match = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN", help="Rows that share this value belong together, as translations do."
+    ),
+]
+ByPosition = Annotated[
+    bool,
+    Option("--by-position", help="Pair rows by position, though a column shows another order."),
+]
+AttackerLabels = Annotated[
+    int | None, Option(min=1, metavar="N", help="Judge against an attacker with N labelled rows.")
+]
+Pooled = Annotated[
+    bool, Option("--pooled", help="The attacker also knows which rows share a --group value.")
+]
+Preserve = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="A task to keep learnable. Repeatable.")
 ]
 MaxRows = Annotated[
     int, Option("--max-rows", min=1, metavar="N", help="Past this many rows, use a seeded sample.")
@@ -68,8 +87,10 @@ class InputOptions:
     embedding: Embedding = None
     labels: Labels = None
     id_column: Id = None
+    by_position: ByPosition = False
     missing: Missing = None
     group: Group = None
+    match: Match = None
     max_rows: MaxRows = 50_000
 
     @property
@@ -86,8 +107,9 @@ class InputOptions:
         return load_dataset(seed=seed, **given)
 
     def words(self) -> Iterator[str]:
-        """The arguments with which another command reads the same columns."""
+        """The arguments with which another command reads the same columns, `match` aside."""
         yield self.path
+        yield from ["--by-position"] * self.by_position
         repeated = {"--concept": self.concepts, "--labels": self.labels, "--missing": self.missing}
         single = {"--embedding": self.embedding, "--id": self.id_column, "--group": self.group}
         for flag, values in (repeated | {k: [v] for k, v in single.items() if v}).items():

@@ -47,6 +47,7 @@ METHODS = {
         {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 256, "lr": 2.5e-3},
         supports=("max_leakage", "preserve", "match"),
     ),
+    "certified": Method("certified.fit", {"cells": None}, supports=("max_leakage", "preserve")),
     "kram-paper": Method("paper.fit", {**_KERNEL, **_RATE, "lambda_": 1.0, "layers": 3}),
     "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 1.0, "lr": 5e-3}),
     "leace": Method("leace.fit", {}),
@@ -78,6 +79,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "layers": _whole(1, 32),
     "rank": _whole(1, 8_192),
     "bins": _whole(2, 1_000),
+    "cells": _whole(2, 4_096),
 }
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ import torch
 from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.measure.probes import Fold, Probe
-from kram_cli.measure.targets import Classes, Numbers, Target, Tested
+from kram_cli.measure.targets import Numbers, Target, Tested, make_target
 from kram_cli.measure.threads import side_by_side
 from kram_cli.measure.verdict import FOLDS
 from kram_cli.measure.views import Views
@@ -23,6 +24,15 @@ BLEND = "blend"
 """The name of the panel's joint prediction, in which the best probes weigh most."""
 _VALIDATION_ROWS = 3000
 _BINS_EMPHASIS = 0.25
+_UNLABELLED_ROWS = 20_000
+_UNLABELLED_VALUES = 2 * 10**7
+
+
+class Prediction(NamedTuple):
+    values: np.ndarray
+    """(test rows, outputs), all zero if the probe failed."""
+    quality: float
+    """How well it agreed with the validation rows. NaN if it failed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +43,10 @@ class CrossValidation:
     """The caller's indexes of the rows that are used; every other field is about just these."""
     views: Views
     target: Target
-    copies: np.ndarray
-    """Codes that are equal for identical rows."""
     units: np.ndarray
     """Codes that are equal for rows that no split may part."""
     folds: np.ndarray
+    """-1 for a row that is never tested."""
     labelled: np.ndarray
     rng: np.random.Generator
     device: torch.device
@@ -50,28 +59,40 @@ class CrossValidation:
         groups: np.ndarray | None,
         seed: int,
         device: str,
+        copies: np.ndarray | None = None,
         bins: bool = True,
         task: np.ndarray | None = None,
         every_row: bool = False,
     ) -> CrossValidation | None:
         """None if there is too little to learn from. `every_row` predicts unlabelled rows too."""
-        where, rng, copies = resolve_device(device), np.random.default_rng(seed), splits.copies(x)
-        units = splits.link(copies, groups)
+        where, rng = resolve_device(device), np.random.default_rng(seed)
+        units = independent_units(splits.copies(x) if copies is None else copies, concept, groups)
         labelled = _learnable(concept, units)
         known = concept.take(labelled)
         if len(np.unique(units[labelled])) < FEWEST_UNITS or not np.ptp(known.values, axis=0).any():
             return None
-        target: Target = Classes.of(known) if known.categorical else Numbers.of(known, bins=bins)
+        target = make_target(known, bins=bins)
         fold_of_unit = rng.integers(FOLDS, size=len(x))
         fold_of_unit[units[labelled]] = splits.deal(units[labelled], target.strata, FOLDS, rng)
-        rows = np.flatnonzero(labelled | every_row)
+        folds = np.where(labelled | every_row, fold_of_unit[units], -1)
+        rows, spare = np.flatnonzero(folds >= 0), np.flatnonzero(folds < 0)
+        if len(spare) > len(rows) / 2:  # fewer would teach little beside the labelled ones
+            most = min(_UNLABELLED_ROWS, _UNLABELLED_VALUES // len(target.names))
+            rows = np.union1d(rows, rng.permutation(spare)[:most])
         # A row without a label borrows its neighbour's, which is never read.
         target = replace(target, values=target.values[(labelled[rows].cumsum() - 1).clip(0)])
         views = Views(x if len(rows) == len(x) else x[rows], None if task is None else task[rows])
-        copies, units, labelled = copies[rows], units[rows], labelled[rows]
         return CrossValidation(
-            rows, views, target, copies, units, fold_of_unit[units], labelled, rng, where
+            rows, views, target, units[rows], folds[rows], labelled[rows], rng, where
         )
+
+    @staticmethod
+    def unsplit(
+        x: np.ndarray, target: Target, units: np.ndarray, rng: np.random.Generator, device: str
+    ) -> CrossValidation:
+        """For a caller that makes its own one split."""
+        rows, where = np.arange(len(x)), resolve_device(device)
+        return CrossValidation(rows, Views(x), target, units, 0 * rows, rows >= 0, rng, where)
 
     def fold(self, index: int) -> Fold:
         rest = np.flatnonzero((self.folds != index) & self.labelled)
@@ -96,28 +117,48 @@ class CrossValidation:
             self.device,
         )
 
-    def predict(self, fold: Fold, probes: Sequence[Probe]) -> Iterator[tuple[str, np.ndarray]]:
-        """Each probe's name and (test rows, outputs) predictions, and last those of their blend."""
+    def thinned(self, fold: Fold, parts: Sequence[int]) -> list[Fold]:
+        """The fold with one in so many of its training units, each set within the one before."""
+        train, cut = fold.train, len(fold.validation_y)
+        hands = splits.deal(
+            self.units[train], self.target.strata[train], max(parts, default=1), self.rng
+        )
+        kept = (train[hands % each == 0] for each in parts)
+        return [self.split(rows, fold.held[:cut], fold.held[cut:]) for rows in kept]
+
+    def predict(self, fold: Fold, probes: Sequence[Probe]) -> dict[str, Prediction]:
+        """Each probe's, and last that of their blend."""
         # torch loads its CUDA solvers on first use, which two threads must not do at once.
         torch.linalg.cholesky_ex(torch.eye(1, device=self.device))
         jobs = [
             (probe.run, getattr(self.views, probe.view), replace(fold, rng=rng))
             for probe, rng in zip(probes, fold.rng.spawn(len(probes)), strict=True)
         ]
-        results = side_by_side(lambda job: choose(job[0](*job[1:]), fold), jobs)
-        blend = np.zeros((len(fold.held), fold.y.shape[1]), np.float32)
-        total = np.zeros(1, np.float32)
-        for probe, (predictions, quality) in zip(probes, results, strict=True):
-            weight = np.float32(quality.clip(0.02) ** 8)
-            blend += weight * predictions
-            total = total + weight
-            yield probe.name, predictions[len(fold.validation_y) :]
-        yield BLEND, choose([blend / total], fold)[0][len(fold.validation_y) :]
+        results = list(side_by_side(lambda job: choose(job[0](*job[1:]), fold), jobs))
+        weights = [np.float32(np.fmax(quality, 0.02) ** 8) for _, quality in results]
+        blend = sum(w * values for w, (values, _) in zip(weights, results, strict=True))
+        results.append(choose([blend / np.sum(np.broadcast_arrays(*weights), 0)], fold))
+        names, cut = [*(probe.name for probe in probes), BLEND], len(fold.validation_y)
+        return {
+            name: Prediction(values[cut:], float(quality.max()))
+            for name, (values, quality) in zip(names, results, strict=True)
+        }
 
     def tested(self, rows: np.ndarray) -> Tested:
-        copies = self.copies[rows]
-        weights = 1 / np.bincount(copies)[copies]
-        return Tested(rows, splits.numbered(self.units[rows]), weights, self.folds[rows])
+        return Tested(rows, splits.numbered(self.units[rows]), self.folds[rows])
+
+
+def independent_units(
+    copies: np.ndarray, concept: Concept, groups: np.ndarray | None
+) -> np.ndarray:
+    """As `splits.units`. A vector that many hold with unlike labels is no copied record either."""
+    splits.check_groups(groups, len(copies))
+    rows = np.flatnonzero(concept.labelled)
+    values, last = concept.values.reshape(len(copies), -1)[rows], np.zeros(len(copies), int)
+    last[copies[rows]] = np.arange(len(rows))
+    mixed = np.isin(copies, copies[rows][(values != values[last[copies[rows]]]).any(1)])
+    shared = mixed & (splits.holders(copies, groups) >= splits.MANY_HOLDERS)
+    return splits.link(splits.parted(copies, shared | splits.common(copies, groups)), groups)
 
 
 def _learnable(concept: Concept, units: np.ndarray) -> np.ndarray:
@@ -130,16 +171,22 @@ def _learnable(concept: Concept, units: np.ndarray) -> np.ndarray:
 
 
 def choose(candidates: Iterable[np.ndarray], fold: Fold) -> tuple[np.ndarray, np.ndarray]:
-    """The candidate that best agrees with the validation rows, calibrated, and its correlation."""
-    best, quality = np.zeros((len(fold.held), fold.y.shape[1]), np.float32), np.full(1, -np.inf)
+    """The candidate that best agrees with the validation rows, calibrated, and its correlation.
+
+    That is NaN if any candidate is not finite: the one that failed might have been the best.
+    """
+    best: np.ndarray = np.zeros((len(fold.held), fold.y.shape[1]), np.float32)
+    quality: np.ndarray = np.full(1, -np.inf)
     for predictions in candidates:
+        if not np.isfinite(predictions).all():
+            return np.zeros_like(best), np.full(1, np.nan)
         r, slope = fold.agreement(predictions)
         if (better := r > quality).any():
             if fold.categorical:  # centred where the classes are balanced, which sets the threshold
                 weights = fold.validation_weights
                 centre = weights @ predictions[: len(weights)] / weights.sum()
             else:
-                centre = predictions.mean(0)
+                centre = predictions[: fold.own].mean(0)
             best = np.where(better, (predictions - centre) * np.float32(slope), best)
             quality = np.where(better, r, quality)
-    return best, quality
+    return best, np.where(np.isfinite(quality), quality, np.nan)

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from kram_cli import splits
 from kram_cli.concepts import Concept
+from kram_cli.measure.verdict import TAIL, Interval
 
 FEWEST_FOR_A_RATE = 20
 """A group with fewer rows is left out of a gap, which its noise would otherwise set."""
 _GRID = 512
 
+_BANDS = 4
+_MOST_LISTED = 50
+
 Fairness = SimpleNamespace
-"""`concept`, a vector's `coordinate`, and each key of GAPS: 0 if even, None if undefined."""
+"""`concept`, a vector's `coordinate`, `gaps`, and each key of GAPS: None if undefined."""
 
 
 class Outcomes(NamedTuple):
@@ -26,6 +32,36 @@ class Outcomes(NamedTuple):
     values: np.ndarray
     """The concept's classes, or one coordinate of it."""
     by_class: bool
+
+
+@dataclass(frozen=True)
+class GroupRate:
+    group: str
+    rows: int
+    rate: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class SignedGap:
+    """The two groups that differ most in a rate. The gap is the first's less the second's."""
+
+    measure: str
+    task_class: str | None
+    gap: float
+    between: tuple[str, str]
+    interval: Interval
+    """Allows for the choice of the two groups and the class."""
+    overall: float
+    groups: tuple[GroupRate, ...]
+
+
+RATES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
+    "selection rate": lambda truth, label: np.ones(len(truth), bool),
+    "true-positive rate": lambda truth, label: truth == label,
+    "false-positive rate": lambda truth, label: (truth >= 0) & (truth != label),
+}
+"""Each is how often a class is predicted among these rows."""
 
 
 def demographic_parity(predictions: np.ndarray, classes: np.ndarray) -> float:
@@ -74,6 +110,22 @@ def _tpr_gap(o: Outcomes) -> float | None:
     return true_positive_gap(o.guesses[known], o.truth[known], o.values[known], FEWEST_FOR_A_RATE)
 
 
+def _fpr_gap(o: Outcomes) -> float | None:
+    if not o.by_class or o.truth is None:
+        return None
+    gaps = []
+    for label in _positives(o.truth):
+        rows = RATES["false-positive rate"](o.truth, label)
+        alarms, groups = o.guesses[rows] == label, o.values[rows]
+        gaps.append(true_positive_gap(alarms, np.ones_like(alarms), groups, FEWEST_FOR_A_RATE))
+    return max((gap for gap in gaps if gap is not None), default=None)
+
+
+def _positives(truth: np.ndarray) -> range:
+    """Of two classes the second, such as 1 or True. Of more, each in turn."""
+    return range(1, 2) if truth.max() == 1 else range(truth.max() + 1)
+
+
 def _gdp(o: Outcomes) -> float | None:
     if o.by_class:  # no smoothing is needed between classes
         gaps = np.bincount(o.values, o.guesses - o.guesses.mean())
@@ -89,20 +141,102 @@ class Gap(NamedTuple):
     measure: Callable[[Outcomes], float | None]
 
 
-GAPS = {"dp": Gap("DP", _dp), "tpr_gap": Gap("TPR gap", _tpr_gap), "gdp": Gap("GDP", _gdp)}
+GAPS = {
+    "dp": Gap("DP", _dp),
+    "tpr_gap": Gap("TPR gap", _tpr_gap),
+    "fpr_gap": Gap("FPR gap", _fpr_gap),
+    "gdp": Gap("GDP", _gdp),
+}
 
 
-def fairness(guesses: np.ndarray, truth: np.ndarray | None, concept: Concept) -> Iterator[Fairness]:
+def fairness(
+    guesses: np.ndarray,
+    truth: np.ndarray | None,
+    classes: tuple[str, ...],
+    concept: Concept,
+    units: np.ndarray,
+) -> Iterator[Fairness]:
+    """`classes` names the task's, and rows with equal `units` are not independent."""
     rows = concept.labelled
     if concept.categorical:
         sizes = np.bincount(concept.values[rows], minlength=len(concept.levels))
         rows = rows & (sizes >= FEWEST_FOR_A_RATE)[concept.values]
     values, truth = concept.values[rows], None if truth is None else truth[rows]
     if not len(values) or (values == values[0]).all():
-        yield Fairness(concept=concept.name, coordinate=None, **dict.fromkeys(GAPS))
+        yield Fairness(concept=concept.name, coordinate=None, **dict.fromkeys(GAPS), gaps=[])
         return
     names = concept.levels if concept.kind == "vector" else (None,)
     for name, column in zip(names, values.reshape(len(values), -1).T, strict=True):
         outcomes = Outcomes(guesses[rows], truth, column, concept.categorical)
-        gaps = {key: gap.measure(outcomes) for key, gap in GAPS.items()}
-        yield Fairness(concept=concept.name, coordinate=name, **gaps)
+        figures = {key: gap.measure(outcomes) for key, gap in GAPS.items()}
+        groups, levels = (column, concept.levels) if concept.categorical else _bands(column)
+        signed = list(_signed_gaps(outcomes, classes, groups, levels, units[rows]))
+        yield Fairness(concept=concept.name, coordinate=name, **figures, gaps=signed)
+
+
+def _bands(column: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    cuts = np.quantile(column, np.arange(1, _BANDS) / _BANDS, method="lower")
+    codes = splits.numbered(np.searchsorted(np.unique([column.min(), *cuts])[1:], column))
+    codes = codes if codes.any() else splits.numbered(column > column.min())
+    ends = [(column[codes == i].min(), column[codes == i].max()) for i in range(codes.max() + 1)]
+    return codes, tuple(f"{a:.4g}" + f" to {b:.4g}" * bool(a < b) for a, b in ends)
+
+
+def _signed_gaps(
+    o: Outcomes,
+    classes: tuple[str, ...],
+    groups: np.ndarray,
+    names: tuple[str, ...],
+    units: np.ndarray,
+) -> Iterator[SignedGap]:
+    """For each rate, at the class of the task where its gap is widest."""
+    if o.truth is None:
+        yield from _gap("mean prediction", None, o.guesses, groups, names, units, 1)
+        return
+    labels = _positives(o.truth)
+    for measure, among in RATES.items():
+        found: list[SignedGap] = []
+        for label in labels:
+            rows = among(o.truth, label)
+            parts = o.guesses[rows] == label, groups[rows], names, units[rows]
+            found += _gap(measure, classes[label], *parts, len(labels))
+        yield from sorted(found, key=lambda each: abs(each.gap))[-1:]
+
+
+def _gap(
+    measure: str,
+    label: str | None,
+    values: np.ndarray,
+    groups: np.ndarray,
+    names: tuple[str, ...],
+    units: np.ndarray,
+    tries: int,
+) -> Iterator[SignedGap]:
+    sizes = np.bincount(groups, minlength=len(names))
+    if len(kept := np.flatnonzero(sizes >= FEWEST_FOR_A_RATE)) < 2:
+        return
+    rates = np.bincount(groups, values, len(names)) / sizes.clip(1)
+    pairs, pair = np.unique(units.astype(np.int64) * len(names) + groups, return_inverse=True)
+    variances = np.bincount(
+        pairs % len(names), np.bincount(pair, values - rates[groups]) ** 2, len(names)
+    )
+    # A rate of 0 or 1 shows no variance, and may yet be a row or two away from it.
+    variances = (variances + 2 * (values.dtype == bool)) / sizes.clip(1) ** 2
+    lowest = 0 if values.dtype == bool else -np.inf
+    highest = 1 if values.dtype == bool else np.inf
+
+    def span(value: float, variance: float, tries: int, least: float) -> Interval:
+        reach = -ndtri(TAIL / tries) * variance**0.5
+        return float(max(value - reach, least)), float(min(value + reach, highest))
+
+    ranked = kept[rates[kept].argsort(kind="stable")]
+    first, second = sorted(ranked[[0, -1]])
+    gap, tries = float(rates[first] - rates[second]), tries * len(kept) * (len(kept) - 1) // 2
+    listed = np.union1d(kept[np.argsort(-sizes[kept])[:_MOST_LISTED]], [first, second])
+    each = tuple(
+        GroupRate(names[i], int(sizes[i]), float(rates[i]), span(rates[i], variances[i], 1, lowest))
+        for i in listed
+    )
+    interval = span(gap, variances[first] + variances[second], tries, -highest)
+    between = names[first], names[second]
+    yield SignedGap(measure, label, gap, between, interval, float(values.mean()), each)

@@ -8,12 +8,15 @@ import numpy as np
 
 from kram_cli.measure import faiss_client
 from kram_cli.measure.cross_validation import FEWEST_UNITS, FOLDS, CrossValidation
+from kram_cli.measure.exposure import worst_flag
 from kram_cli.measure.probe_scores import BINS, ProbeScores
-from kram_cli.measure.results import Finding
+from kram_cli.measure.probes import WHITENED_LINEAR
+from kram_cli.measure.results import Finding, Point, Reading
 from kram_cli.measure.targets import Numbers
 
-_EXPOSED = 0.5
+EXPOSED = 0.5
 """The leakage of one class against the rest at which no average may excuse it."""
+_TELLING = 0.05
 _NEAR = 0.3
 """Rows nearer than this share of a neighbourhood's radius are near-duplicates."""
 
@@ -38,9 +41,42 @@ def rare_classes(names: Sequence[str]) -> Iterator[Finding]:
         )
 
 
-def about(scores: ProbeScores, limit: float) -> Iterator[Finding]:
+def failed(names: Sequence[str]) -> Iterator[Finding]:
+    if names:
+        yield Finding(
+            "probe-failed",
+            f"The {' and '.join(names)} probe gave no finite answer, so what it would have read is "
+            "unknown. Look for extreme values in the vectors, or try another --seed.",
+            blocks_pass=True,
+        )
+
+
+def copies(recurring: float, lookup: float, grouped: bool) -> Iterator[Finding]:
+    """`recurring` is the share of rows whose vector many hold; `lookup`, what they give away."""
+    if lookup > _TELLING:
+        advice = "" if grouped else " If they are one person's or document's, say so with --group."
+        yield Finding(
+            "copies",
+            f"{recurring:.0%} of the labelled rows are identical to many others, as the zero "
+            f"vectors of a failed encoding are, and looking them up gives a leakage of up to "
+            f"{lookup:.2f}. No eraser can part identical rows: mend or remove them.{advice}",
+        )
+
+
+def more_labels(leakage: float, projected: Point, limit: float) -> Iterator[Finding]:
+    if projected.leakage > leakage and projected.interval[1] >= limit:
+        yield Finding(
+            "more-labels",
+            f"This pass would not survive ten times the labels: with {projected.labels:,}, the "
+            f"leakage is projected to be {projected.leakage:.2f}, and up to "
+            f"{projected.interval[1]:.2f}. To judge against such an attacker, add "
+            f"--attacker-labels {projected.labels}.",
+        )
+
+
+def about(scores: ProbeScores, worst: Reading | None, limit: float) -> Iterator[Finding]:
     """Findings in the probes' guesses."""
-    target, linear = scores.cv.target, scores.linear
+    target, linear = scores.cv.target, scores.of_probe(WHITENED_LINEAR.name)
     margin = scores.margins.errors(len(linear.signal), tail=0.001) * linear.signal_error
     if (linear.signal < -margin).any():
         yield Finding(
@@ -63,14 +99,15 @@ def about(scores: ProbeScores, limit: float) -> Iterator[Finding]:
                 f"than its value (R² {max(plain, 0):.2f}): the vectors tell {told}. The leakage "
                 "given is that of its quantile bins.",
             )
-    worst = scores.worst
-    exposed = worst and worst.interval[0] > max(limit, _EXPOSED)
-    if target.categorical and worst and exposed and scores.interval[0] <= limit:
+    part = worst if target.categorical else worst_flag(scores, limit)
+    enough = max(limit, EXPOSED) if target.categorical else limit
+    if part and part.leakage > enough and part.interval[0] > 0 and scores.interval[0] <= limit:
+        hiding = f"the average over {len(target.names):,} classes" if target.categorical else "R²"
         yield Finding(
             "exposed-class",
-            f"Class {worst.name!r} can be told from the rest (leakage {worst.leakage:.2f}), which "
-            f"the average over {len(target.names):,} classes hides. Erase and audit it as a "
-            "concept of its own.",
+            f"{'Class' if target.categorical else 'The rare flag'} {part.name!r} can be told from "
+            f"the rest (leakage {part.leakage:.2f}), which {hiding} hides. Erase and audit it as "
+            "a concept of its own.",
             blocks_pass=True,
         )
 
@@ -88,7 +125,11 @@ def _twinned(z: np.ndarray, test: np.ndarray, train: np.ndarray) -> float:
 
 def near_duplicates(cv: CrossValidation, grouped: bool) -> Iterator[Finding]:
     """Whether test rows have close twins among the training rows, whose labels they give away."""
-    test, train = np.flatnonzero(cv.folds == 0), np.flatnonzero(cv.folds != 0)
+    test, train = np.flatnonzero(cv.folds == 0), np.flatnonzero(cv.folds > 0)
+    # Identical rows lie in several folds only if they are known to be no one record's copies.
+    test = test[~np.isin(cv.views.cells[test], cv.views.cells[train])]
+    if not len(test):
+        return
     test = test[:: 1 + len(test) // 400]
     share = max(_twinned(z, test, train) for z in (cv.views.scaled, cv.views.whitened))
     if share * len(test) >= max(0.03 * len(test), 3):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,24 @@ from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
 from kram_cli.limits import MAX_FIT_WIDTH
-from kram_cli.measure import faiss_client, findings, probes
-from kram_cli.measure.cross_validation import FOLDS, CrossValidation
-from kram_cli.measure.probe_scores import ProbeScores
-from kram_cli.measure.results import Leakage
+from kram_cli.measure import exposure, faiss_client, findings, probes, verdict
+from kram_cli.measure.bound import ROWS_PER_VALUE, leakage_bound
+from kram_cli.measure.cross_validation import (
+    BLEND,
+    FEWEST_UNITS,
+    CrossValidation,
+    independent_units,
+)
+from kram_cli.measure.learning_curve import FURTHER, THINNINGS, LearningCurve
+from kram_cli.measure.probe_scores import Guesses, ProbeScores
+from kram_cli.measure.results import Blend, Leakage, Point
 from kram_cli.measure.targets import shuffled
-from kram_cli.measure.verdict import decide, round_up, rows_to_decide, with_unprobed
+from kram_cli.measure.verdict import FOLDS, Estimate, Interval
 from kram_cli.runtime import Progress, no_progress
 
 _ENOUGH_TESTED = {False: 2500, True: 2000}
 """Test rows after which the full panel, or the quick one, may leave the other folds unused."""
+_CURVE_PROBES = 3
 
 
 def measure_leakage(
@@ -29,67 +37,69 @@ def measure_leakage(
     concept: Concept,
     *,
     groups: np.ndarray | None = None,
+    copies: np.ndarray | None = None,
     limit: float = 0.05,
+    attacker_labels: int | None = None,
+    simulated: Sequence[Point] = (),
+    attempts: int = 1,
+    parts: int = 1,
+    every_fold: bool = False,
     seed: int = 0,
     device: str = "cpu",
     quick: bool = False,
+    careful: bool = False,
     only: Sequence[probes.Probe] = (),
-    task_predictions: np.ndarray | None = None,
+    hints: np.ndarray | None = None,
     progress: Progress = no_progress,
 ) -> Leakage:
     """Probe (n, d) rows for a concept.
 
-    `quick` takes a smaller panel and fewer test rows, and `only` a panel of the caller's, which
-    must hold the whitened linear probe. Both skip the control and the search for near-duplicates.
+    `copies` marks rows that were identical before erasure, `hints` holds other models' predictions
+    for the rows, and `attempts` and `parts` are as in `Margins`. `quick` takes a smaller panel and,
+    unless `careful`, few test rows however near the limit is. `only` takes a panel of the caller's,
+    which must hold the whitened linear probe. Both skip the control and the near-duplicates.
     """
     check_audit(x, [concept], limit)
     if thorough := not (quick or only):
         faiss_client.start()
-    counts = class_counts(concept)
+    labels, records = int(concept.labelled.sum()), splits.copies(x) if copies is None else copies
     result = Leakage(
-        concept.name, concept.kind, "inconclusive", 0.0, (0.0, 1.0),
-        rows=len(x), labelled_rows=int(concept.labelled.sum()), classes=counts,
+        concept.name, concept.kind, "inconclusive", 0.0, (0.0, 1.0), len(x), labels, limit,
+        attacker_labels=max(attacker_labels or 0, labels), classes=class_counts(concept),
     )  # fmt: skip
-    cv = CrossValidation.of(
-        x, concept, groups=groups, seed=seed, device=device, task=task_predictions
-    )
-    if cv is None:
-        units = len(np.unique(splits.units(x, groups)[concept.labelled]))
-        # Enough to tell two balanced classes, or a number, from chance.
-        rows = 30 / max(limit, 0.005) ** (2 if concept.categorical else 1)
-        rows = max(rows, 2 * result.labelled_rows, 2 * FOLDS * len(counts or ()))
-        finding = findings.too_few(result.labelled_rows, units, counts)
-        return replace(result, rows_needed=round_up(rows), findings=(finding,))
-    chosen = [*(only or (probes.QUICK if quick else probes.FULL))]
-    chosen += [] if task_predictions is None else [probes.TASK]
-    scores = _gather(cv, chosen, limit, quick, concept.name, progress)
+    how: dict[str, Any] = {"groups": groups, "seed": seed, "device": device, "copies": records}
+    if (cv := CrossValidation.of(x, concept, task=hints, **how)) is None:
+        return _unmeasured(result, independent_units(records, concept, groups)[concept.labelled])
+    panel = [*(only or (probes.QUICK if quick else probes.FULL))]
+    panel += [probes.TASK] * (hints is not None) + [probes.SPREADING] * (not cv.labelled.all())
+    if len(np.unique(cv.views.cells[cv.labelled])) * ROWS_PER_VALUE <= labels:
+        # Only the rows before erasure can tell copied records from others that share a value.
+        units = splits.link(np.arange(len(x)), groups)
+        units = units if copies is None else independent_units(copies, concept, groups)
+        bound = leakage_bound(splits.copies(x), concept, units, verdict.RISK / attempts)
+        result = replace(result, bound=bound)
+    repeats = _Repeats.of(cv, records[cv.rows], None if groups is None else groups[cv.rows])
+    panel += [probes.TABLE] * (result.bound is not None or repeats.share > 0)
 
-    leakage, probed = scores.best.leakage, set(cv.target.names)
-    rare = [name for name in counts or () if name not in probed]
-    low, high = with_unprobed(scores.interval, len(probed), len(rare))
-    found = [*findings.rare_classes(rare), *findings.about(scores, limit)]
+    for done, folds in enumerate(_cross_validate(cv, panel, attempts, parts), 1):
+        progress(f"Probing for {concept.name}", done / FOLDS)
+        if done < FOLDS and (every_fold or len(folds.rows) < _ENOUGH_TESTED[quick]):
+            continue
+        growth = _growth(folds, result, repeats.unseen, simulated)
+        if (quick and not careful) or _clear_of(growth.at(result.attacker_labels), limit):
+            break
+
+    result = _with_figures(result, folds, growth, attacker_labels or FURTHER * labels)
+    found = [*findings.failed(folds.failed), *findings.rare_classes(_unprobed(result, cv))]
+    found += findings.about(folds.scores, result.worst, limit)
+    found += findings.copies(repeats.share, repeats.lookup, groups is not None)
     if thorough:
         found += findings.near_duplicates(cv, grouped=groups is not None)
-    blocked = any(finding.blocks_pass for finding in found)
-    verdict, needed = decide((low, high), limit, blocked), None
-    if verdict == "inconclusive" and not blocked:
-        # Probes that fell below chance by luck leave a top that other rows would not repeat.
-        noise = max(probe.interval[1] - probe.leakage for probe in scores.readings)
-        reach = low, max(high, leakage + 1.5 * noise)
-        needed = rows_to_decide(result.labelled_rows, leakage, reach, limit)
-    return replace(
-        result,
-        verdict=verdict,
-        leakage=leakage,
-        interval=(low, high),
-        tested_rows=len(scores.tested.rows),
-        rows_needed=needed,
-        best_probe=scores.best.name,
-        probes=scores.readings,
-        control=_control(cv, scores.folds).best if thorough else None,
-        worst=scores.worst,
-        auc=scores.auc,
-        findings=tuple(found),
+        control = replace(cv, target=shuffled(cv.target, cv.rng))
+        tried = [_guesses(control, control.fold(i), probes.CONTROL) for i in range(done)]
+        result = replace(result, control=ProbeScores.pool(control, tried).best)
+    return _with_verdict(
+        replace(result, findings=tuple(found)), warn=thorough and not attacker_labels
     )
 
 
@@ -114,30 +124,145 @@ def class_counts(concept: Concept) -> dict[str, int] | None:
     return {concept.levels[i]: int(counts[i]) for i in order if counts[i]}
 
 
-def _gather(
-    cv: CrossValidation,
-    chosen: Sequence[probes.Probe],
-    limit: float,
-    quick: bool,
-    name: str = "",
-    progress: Progress = no_progress,
-    folds: int = FOLDS,
-) -> ProbeScores:
-    """Test fold after fold, until the rest could hardly change the verdict."""
-    guesses, leanings = defaultdict(list), defaultdict(list)
-    for index in range(folds):
-        progress(f"Probing for {name}", index / folds)
-        for probe, predictions in cv.predict(cv.fold(index), chosen):
-            guesses[probe].append(cv.target.guesses(predictions))
-            if cv.target.categorical and predictions.shape[1] == 2:
-                leanings[probe].append(predictions[:, 1] - predictions[:, 0])
-        scores = ProbeScores.pool(cv, guesses, leanings)
-        enough = len(scores.tested.rows) >= _ENOUGH_TESTED[quick]
-        if enough and (quick or scores.far_from(limit)):
-            break
-    return scores
+@dataclass(frozen=True, eq=False)
+class _Folds:
+    """What the folds so far showed."""
+
+    scores: ProbeScores
+    thinned: list[ProbeScores]
+    """With each of THINNINGS that leaves enough rows to train on."""
+    blend: np.ndarray
+    failed: list[str]
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.scores.tested.rows
 
 
-def _control(cv: CrossValidation, folds: int) -> ProbeScores:
-    control = replace(cv, target=shuffled(cv.target, cv.rng))
-    return _gather(control, probes.CONTROL, 0, quick=True, folds=folds)
+def _cross_validate(
+    cv: CrossValidation, panel: Sequence[probes.Probe], attempts: int, parts: int
+) -> Iterator[_Folds]:
+    """Test fold after fold. The probes that lead on validation rows train again on fewer labels."""
+    units = len(np.unique(cv.units[cv.labelled]))
+    thinnings = [each for each in THINNINGS if units >= each * FEWEST_UNITS]
+    sizes: list[list[dict[str, Guesses]]] = [[] for _ in range(1 + len(thinnings))]
+    blends, failed = [], set()
+    for fold in map(cv.fold, range(FOLDS)):
+        found = cv.predict(fold, panel)
+        blends.append(found[BLEND].values)
+        failed |= {name for name, each in found.items() if np.isnan(each.quality)}
+        sizes[0].append({name: Guesses.of(each, cv.target) for name, each in found.items()})
+        leaders = sorted(panel, key=lambda p: np.nan_to_num(found[p.name].quality))[-_CURVE_PROBES:]
+        for kept, thin in zip(sizes[1:], cv.thinned(fold, thinnings), strict=True):
+            kept.append({BLEND: _guesses(cv, thin, leaders)[BLEND]})
+        scores, *thinned = (ProbeScores.pool(cv, each, attempts, parts) for each in sizes)
+        yield _Folds(scores, thinned, np.concatenate(blends), sorted(failed))
+
+
+def _guesses(
+    cv: CrossValidation, fold: probes.Fold, panel: Sequence[probes.Probe]
+) -> dict[str, Guesses]:
+    return {name: Guesses.of(each, cv.target) for name, each in cv.predict(fold, panel).items()}
+
+
+@dataclass(frozen=True)
+class _Repeats:
+    """Of the labelled rows whose vector many hold."""
+
+    share: float
+    lookup: float
+    """What a table of those with one label gives away."""
+    unseen: float
+    """The same for those that stay in one fold, where no probe can learn them."""
+
+    @staticmethod
+    def of(cv: CrossValidation, copies: np.ndarray, groups: np.ndarray | None) -> _Repeats:
+        rows = np.flatnonzero(cv.labelled)
+        copies = splits.numbered(copies[rows])
+        many = (
+            splits.holders(copies, None if groups is None else groups[rows]) >= splits.MANY_HOLDERS
+        )
+        together = splits.holders(copies, cv.units[rows]) == 1
+        # Among a few distinct vectors, recurring is the design and the table probe reads it.
+        every, unseen = (
+            float(np.clip(cv.target.table_fit((copies + 1) * each, rows), 0, 1))
+            if each.any()
+            else 0.0
+            for each in (many, many & together)
+        )
+        return _Repeats(float(many.mean()), unseen if many.mean() > 0.95 else every, unseen)
+
+
+def _unprobed(result: Leakage, cv: CrossValidation) -> list[str]:
+    probed = set(cv.target.names)
+    return [name for name in result.classes or () if name not in probed]
+
+
+def _growth(
+    folds: _Folds, result: Leakage, lookup: float, simulated: Sequence[Point]
+) -> LearningCurve:
+    scores, target = folds.scores, folds.scores.cv.target
+    rare = len(_unprobed(result, scores.cv))
+    low, high = verdict.with_unprobed(
+        verdict.with_lookup(scores.interval, lookup), len(target.names), rare
+    )
+    # A number's bound is about its bins, which is another scale than its R^2.
+    bound = result.bound if result.bound is not None and target.categorical else 1.0
+    interval: Interval = low, max(min(high, bound), scores.best.leakage)
+    blends = Estimate(*np.stack([each.of_probe(BLEND) for each in (scores, *folds.thinned)], 1))
+    measured = Point(result.labelled_rows, scores.best.leakage, interval)
+    best = scores.estimate.signal.max(0)
+    return LearningCurve(measured, best, blends, scores.margins, target.leakage, simulated, bound)
+
+
+def _clear_of(point: Point, limit: float) -> bool:
+    """Whether the verdict would stand with an interval half as wide again."""
+    low, high = point.leakage + 1.5 * (np.array(point.interval) - point.leakage)
+    return not low <= limit <= high
+
+
+def _with_figures(result: Leakage, folds: _Folds, growth: LearningCurve, labels: int) -> Leakage:
+    scores = folds.scores
+    fewer = [
+        Point(result.labelled_rows // part, each.best.leakage, each.best.interval)
+        for part, each in zip(THINNINGS, folds.thinned, strict=False)
+    ]
+    return replace(
+        result,
+        leakage=growth.measured.leakage,
+        interval=growth.measured.interval,
+        tested_rows=len(folds.rows),
+        best_probe=scores.best.name,
+        probes=scores.readings,
+        worst=exposure.worst_part(scores, max(result.limit, findings.EXPOSED)),
+        auc=scores.auc,
+        curve=(*reversed(fewer), growth.measured),
+        projected=growth.at(labels),
+        exposure=exposure.surest_rows(scores),
+        growth=growth,
+        blend=Blend(scores.cv.rows[folds.rows], folds.blend),
+    )
+
+
+def _with_verdict(result: Leakage, warn: bool) -> Leakage:
+    judged, limit = result.at(result.attacker_labels), result.limit
+    blocked = any(finding.blocks_pass for finding in result.findings)
+    result = replace(result, verdict=verdict.decide(judged.interval, limit, blocked))
+    if result.verdict == "pass" and warn and result.projected:
+        doubt = findings.more_labels(result.leakage, result.projected, limit)
+        return replace(result, findings=(*result.findings, *doubt))
+    if result.verdict != "inconclusive" or blocked:
+        return result
+    # Probes that fell below chance by luck leave a top that other rows would not repeat.
+    noise = max(probe.interval[1] - probe.leakage for probe in result.probes)
+    reach = judged.interval[0], max(judged.interval[1], judged.leakage + 1.5 * noise)
+    needed = verdict.rows_to_decide(result.labelled_rows, judged.leakage, reach, limit)
+    return replace(result, rows_needed=needed)
+
+
+def _unmeasured(result: Leakage, units: np.ndarray) -> Leakage:
+    # Enough to tell two balanced classes, or a number, from chance.
+    rows = 30 / max(result.limit, 0.005) ** (2 if result.kind == "categorical" else 1)
+    rows = max(rows, 2 * result.labelled_rows, 2 * FOLDS * len(result.classes or ()))
+    finding = findings.too_few(result.labelled_rows, len(np.unique(units)), result.classes)
+    return replace(result, rows_needed=verdict.round_up(rows), findings=(finding,))

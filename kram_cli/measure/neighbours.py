@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kram_cli.errors import KramError
 from kram_cli.limits import MAX_NEIGHBOURS
 from kram_cli.measure import faiss_client
+from kram_cli.measure.plain_data import plain_data
 from kram_cli.runtime import Progress, no_progress
+
+if TYPE_CHECKING:
+    from kram_cli.measure.retrieval import Retrieval
 
 METRICS = ("l2", "cosine")
 ALL_ROWS_UP_TO = 10_000
@@ -54,6 +58,7 @@ class Alignment:
     """The rows whose neighbours were compared: all, or a sample. Every row is searched."""
     scores: tuple[Score, ...]
     most_changed: tuple[ChangedRow, ...]
+    retrieval: Retrieval | None = None
 
     @property
     def sampled(self) -> bool:
@@ -73,6 +78,7 @@ class Alignment:
             "queries": self.queries,
             "alignment": [asdict(s) | {"interval": list(s.interval)} for s in self.scores],
             "most_changed": [asdict(row) for row in self.most_changed],
+            "retrieval": plain_data(self.retrieval),
         }
 
 
@@ -183,7 +189,7 @@ def align_sides(
 
     shares = []
     for part in rounds:
-        first, second = (_neighbours(s, part, most, n, metric, advance) for s in (before, after))
+        first, second = (nearest_rows(s, part, most, n, metric, advance) for s in (before, after))
         shares.append([_overlap(first[:, :k], second[:, :k]) for k in counts])
     kept = np.concatenate(shares, axis=1)  # (ks, queries)
     changed = [i for i in kept[0].argsort(kind="stable")[:_CHANGED_ROWS] if kept[0, i] < 1]
@@ -199,7 +205,7 @@ def align_sides(
     )
 
 
-def _neighbours(
+def nearest_rows(
     side: Side, chosen: np.ndarray, k: int, n: int, metric: str, advance: Callable[[int], None]
 ) -> np.ndarray:
     """(queries, k) pair numbers, nearest first, each query itself left out."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kram_cli.concepts import Concept
-from kram_cli.measure import probes
-from kram_cli.measure.cross_validation import BLEND, CrossValidation
 from kram_cli.measure.results import Leakage
+from kram_cli.measure.views import Views
 
 _POINTS = 700
 
@@ -24,21 +23,23 @@ class Picture(NamedTuple):
     """By title: some test rows in random order, and their (rows, 2) places."""
 
 
-def draw(sides: dict[str, np.ndarray], concept: Concept, found: Leakage, **how: Any) -> Picture:
+def draw(sides: dict[str, tuple[np.ndarray, Leakage]], concept: Concept, seed: int) -> Picture:
+    """The last of the `sides` is the one that is judged."""
+    columns, worst = slice(None if concept.categorical else 1), [*sides.values()][-1][1].worst
     if concept.kind == "vector":
         varying = np.ptp(concept.values[concept.labelled], axis=0) > 0
-        index = concept.levels.index(found.worst.name) if found.worst else int(varying.argmax())
+        index = concept.levels.index(worst.name) if worst else int(varying.argmax())
         name, values = concept.levels[index], concept.values[:, [index]]
         values[~concept.labelled] = np.nan
         concept = Concept(name, "continuous", values, (name,), concept.columns)
+        columns = slice(varying[:index].sum(), varying[:index].sum() + 1)
     picture = Picture(concept, {})
-    for title, x in sides.items():
-        if cv := CrossValidation.of(x, concept, bins=False, **how):
-            test = np.flatnonzero(cv.folds == 0)
-            predictions = dict(cv.predict(cv.fold(0), probes.QUICK))[BLEND]
-            shown = cv.rng.permutation(len(test))[:_POINTS]
-            places = [_leading(predictions[shown]), _leading(cv.views.scaled[test[shown]])]
-            picture.sides[title] = cv.rows[test[shown]], np.stack(places, 1)
+    for title, (x, found) in sides.items():
+        if found.blend:
+            shown = np.random.default_rng(seed).permutation(len(found.blend.rows))[:_POINTS]
+            rows, predictions = found.blend.rows[shown], found.blend.predictions[shown, columns]
+            places = [_leading(predictions), _leading(Views(x[rows]).scaled)]
+            picture.sides[title] = rows, np.stack(places, 1)
     return picture
 
 

@@ -2,50 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from kram_cli.measure import verdict
-from kram_cli.measure.cross_validation import CrossValidation, choose
+from kram_cli.measure.cross_validation import CrossValidation, Prediction, choose
 from kram_cli.measure.probes import WHITENED_LINEAR, linear
 from kram_cli.measure.results import Reading
-from kram_cli.measure.targets import Numbers, Tested
+from kram_cli.measure.targets import Numbers, Target, Tested
 from kram_cli.measure.verdict import Estimate, Interval, Margins, unit_interval
 
 BINS = "quantile-bins"
 """The name under which the best probe of a number's bins is listed."""
 
 
+class Guesses(NamedTuple):
+    """What is kept of a probe's predictions, which for many classes are large."""
+
+    values: np.ndarray
+    leads: np.ndarray
+    """For classes, how far each guess is ahead of the next."""
+
+    @staticmethod
+    def of(prediction: Prediction, target: Target) -> Guesses:
+        top = (
+            np.partition(prediction.values, -2)[:, -2:] if target.categorical else np.zeros((0, 2))
+        )
+        return Guesses(target.guesses(prediction.values), top[:, 1] - top[:, 0])
+
+
 @dataclass(frozen=True, eq=False)
 class ProbeScores:
-    """What the first `folds` folds showed."""
+    """What the folds so far showed."""
 
     cv: CrossValidation
-    folds: int
     tested: Tested
+    margins: Margins
     guesses: dict[str, np.ndarray]
-    leanings: dict[str, np.ndarray]
-    """For two classes, how far each probe leans to the second."""
+    leads: dict[str, np.ndarray]
 
     @staticmethod
     def pool(
         cv: CrossValidation,
-        guesses: Mapping[str, list[np.ndarray]],
-        leanings: Mapping[str, list[np.ndarray]],
+        folds: Sequence[Mapping[str, Guesses]],
+        attempts: int = 1,
+        parts: int = 1,
     ) -> ProbeScores:
         """Join each probe's guesses, given fold by fold."""
-        folds = len(next(iter(guesses.values())))
-        rows = np.concatenate([np.flatnonzero(cv.folds == i) for i in range(folds)])
-        joined = ({k: np.concatenate(v) for k, v in each.items()} for each in (guesses, leanings))
-        return ProbeScores(cv, folds, cv.tested(rows), *joined)
+        tested = cv.tested(
+            np.concatenate([np.flatnonzero(cv.folds == i) for i in range(len(folds))])
+        )
+        joined = ({k: np.concatenate([f[k][i] for f in folds]) for k in folds[0]} for i in (0, 1))
+        return ProbeScores(cv, tested, Margins.of(tested, len(folds), attempts, parts), *joined)
 
-    @cached_property
-    def margins(self) -> Margins:
-        return Margins.of(self.tested, self.folds)
+    def of_probe(self, name: str) -> Estimate:
+        return self.estimate.at(list(self.guesses).index(name))
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -59,7 +75,7 @@ class ProbeScores:
         target = self.cv.target
         return np.array(target.aspects if isinstance(target, Numbers) else ["value"]) != "value"
 
-    def _reading(self, name: str, cells: np.ndarray) -> Reading:
+    def reading(self, name: str, cells: np.ndarray) -> Reading:
         """The best of some (probes, columns) cells, with an interval that allows for the choice."""
         chosen = self.estimate.at(np.broadcast_to(cells, self.estimate.value.shape))
         interval = verdict.best_of(chosen, self.margins, self.cv.target.leakage)
@@ -68,15 +84,15 @@ class ProbeScores:
     @cached_property
     def readings(self) -> tuple[Reading, ...]:
         rows = np.eye(len(self.guesses), dtype=bool)[:, :, None]
-        each = [self._reading(name, rows[i] & ~self.binned) for i, name in enumerate(self.guesses)]
-        return (*each, self._reading(BINS, self.binned)) if self.binned.any() else tuple(each)
+        each = [self.reading(name, rows[i] & ~self.binned) for i, name in enumerate(self.guesses)]
+        return (*each, self.reading(BINS, self.binned)) if self.binned.any() else tuple(each)
 
     @cached_property
     def leader(self) -> tuple[int, int]:
         """The probe and column behind the headline. Bins lead only when clearly ahead."""
         value = self.estimate.value
         plain = np.where(self.binned, -np.inf, value)
-        ahead = self._reading("", np.array(True)).interval[0] > max(plain.max(), 0)
+        ahead = self.reading("", np.array(True)).interval[0] > max(plain.max(), 0)
         return divmod(int((value if ahead else plain).argmax()), value.shape[1])
 
     @cached_property
@@ -84,7 +100,7 @@ class ProbeScores:
         probe, column = self.leader
         name = BINS if self.binned[column] else list(self.guesses)[probe]
         leakage = max(float(self.estimate.value[probe, column]), 0.0)
-        return Reading(name, leakage, unit_interval(*self._reading(name, np.array(True)).interval))
+        return Reading(name, leakage, unit_interval(*self.reading(name, np.array(True)).interval))
 
     @cached_property
     def interval(self) -> Interval:
@@ -92,44 +108,16 @@ class ProbeScores:
         fold = cv.split(rows, rows, rows[:0])
         guesses = cv.target.guesses(choose(linear(cv.views.whitened, fold, [1e-3]), fold)[0])
         fitted = cv.target.estimate(guesses, cv.tested(rows))
-        floor = verdict.detection_floor(cv.views.whitened.shape[1], len(np.unique(cv.units)))
+        floor = cv.target.floor(cv.views.whitened.shape[1], cv.tested(np.flatnonzero(cv.labelled)))
+        tested = self.of_probe(WHITENED_LINEAR.name)  # which has no preference among directions
         return verdict.concept_interval(
-            self.estimate, self.linear, fitted, floor, self.margins, cv.target.leakage
-        )
-
-    @cached_property
-    def linear(self) -> Estimate:
-        """The whitened linear probe's: it has no preference among directions."""
-        return self.estimate.at(list(self.guesses).index(WHITENED_LINEAR.name))
-
-    def far_from(self, limit: float) -> bool:
-        """Whether the verdict would stand with an interval half as wide again."""
-        leakage, (low, high) = self.best.leakage, self.interval
-        return not leakage - 1.5 * (leakage - low) <= limit <= leakage + 1.5 * (high - leakage)
-
-    @cached_property
-    def worst(self) -> Reading | None:
-        """The most exposed class or coordinate, where there is a choice."""
-        target = self.cv.target
-        if isinstance(target, Numbers):
-            name = target.names[self.leader[1]]
-            columns = (np.array(target.names) == name) & (self.binned == (self.best.name == BINS))
-            return self._reading(name, columns) if len(set(target.names)) > 1 else None
-        if len(target.names) == 2:
-            return None
-        each = [target.by_class(guesses, self.tested) for guesses in self.guesses.values()]
-        value, error = np.stack(each, 1)
-        lows = value - self.margins.errors(value.size) * error
-        cell = np.unravel_index(lows.argmax(), lows.shape)  # not the luckiest of the rare classes
-        high = value[cell] + self.margins.errors() * error[cell]
-        return Reading(
-            target.names[cell[1]], max(float(value[cell]), 0.0), unit_interval(lows[cell], high)
+            self.estimate, tested, fitted, floor, self.margins, cv.target.leakage
         )
 
     @property
     def auc(self) -> float | None:
-        truth = self.cv.target.values[self.tested.rows]
-        if not (self.leanings and np.ptp(truth)):
+        target, name = self.cv.target, self.best.name
+        truth = target.values[self.tested.rows]
+        if not (target.categorical and len(target.names) == 2 and np.ptp(truth)):
             return None
-        leaning = self.leanings[self.best.name]
-        return float(roc_auc_score(truth, leaning, sample_weight=self.tested.weights))
+        return float(roc_auc_score(truth, self.leads[name] * (2 * self.guesses[name] - 1)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kram_cli.concepts import Concept
-from kram_cli.measure.verdict import Estimate
+from kram_cli.measure.verdict import Estimate, undetectable_classes, undetectable_r2
 
 BINS = 8
 ASPECTS = ("order", "spread", "pattern", "pattern")
@@ -21,8 +21,6 @@ class Tested:
     rows: np.ndarray
     units: np.ndarray
     """Rows of one unit are not independent evidence."""
-    weights: np.ndarray
-    """1 / the number of identical rows, so that copies count once."""
     folds: np.ndarray
     """Which model made each row's guess."""
 
@@ -35,7 +33,7 @@ class Tested:
     @property
     def independent(self) -> float:
         """Kish's effective number of units."""
-        return float(self.weights.sum() ** 2 / (np.bincount(self.units, self.weights) ** 2).sum())
+        return float(len(self.units) ** 2 / (np.bincount(self.units) ** 2).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +66,22 @@ class Classes:
     def guesses(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.argmax(1)
 
-    def leakage(self, signal: np.ndarray) -> np.ndarray:
+    @staticmethod
+    def leakage(signal: np.ndarray) -> np.ndarray:
         return signal
+
+    def floor(self, width: int, rows: Tested) -> float:
+        pairs = np.unique(rows.units.astype(np.int64) * len(self.names) + self.values[rows.rows])
+        return undetectable_classes(width, np.bincount(pairs % len(self.names)))
+
+    def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
+        """The leakage, on these rows, of the table from cell to class that suits them best."""
+        return (best_table(cells, self.values[rows]) * len(self.names) - 1) / (len(self.names) - 1)
 
     def estimate(self, guesses: np.ndarray, tested: Tested) -> Estimate:
         """(balanced accuracy - 1/C) / (1 - 1/C)."""
         codes, count = self.values[tested.rows], len(self.names)
-        shares, units = self._shares(tested)
+        shares, units = self.shares(tested)
         hits = guesses == codes
         recall = np.bincount(codes, shares * hits, count)
         variance = tested.variance((shares * (hits - recall[codes]))[:, None])
@@ -82,20 +89,10 @@ class Classes:
         value, error = np.array([recall.sum() - 1]) / (count - 1), np.sqrt(variance) / (count - 1)
         return Estimate(value, error, value, error)
 
-    def by_class(self, guesses: np.ndarray, tested: Tested) -> tuple[np.ndarray, np.ndarray]:
-        """Each class's leakage against the rest (hit rate less false alarms), and its error."""
-        codes, count = self.values[tested.rows], len(self.names)
-        shares, units = self._shares(tested)
-        recall = np.bincount(codes, shares * (guesses == codes), count)
-        alarms = np.bincount(guesses, shares * (guesses != codes), count) / (count - 1)
-        # A rate's variance is at most 1/4 for each unit.
-        others = ((1 / units.clip(1)).sum() - 1 / units.clip(1)) / (count - 1) ** 2
-        return recall - alarms, np.sqrt((1 / units.clip(1) + others) / 4)
-
-    def _shares(self, tested: Tested) -> tuple[np.ndarray, np.ndarray]:
+    def shares(self, tested: Tested) -> tuple[np.ndarray, np.ndarray]:
         """Each row's share of its class, and each class's effective number of units."""
         codes, count = self.values[tested.rows], len(self.names)
-        shares = tested.weights / np.bincount(codes, tested.weights, count)[codes]
+        shares = 1 / np.bincount(codes)[codes]
         cells, cell = np.unique(tested.units.astype(np.int64) * count + codes, return_inverse=True)
         squares = np.bincount(cells % count, np.bincount(cell, shares) ** 2, count)
         return shares, np.divide(1, squares, out=np.zeros(count), where=squares > 0)
@@ -123,7 +120,7 @@ class Numbers:
         columns = [(name, "value", column / np.abs(column).max()) for name, column in varying]
         for name, column in varying if bins else ():
             if len(np.unique(column)) > 2:
-                codes = _quantile_bins(column)
+                codes = quantile_bins(column)
                 waves = min(len(np.unique(codes)) - 1, len(ASPECTS) if len(varying) == 1 else 2)
                 columns += [
                     (name, ASPECTS[wave], np.cos(np.pi * (wave + 1) * (codes + 0.5) / BINS))
@@ -136,7 +133,7 @@ class Numbers:
 
     @property
     def strata(self) -> np.ndarray:
-        return _quantile_bins(self.values[:, 0])
+        return quantile_bins(self.values[:, 0])
 
     def outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.values[rows], np.ones(len(rows), np.float32)
@@ -144,12 +141,22 @@ class Numbers:
     def guesses(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.clip(self.values.min(0), self.values.max(0))
 
-    def leakage(self, signal: np.ndarray) -> np.ndarray:
+    @staticmethod
+    def leakage(signal: np.ndarray) -> np.ndarray:
         return signal * np.abs(signal)
+
+    def floor(self, width: int, rows: Tested) -> float:
+        pairs = np.unique(rows.units.astype(np.int64) * BINS + self.strata[rows.rows])
+        return undetectable_r2(width, len(pairs))
+
+    def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
+        """The R^2 of the cells' means, on these rows, for the column that they fit best."""
+        sums = np.stack([np.bincount(cells, column) for column in self.values[rows].T])
+        return float((sums**2 / np.bincount(cells).clip(1)).sum(1).max() / len(rows))
 
     def estimate(self, guesses: np.ndarray, tested: Tested) -> Estimate:
         """Each column's R^2, with the correlation as its signal. Errors by the delta method."""
-        shares = tested.weights / tested.weights.sum()
+        shares = np.full(len(tested.rows), 1 / len(tested.rows))
         y = self.values[tested.rows].astype(np.float64)
         misses = (y - guesses) ** 2
         a, b = y - shares @ y, guesses - shares @ guesses
@@ -172,6 +179,19 @@ class Numbers:
 Target = Classes | Numbers
 
 
+def make_target(known: Concept, *, bins: bool = True) -> Target:
+    return Classes.of(known) if known.categorical else Numbers.of(known, bins=bins)
+
+
+def best_table(cells: np.ndarray, classes: np.ndarray) -> float:
+    """The highest balanced accuracy that any map from cell to class has on these rows."""
+    counts = np.bincount(classes)
+    pairs, sizes = np.unique(cells.astype(np.int64) * len(counts) + classes, return_counts=True)
+    best = np.zeros(cells.max() + 1)
+    np.maximum.at(best, pairs // len(counts), sizes / counts[pairs % len(counts)])
+    return float(best.sum() / np.count_nonzero(counts))
+
+
 def shuffled(target: Target, rng: np.random.Generator) -> Target:
     return replace(target, values=rng.permutation(target.values))
 
@@ -180,7 +200,7 @@ def _varies(column: tuple[str, str, np.ndarray]) -> bool:
     return column[1] == "value" or column[2].std() > 1e-9
 
 
-def _quantile_bins(column: np.ndarray) -> np.ndarray:
+def quantile_bins(column: np.ndarray) -> np.ndarray:
     """(n,) codes below BINS, by mid-rank, so that equal values share a bin."""
     _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
     return ((counts.cumsum() - counts / 2) * BINS // len(column)).astype(int)[inverse]

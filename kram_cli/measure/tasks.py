@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from kram_cli.measure.cross_validation import BLEND, FOLDS, CrossValidation
 from kram_cli.measure.fairness import Fairness, fairness
 from kram_cli.measure.leakage import check_audit
 from kram_cli.measure.verdict import Interval, Margins
+from kram_cli.measure.views import Views
 from kram_cli.runtime import Progress, no_progress
 
 _TASK_PROBES = [probe for probe in probes.QUICK if probe.name not in ("linear-whitened", "knn")]
@@ -31,11 +32,8 @@ class TaskResult:
     interval: Interval
     fairness: tuple[Fairness, ...]
     before: TaskResult | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        data = {k: v for k, v in vars(self).items() if k != "before"}
-        data |= {"interval": list(self.interval), "fairness": [vars(f) for f in self.fairness]}
-        return data | ({"before": self.before.to_dict()} if self.before else {})
+    deployed: TaskResult | None = None
+    """The model that was trained on the rows before erasure, fed the erased ones."""
 
 
 def measure_task(
@@ -51,36 +49,55 @@ def learn_task(
     concepts: Sequence[Concept],
     *,
     groups: np.ndarray | None = None,
+    copies: np.ndarray | None = None,
+    fed: np.ndarray | None = None,
     seed: int = 0,
     device: str = "cpu",
     progress: Progress = no_progress,
 ) -> tuple[TaskResult, np.ndarray]:
-    """The task's result, and its model's (n, outputs) predictions, each made out of fold."""
+    """The task's result, and its model's (n, outputs) predictions, each made out of fold.
+
+    `fed` holds the same rows once erased, to score the same models on as well.
+    """
     check_audit(x, [task, *concepts])
     if task.kind == "vector":
         raise KramError(
             f"The task {task.name!r} is a vector. Name each column as a task of its own."
         )
-    cv = CrossValidation.of(
-        x, task, groups=groups, seed=seed, device=device, bins=False, every_row=True
-    )
+    how: dict[str, Any] = {"groups": groups, "copies": copies, "seed": seed, "device": device}
+    cv = CrossValidation.of(x, task, bins=False, every_row=True, **how)
     if cv is None:
         raise KramError(
             f"The task {task.name!r} has too few independent rows of each kind to learn from, "
             f"among {task.labelled.sum():,} labelled ones. Label more rows, or leave the task out."
         )
-    target, folds, labelled = cv.target, cv.folds, cv.labelled
-    predictions = np.empty((len(x), len(target.names)), np.float32)
+    n, sides = len(x), 1 if fed is None else 2
+    if fed is not None:
+        cv = replace(cv, views=Views(np.concatenate([x, fed]), own=n))
+    predictions = np.empty((sides, n, len(cv.target.names)), np.float32)
     for index in range(FOLDS):
         progress(f"Learning {task.name}", index / FOLDS)
-        predictions[folds == index] = dict(cv.predict(cv.fold(index), _TASK_PROBES))[BLEND]
+        fold, test = cv.fold(index), np.flatnonzero(cv.folds == index)
+        fold = replace(
+            fold, held=np.r_[fold.held, np.tile(n + test, sides - 1)], own=len(fold.held)
+        )
+        values = cv.predict(fold, _TASK_PROBES)[BLEND].values
+        predictions[:, test] = values.reshape(sides, len(test), -1)
+    result, *deployed = (_result(cv, task, concepts, each) for each in predictions)
+    return replace(result, deployed=next(iter(deployed), None)), predictions[0]
+
+
+def _result(
+    cv: CrossValidation, task: Concept, concepts: Sequence[Concept], predictions: np.ndarray
+) -> TaskResult:
+    target, labelled = cv.target, cv.labelled
     guesses = target.guesses(predictions)
     metric, score, interval = _score(cv, guesses, np.flatnonzero(labelled))
     if not task.categorical:  # back in the task's own units
         guesses = guesses[:, 0] * task.values[labelled].std() + task.values[labelled].mean()
     truth = np.where(labelled, target.values, -1) if task.categorical else None
-    gaps = [each for c in concepts for each in fairness(guesses, truth, c)]
-    return TaskResult(task.name, metric, score, interval, tuple(gaps)), predictions
+    gaps = [each for c in concepts for each in fairness(guesses, truth, target.names, c, cv.units)]
+    return TaskResult(task.name, metric, score, interval, tuple(gaps))
 
 
 def _score(

@@ -27,6 +27,9 @@ _libraries = cache(ThreadpoolController)  # finding them takes longer than a sma
 def side_by_side(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
     """Results in order. The last job starts first, so list the long ones last."""
     workers = min(thread_count(), _MOST_WORKERS)
+    if workers == 1:
+        yield from map(work, jobs)
+        return
     share, usual = thread_count() // workers, torch.get_num_threads()
     libraries = _libraries()
 

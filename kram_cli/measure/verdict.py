@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 if TYPE_CHECKING:
     from kram_cli.measure.targets import Tested
 
 FOLDS = 5
 TAIL = 0.025
+RISK = 0.05
+"""The chance of a wrong pass that a whole search, or a bound, may take."""
 _UNSEEN_GAIN = 1.5
 
 Verdict = Literal["pass", "inconclusive", "fail"]
@@ -42,24 +44,33 @@ class Margins:
 
     freedom: float
     inflation: float
+    attempts: int = 1
+    """Erasers that may be tried on these rows until one passes. The top pays for them all."""
+    parts: int = 1
+    """Subgroups of which any may fail the audit. The bottom pays for them all."""
 
     @staticmethod
-    def of(tested: Tested, folds: int) -> Margins:
+    def of(tested: Tested, folds: int, attempts: int = 1, parts: int = 1) -> Margins:
         # Two folds that each train on the other's test rows share their luck. At chance this adds
         # 1 / (FOLDS - 1) of the variance for each further fold, and with a clear signal less.
-        return Margins(max(tested.independent - 1, 1), math.sqrt(1 + (folds - 1) / (FOLDS - 1)))
+        inflation = math.sqrt(1 + (folds - 1) / (FOLDS - 1))
+        return Margins(max(tested.independent - 1, 1), inflation, attempts, parts)
 
     def errors(self, tries: int = 1, tail: float = TAIL) -> float:
         """Enough that the luckiest of `tries` estimates strays so far with probability `tail`."""
         return self.inflation * -float(stdtrit(self.freedom, tail / tries))
 
+    @property
+    def to_top(self) -> float:
+        return self.errors(tail=min(TAIL, RISK / self.attempts))
+
     def top_signal(self, estimate: Estimate) -> np.ndarray:
-        return estimate.signal + self.errors() * estimate.signal_error
+        return estimate.signal + self.to_top * estimate.signal_error
 
 
 def best_of(scores: Estimate, margins: Margins, scale: Scale) -> Interval:
     """The bottom allows for the choice. The top need not: the highest is at least the best's."""
-    low = scores.value - margins.errors(scores.value.size) * scores.error
+    low = scores.value - margins.errors(scores.value.size * margins.parts) * scores.error
     high = np.maximum(scale(margins.top_signal(scores)), scores.value)
     return max(float(low.max()), -1), min(float(high.max()), 1)
 
@@ -78,7 +89,7 @@ def concept_interval(
     """
     low, high = best_of(scores, margins, scale)
     if scores.signal.max() < 0:  # luck, which must not pass rows on which a score of 0 would not
-        high = max(high, scale(margins.errors() * linear.signal_error).max())
+        high = max(high, scale(margins.to_top * linear.signal_error).max())
     # Noise in a linear probe's coefficients divides its signal on test rows, and multiplies it on
     # training rows, by one factor, so their geometric mean is the signal with endless labels. Both
     # are raised to their tops, since unlucky rows lower both together.
@@ -89,9 +100,28 @@ def concept_interval(
     return unit_interval(low, max(high, floor, scale(ceiling).max()))
 
 
-def detection_floor(width: int, rows: int) -> float:
-    """A linear R^2 this small is lost in the noise of fitting `width` coefficients."""
-    return (2 * math.sqrt(2 * width) + 6) / rows
+def undetectable_r2(coefficients: int, rows: float) -> float:
+    """A linear R^2 this small is lost in the noise of fitting so many coefficients.
+
+    With no signal, rows x R^2 is chi-squared, with a standard deviation of sqrt(2 coefficients).
+    """
+    return (2 * math.sqrt(2 * coefficients) + 6) / rows
+
+
+def undetectable_classes(width: int, counts: np.ndarray) -> float:
+    """The leakage of that R^2 when it shifts the means of classes with these independent rows.
+
+    A small shift m of a class's score raises its recall by m E[the largest of C normals] / C.
+    """
+    c = len(counts)
+    r2 = undetectable_r2(width * (c - 1), c**2 / (1 / counts).sum())
+    return float(ndtri((c - 1 / 3) / (c + 1 / 3))) * math.sqrt(r2 * c / (c - 1)) / (c - 1)
+
+
+def rate_bounds(rate: np.ndarray, count: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
+    """Clopper and Pearson's, for a share of `count` independent rows."""
+    hits, misses = (np.maximum(share * count, 1e-9) for share in (rate, 1 - rate))
+    return betaincinv(hits, misses + 1, tail), betaincinv(hits + 1, misses, 1 - tail)
 
 
 def with_unprobed(interval: Interval, probed: int, unprobed: int) -> Interval:
@@ -100,6 +130,12 @@ def with_unprobed(interval: Interval, probed: int, unprobed: int) -> Interval:
     return (
         (low, ((probed - 1) * high + unprobed) / (probed - 1 + unprobed)) if unprobed else interval
     )
+
+
+def with_lookup(interval: Interval, lookup: float) -> Interval:
+    """The top allows for the leakage of looking up vectors that recur with one label."""
+    low, high = interval
+    return low, lookup + (1 - lookup) * high
 
 
 def unit_interval(low: float, high: float) -> Interval:

@@ -7,10 +7,13 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from kram_cli import splits
+from kram_cli.measure import faiss_client
 from kram_cli.measure.geometry import blocks, covariance
 
 QUANTILES = 64
 _COMPONENTS = 32
+_GRAPH_NEIGHBOURS = 11
 _FAR = 4
 """Rows this many times farther out than nine in ten are pulled in, lest they set the scale."""
 _ROUNDING = 4e-15
@@ -20,17 +23,31 @@ _ROUNDING = 4e-15
 class Views:
     """Each view is (n, features), and is made when a probe first asks for it."""
 
-    def __init__(self, x: np.ndarray, task: np.ndarray | None = None) -> None:
+    def __init__(self, x: np.ndarray, task: np.ndarray | None = None, own: int | None = None):
+        """Only the first `own` rows set the centre and scale. The others merely pass through."""
         self.x = x
         self.task = task
-        """What task models predict for each row, where there are any."""
+        """What other models predict for each row, where there are any."""
+        self._own = x[:own]
 
     @cached_property
     def _typical(self) -> np.ndarray:
-        centre = np.median(self.x[:: 1 + len(self.x) // 512].astype(np.float64), axis=0)
-        radii = np.concatenate([np.linalg.norm(b - centre, axis=1) for b in blocks(self.x)])
+        x = self._own
+        centre = np.median(x[:: 1 + len(x) // 512].astype(np.float64), axis=0)
+        radii = np.concatenate([np.linalg.norm(b - centre, axis=1) for b in blocks(x)])
         near = radii <= _reach(radii)
-        return self.x if near.all() else self.x[near]
+        return x if near.all() else x[near]
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """(n,) codes, equal for identical rows."""
+        return splits.copies(self.x)
+
+    @cached_property
+    def graph(self) -> np.ndarray:
+        """Each row's nearest rows, itself among them."""
+        rows = [(self.scaled, np.arange(len(self.x)))]
+        return faiss_client.nearest(self.scaled, rows, min(_GRAPH_NEIGHBOURS, len(self.x)))[1]
 
     @cached_property
     def _mean(self) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from kram_cli.measure.neighbours import Alignment
+from kram_cli.report.retrieval import retrieval_grid
 from kram_cli.report.tables import Grid, figure, headline, span, table
 from kram_cli.report.terminal import plain
 
@@ -32,6 +33,8 @@ def alignment_views(result: Alignment, min_score: float | None = None) -> Iterat
         f"its {first.k:,} nearest neighbours ({result.metric}).\n"
     )
     yield table(*scores_grid(result), labels=0)
+    if result.retrieval:
+        yield from ("", table(*retrieval_grid(result.retrieval)))
     if result.most_changed:
         yield plain(f"\nThe {'sampled ' * result.sampled}rows whose neighbours changed most\n")
         named = result.most_changed[0].id is not None

@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from rich.console import RenderableType
+from rich.text import Text
 
-from kram_cli.measure.audit import Audit
-from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.metrics import METRICS
 from kram_cli.measure.results import Leakage, Reading
-from kram_cli.measure.tasks import TaskResult
 from kram_cli.report.alignment import scores_grid
+from kram_cli.report.retrieval import retrieval_grid
+from kram_cli.report.summary import Scope, paragraphs, verdict_line
 from kram_cli.report.tables import Grid, figure, headline, span, table
+from kram_cli.report.tasks import DEPLOYED, task_grids
 from kram_cli.report.terminal import plain
+from kram_cli.workflows.auditing import Audit
 
 _CLASSES_SHOWN = 12
-_FAIRNESS_SHOWN = 12
-
-
-class Scope(NamedTuple):
-    """What is known of the audited rows from reading them."""
-
-    total_rows: int
-    trained_rows: int | None
-    """With a model, the rows that were left out because it trained on them or their group."""
-    warnings: Sequence[str]
+_WARNED = ("near-duplicates", "copies", "more-labels")
 
 
 def audit_data(result: Audit, scope: Scope) -> dict[str, Any]:
@@ -35,38 +28,20 @@ def audit_data(result: Audit, scope: Scope) -> dict[str, Any]:
 
 
 def warnings(result: Audit, every: bool) -> Iterator[str]:
+    """The findings that go to stderr. Doubts about the input went there as it was read."""
     for concept in result.concepts:
         for finding in concept.findings:
-            if every or finding.kind == "near-duplicates":
+            if finding.kind in _WARNED or (every and finding.kind != "doubtful-input"):
                 yield f"{concept.name}: {finding.message}"
 
 
-def audited(result: Audit, scope: Scope) -> str:
-    """Which rows the figures are about."""
-    total, trained, _ = scope
-    text = f"Audited {result.rows:,} " + (f"of {total:,} rows" if result.rows < total else "rows")
-    if trained is not None:
-        text += " that the model never trained on"
-        text += f"; {trained:,} that match its training rows are left out" if trained else ""
-    return text + "."
-
-
-def summary(result: Audit) -> str:
-    """The verdict in plain words."""
-    names = ", ".join(repr(c.name) for c in result.concepts if c.verdict == result.verdict)
-    claim = {
-        "pass": f"No probe recovers {names} beyond",
-        "fail": f"A probe recovers {names} beyond",
-        "inconclusive": f"These rows cannot show that {names} is under",
-    }[result.verdict]
-    return f"{claim} the limit of {result.limit:g}."
-
-
 def outcome(concept: Leakage) -> str:
+    judged = f"Limit {concept.limit:g}, attacker with {concept.attacker_labels:,} labels."
     if not concept.probes:
-        return "Leakage was not measured."
+        return f"Leakage was not measured. {judged}"
     before = f"; {figure(concept.before.leakage)} before" if concept.before else ""
-    return f"Leakage {figure(concept.leakage)} (95% interval {span(concept.interval)}){before}."
+    measured = f"Leakage {figure(concept.leakage)} (95% interval {span(concept.interval)})"
+    return f"{measured}{before}. {judged}"
 
 
 def details(concept: Leakage) -> Iterator[str]:
@@ -88,6 +63,12 @@ def details(concept: Leakage) -> Iterator[str]:
         auc_before = concept.before and concept.before.auc
         earlier = f"; {figure(auc_before)} before" if auc_before else ""
         yield f"AUC {figure(concept.auc)}{earlier}."
+    if exposed := concept.exposure:
+        named = "name" if concept.classes else "place over or under the median"
+        yield (
+            f"The best probe's surest guesses {named} {exposed.share:.1%} of rows with "
+            f"{exposed.precision:.0%} precision; chance gives {exposed.chance:.1%}."
+        )
     if concept.rows_needed:
         yield f"About {concept.rows_needed:,} labelled rows would decide it."
 
@@ -112,21 +93,25 @@ def probe_grid(concept: Leakage) -> Grid:
     )
 
 
-def task_grid(task: TaskResult) -> Grid:
-    sides = [task.before, task] if task.before else [task]
-    rows = [
-        (task.metric, *(figure(side.score) for side in sides)),
-        ("  95% interval", *(span(side.interval) for side in sides)),
-    ]
-    entries = list(zip(*(side.fairness for side in sides), strict=True))
-    least_even = sorted(entries, key=lambda entry: -(entry[-1].gdp or 0))[:_FAIRNESS_SHOWN]
-    for entry in entries:
-        for key, gap in GAPS.items():
-            values = [getattr(each, key) for each in entry]
-            if values[-1] is not None and (entry in least_even or not entry[0].coordinate):
-                name = entry[0].coordinate or entry[0].concept
-                rows.append((f"{gap.title} by {name}", *map(figure, values)))
-    return Grid((f"task {task.name}", *(("before", "after") if task.before else ("score",))), rows)
+def attacker_grid(concept: Leakage) -> Grid:
+    """The leakage by what the attacker has."""
+    points = [(f"{point.labels:,} labels", point) for point in concept.curve]
+    if (more := concept.projected) and more.labels > concept.labelled_rows:
+        points.append((f"{more.labels:,} labels, projected", more))
+    rows = [(name, figure(point.leakage), span(point.interval)) for name, point in points]
+    if concept.bound is not None:
+        bins = "" if concept.classes else ", by quantile bins"
+        rows.append((f"any attacker: the bound{bins}", "", f"at most {figure(concept.bound)}"))
+    if pooled := concept.pooled:
+        rows.append(
+            (f"{pooled.groups:,} groups, pooled", figure(pooled.leakage), span(pooled.interval))
+        )
+    for each in concept.by:
+        name = (
+            f"within {each.column} {each.value} ({each.rows:,} rows, {each.verdict or 'one label'})"
+        )
+        rows.append((name, figure(each.leakage), span(each.interval) if each.interval else ""))
+    return Grid(("attacker", "leakage", "95% interval"), rows)
 
 
 def changes(result: Audit) -> Iterator[str]:
@@ -135,22 +120,26 @@ def changes(result: Audit) -> Iterator[str]:
 
 
 def audit_views(result: Audit, scope: Scope) -> Iterator[RenderableType]:
-    yield plain(audited(result, scope))
+    verdict = headline(result.verdict, verdict_line(result, scope.pooled))
+    yield verdict
+    for title, text in paragraphs(result, scope):
+        yield Text.assemble("\n", (f"{title}. ", "bold"), plain(text))
     for concept in result.concepts:
         yield plain(f"\n{concept.name} ({concept.kind})", "bold")
-        if concept.probes:
-            yield table(*probe_grid(concept))
-            yield ""
+        for grid in (attacker_grid(concept), probe_grid(concept)) if concept.probes else ():
+            yield from (table(*grid), "")
         yield from map(plain, details(concept))
         for finding in concept.findings:
             yield plain("Finding: ", "yellow") + plain(finding.message)
         yield headline(concept.verdict, outcome(concept))
     for task in result.tasks:
-        yield ""
-        yield table(*task_grid(task))
+        for grid in task_grids(task):
+            yield from ("", table(*grid))
+        yield from [plain(DEPLOYED, "dim")] * bool(task.deployed)
+    if result.retrieval:
+        yield from (plain("\nMatches found", "bold"), table(*retrieval_grid(result.retrieval)))
     if result.alignment:
         yield plain("\nNeighbours kept", "bold")
         yield table(*scores_grid(result.alignment), labels=0)
         yield from map(plain, changes(result))
-    yield ""
-    yield headline(result.verdict, summary(result))
+    yield from ("", verdict)

@@ -8,25 +8,29 @@ from typing import Any
 import numpy as np
 
 from kram_cli.concepts import Concept
-from kram_cli.measure.audit import Audit
 from kram_cli.measure.neighbours import Alignment
 from kram_cli.measure.results import Leakage
 from kram_cli.report import audit as words
+from kram_cli.report import tasks
 from kram_cli.report.charts import GREY, PALETTE, Axis, Chart
 from kram_cli.report.page import render
+from kram_cli.report.retrieval import retrieval_grid
+from kram_cli.report.summary import Scope, paragraphs, verdict_line
+from kram_cli.workflows.auditing import Audit
 
 _RAMP = ("#440154", "#3b528b", "#21918c", "#5ec962", "#e3c800")
-_LIMIT = PALETTE[1]
+_LIMIT, _BOUND, _PROJECTED = PALETTE[1], PALETTE[2], PALETTE[6]
 
 
-def audit_page(result: Audit, scope: words.Scope, files: Mapping[str, str], seed: int) -> str:
+def audit_page(result: Audit, scope: Scope, files: Mapping[str, str], seed: int) -> str:
     """`files` maps each input's name to its SHA-256."""
     sections = []
     for found in result.concepts:
         section: dict[str, Any] = {"found": found, "pictures": {}}
         if picture := result.pictures.get(found.name):
             colours, section["legend"] = _colours(picture.concept, found)
-            section["chart"] = _probe_chart(found, result.limit)
+            section["chart"] = _probe_chart(found, found.limit)
+            section["curve"] = _curve_chart(found)
             section["coloured_by"] = picture.concept.name
             for title, (rows, points) in picture.sides.items():
                 section["pictures"][title] = _scatter(title, points, colours[rows])
@@ -40,7 +44,12 @@ def audit_page(result: Audit, scope: words.Scope, files: Mapping[str, str], seed
         files=files,
         seed=seed,
         words=words,
-        colours={"before": GREY, "after": PALETTE[0], "limit": _LIMIT},
+        verdict_line=verdict_line(result, scope.pooled),
+        paragraphs=paragraphs(result, scope),
+        tasks=tasks,
+        retrieval=result.retrieval and retrieval_grid(result.retrieval),
+        colours={"before": GREY, "after": PALETTE[0], "limit": _LIMIT}
+        | {"bound": _BOUND, "projected": _PROJECTED},
     )
 
 
@@ -52,7 +61,7 @@ def _probe_chart(found: Leakage, limit: float) -> Chart:
     ends = [end for each, _, _ in series for r in each.values() for end in r.interval]
     x = Axis(max(min(*ends, 0), -0.5) - 0.01, min(max(*ends, limit) * 1.1, 1.01), "leakage")
     y = Axis(0.4 - len(after), 0.6, ticks=())
-    chart = Chart(f"Leakage of {found.name} by probe", x, y, (720, 64 + 24 * len(after)), left=120)
+    chart = Chart(f"Leakage of {found.name} by probe", x, y, (520, 64 + 22 * len(after)), left=116)
     chart.line([(limit, y.low), (limit, y.high)], _LIMIT, dashed=True)
     for row, name in enumerate(after):
         chart.label((x.low, -row), name, "end", (-8, 4))
@@ -60,6 +69,26 @@ def _probe_chart(found: Leakage, limit: float) -> Chart:
             if reading := each.get(name):
                 chart.line([(end, offset - row) for end in reading.interval], colour)
                 chart.dots([(reading.leakage, offset - row)], colour, 3.5)
+    return chart
+
+
+def _curve_chart(found: Leakage) -> Chart:
+    beyond = [p for p in [found.projected] if p and p.labels > found.labelled_rows]
+    points = [*found.curve, *beyond]
+    counts, tops = [p.labels for p in points], [p.interval[1] for p in points]
+    x = Axis(counts[0] / 1.5, counts[-1] * 1.5, "the attacker's labelled rows", counts, log=True)
+    y = Axis(0, min(max(*tops, found.limit, found.bound or 0) * 1.1, 1.01), "leakage")
+    chart = Chart(f"Leakage of {found.name} against labels", x, y, (520, 260))
+    for level, colour in ((found.limit, _LIMIT), (found.bound, _BOUND)):
+        if level is not None:
+            chart.line([(x.low, level), (x.high, level)], colour, dashed=True)
+    places = [(p.labels, p.leakage) for p in points]
+    chart.line(places[: len(found.curve)], PALETTE[0])
+    chart.line(places[len(found.curve) - 1 :], _PROJECTED, dashed=True)
+    for point, place in zip(points, places, strict=True):
+        colour = _PROJECTED if point in beyond else PALETTE[0]
+        chart.line([(point.labels, end) for end in point.interval], colour)
+        chart.dots([place], colour)
     return chart
 
 
@@ -94,7 +123,7 @@ def _scatter(title: str, points: np.ndarray, colours: np.ndarray) -> Chart:
 def _alignment_chart(alignment: Alignment) -> Chart:
     ks = [score.k for score in alignment.scores]
     x, y = Axis(min(ks) / 1.2, max(ks) * 1.2, "k", ks, log=True), Axis(0, 1, "share kept, A_k")
-    chart = Chart("A_k against k", x, y, (720, 280))
+    chart = Chart("A_k against k", x, y, (520, 240))
     chart.line([(s.k, s.chance) for s in alignment.scores], GREY, dashed=True)
     chart.line(points := [(s.k, s.score) for s in alignment.scores], PALETTE[0])
     chart.dots(points, PALETTE[0])

@@ -39,6 +39,10 @@ class Axis:
         return [round(i * step, 10) for i in range(first, last + 1)]
 
 
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:g}"
+
+
 class Chart:
     """Draw in data coordinates, then put the chart itself into a template."""
 
@@ -48,16 +52,17 @@ class Chart:
         self.title, self.x, self.y, self.size = title, x, y, size
         self._box = left, 12, size[0] - 16, size[1] - (44 if x.marks() else 26)
         self._parts: list[Markup] = []
+        self._captions: list[tuple[float, float, float]] = []
         left, top, right, bottom = self._box
         self._add("rect", "frame", x=left, y=top, width=right - left, height=bottom - top)
         for tick in x.marks():
             at = self._place((tick, y.low))[0]
             self._add("line", "grid", x1=at, x2=at, y1=top, y2=bottom)
-            self._add("text", "tick middle", f"{tick:,g}", x=at, y=bottom + 16)
+            self._add("text", "tick middle", _number(tick), x=at, y=bottom + 16)
         for tick in y.marks():
             at = self._place((x.low, tick))[1]
             self._add("line", "grid", x1=left, x2=right, y1=at, y2=at)
-            self._add("text", "tick end", f"{tick:,g}", x=left - 6, y=at + 4)
+            self._add("text", "tick end", _number(tick), x=left - 6, y=at + 4)
         self._add("text", "middle", x.title, x=(left + right) / 2, y=size[1] - 8)
         self._add("text", "middle", y.title, x=-(top + bottom) / 2, y=14, transform="rotate(-90)")
 
@@ -73,6 +78,17 @@ class Chart:
         """`anchor` is start, middle or end, and `shift` is in pixels."""
         x, y = self._place(point)
         self._add("text", anchor, text, x=x + shift[0], y=y + shift[1])
+
+    def caption(self, point: Point, text: str) -> None:
+        """A label beside the point, moved up until it covers no earlier one."""
+        (x, y), width = self._place(point), 7.5 * len(text)
+        left, shift = (x + 7 if x + 7 + width < self.size[0] else x - 7 - width), -3
+        while any(
+            a < left + width and left < b and abs(y + shift - c) < 14 for a, b, c in self._captions
+        ):
+            shift -= 4
+        self._captions.append((left, left + width, y + shift))
+        self.label(point, text, "start" if left > x else "end", (7 if left > x else -7, shift))
 
     def __html__(self) -> Markup:
         frame = Markup('<svg role="img" aria-label="{}" viewBox="0 0 {} {}">{}</svg>')

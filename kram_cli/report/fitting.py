@@ -2,34 +2,83 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import RenderableType
 
-from kram_cli.report.tables import figure, span, table
+from kram_cli.report.tables import figure, headline, span, table
 from kram_cli.report.terminal import plain
 
+Figures = dict[str, Any]
 
-def fit_views(info: dict[str, Any], path: str) -> list[RenderableType]:
-    strength = info["settings"].get("strength")
+
+def fit_views(info: Figures, path: str) -> Iterator[RenderableType]:
+    strength, held, cells = info["settings"].get("strength"), info["held_out"], info.get("cells")
     method = info["method"] + ("" if strength is None else f" at strength {strength:g}")
-    wrote = plain(f"Wrote {path}: {method}, trained on {info['training_rows']:,} rows.")
-    held = info["held_out"]
+    yield plain(f"Wrote {path}: {method}, trained on {info['training_rows']:,} rows.")
+    if cells:
+        yield plain(
+            f"It has {cells['count']:,} cells. Each centre is the mean of at least "
+            f"{cells['fewest_rows']:,} distinct training rows."
+        )
     if not held:
-        return [wrote]
-    rows = [
-        (f"Leakage of {c['name']}", figure(c["before"]), figure(c["leakage"]), span(c["interval"]))
-        for c in held["concepts"]
-    ]
-    rows += [
-        (f"Score of {t['name']}", figure(t["before"]), figure(t["score"]), "")
-        for t in held["tasks"]
-    ]
-    rows.append(("Neighbours kept (A_10)", figure(1.0), figure(held["a10"]), ""))
-    caveat = "Probes that learn from more rows read more: audit a larger file before a release."
-    return [
-        wrote,
-        plain(""),
-        table([f"On {held['rows']:,} held-out rows", "Before", "After", "95% interval"], rows),
-        plain(f"\n{caveat}", "dim"),
-    ]
+        return
+    headers = [f"On {held['rows']:,} held-out rows", "Before", "After", "95% interval"]
+    yield from ("", table(headers, _rows(held)), "")
+    for concept, described in zip(held["concepts"], info["concepts"], strict=True):
+        if cells:
+            yield from _certificate(concept, described)
+        elif concept["limit"] is not None:
+            yield headline(
+                "pass",
+                f"{concept['name']!r} is under the limit of {concept['limit']:g}, for an attacker "
+                f"with {concept['attacker_labels']:,} labels.",
+            )
+    if not cells:
+        yield plain(
+            "Leakage is projected from the held-out rows. It is a measurement, not a bound: audit "
+            "fresh rows before a release.",
+            "dim",
+        )
+
+
+def _rows(held: Figures) -> Iterator[tuple[str, ...]]:
+    def cells(point: Figures) -> tuple[str, str]:
+        return figure(point["leakage"]), span(point["interval"])
+
+    for c in held["concepts"]:
+        yield f"Leakage of {c['name']}, {c['labels']:,} labels", figure(c["before"]), *cells(c)
+        if c["projected"]["labels"] > c["labels"]:
+            yield f"  with {c['projected']['labels']:,} labels", "", *cells(c["projected"])
+        if c["pooled"]:
+            yield "  with each group pooled", "", *cells(c["pooled"])
+    for task in held["tasks"]:
+        yield f"Score of {task['name']}", figure(task["before"]), figure(task["score"]), ""
+    if found := held["retrieval"]:
+        before = figure(found["before"]["ndcg"])
+        yield "Matches found (nDCG@10)", before, figure(found["ndcg"]), span(found["interval"])
+    yield "Neighbours kept (A_10)", figure(1.0), figure(held["a10"]), ""
+
+
+def _certificate(concept: Figures, described: Figures) -> Iterator[RenderableType]:
+    bound, classes = concept["bound"], len(described["levels"])
+    what = repr(concept["name"])
+    if described["kind"] != "categorical":
+        each = "each coordinate of " * (described["kind"] == "vector")
+        what = f"the quantile bins (halves, quarters and eighths) of {each}{what}"
+    claim = (
+        f"With 95% confidence, no attacker who sees one row can exceed a leakage of {bound:.3f} on "
+        f"{what}, whatever their labels."
+    )
+    limit = concept["limit"]
+    yield plain(claim) if limit is None else headline("pass", f"{claim} The limit is {limit:g}.")
+    # The best rule's accuracy bounds the total variation between any two classes' cells.
+    between = (
+        "any two classes" if described["kind"] == "categorical" else "the lower and upper half"
+    )
+    gap = min(bound * (classes - 1 if described["kind"] == "categorical" else 1), 1)
+    yield plain(
+        f"For any model built on the output, the rate of a prediction differs between {between} by "
+        f"at most {gap:.3f}: that is the largest possible gap in demographic parity."
+    )

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from kram_cli.runtime import Progress, no_progress
@@ -19,20 +21,26 @@ def plain(text: str, style: str = "") -> Text:
     return Text("".join(shown), style=style)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody is reading, as after `| head`. The exit code must still be the gate's."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Terminal:
     """Where a command speaks."""
 
     def __init__(self, *, as_json: bool = False, quiet: bool = False) -> None:
         self.as_json = as_json
         self.quiet = quiet
-        self._out = Console(markup=False, highlight=False, emoji=False)
-        self._err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+        self._out = _Console(markup=False, highlight=False, emoji=False)
+        self._err = _Console(markup=False, highlight=False, emoji=False, stderr=True)
 
     def result(self, data: dict[str, Any], *views: RenderableType) -> None:
         """Print `data` under --json, and otherwise its views."""
         if self.as_json:
-            print(json.dumps(data, allow_nan=False))
-            return
+            views = (Segments([Segment(json.dumps(data, allow_nan=False) + "\n")]),)
         for view in views:
             self._out.print(view, crop=False)
 

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kram_cli.erasers.methods import check_supported, resolve_settings
+from kram_cli.criteria import DEFAULT_LIMIT, Criteria, Limits
+from kram_cli.erasers.methods import METHODS, check_supported, resolve_settings
 from kram_cli.errors import KramError
 
 HOLDOUT = 0.2
 GATE_HOLDOUT = 0.5
-"""Under --max-leakage. Probes that learn from far fewer rows than the eraser read too little."""
+"""Under a limit or for a bound, both of which are only as tight as the held-out rows are many."""
+BOUND_LIMIT = 0.1
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,9 @@ class FitOptions:
     method: str
     settings: dict[str, Any]
     holdout: float
-    max_leakage: float | None
+    criteria: Criteria
+    gated: bool
+    """Whether a model is written only if it meets the criteria."""
 
     @staticmethod
     def of(
@@ -27,22 +31,36 @@ class FitOptions:
         given: Mapping[str, Any],
         *,
         holdout: float | None,
-        max_leakage: float | None,
-        preserving: bool,
+        max_leakage: Limits | None,
+        attacker_labels: int | None = None,
+        pooled: bool = False,
+        preserving: bool = False,
+        matching: bool = False,
     ) -> FitOptions:
-        settings = resolve_settings(method, given)
-        gated = max_leakage is not None
-        for option in ["max_leakage"] * gated + ["preserve"] * preserving:
+        settings, bounded = resolve_settings(method, given), METHODS[method].has_bound
+        default = BOUND_LIMIT if bounded else DEFAULT_LIMIT
+        criteria = Criteria.of(max_leakage, attacker_labels, pooled, default)
+        used = {"max_leakage": criteria.stated, "preserve": preserving, "match": matching}
+        for option in filter(used.get, used):
             check_supported(method, option)
+        gated = criteria.stated or (bounded and settings["cells"] is None)
         if holdout is None:
-            holdout = GATE_HOLDOUT if gated else HOLDOUT
+            holdout = GATE_HOLDOUT if gated or bounded else HOLDOUT
         if not 0 <= holdout <= 0.9:
             raise KramError(f"--holdout must be from 0 to 0.9, not {holdout!r}.")
-        if max_leakage is not None:
-            if not 0 <= max_leakage <= 1:
-                raise KramError(f"--max-leakage must be from 0 to 1, not {max_leakage!r}.")
-            if given.get("strength") is not None:
-                raise KramError("--max-leakage chooses the strength. Leave out --strength.")
-            if not holdout:
-                raise KramError("--max-leakage needs held-out rows. Raise --holdout above 0.")
-        return FitOptions(method, settings, holdout, max_leakage)
+        if gated and given.get("strength") is not None:
+            raise KramError("--max-leakage chooses the strength. Leave out --strength.")
+        measured = {
+            "--max-leakage": gated,
+            "--attacker-labels": attacker_labels,
+            "--pooled": pooled,
+        }
+        for needy in filter(measured.get, measured) if not holdout else ():
+            raise KramError(f"{needy} needs held-out rows. Raise --holdout above 0.")
+        if bounded and pooled:
+            raise KramError(
+                "The bound is for an attacker who sees one row. Several rows of one person fall in "
+                "several cells, which together can tell more than any bound here covers. Leave out "
+                "--pooled, or average each group's vectors into one row and fit on those."
+            )
+        return FitOptions(method, settings, holdout, criteria, gated)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # the probes take seconds to import, and --holdout 0 needs no
 _RARE = 20
 _ROWS_PER_DIMENSION = 50
 _ENTANGLED = 0.1
+_ALIKE = 0.9
 
 
 def about_rows(train: LabelledRows) -> Iterator[str]:
@@ -38,6 +39,14 @@ def about_rows(train: LabelledRows) -> Iterator[str]:
                     f"{concept.levels[counts.argmin()]!r}, have under {_RARE} training rows and "
                     "may stay recoverable. Label more of them, or merge them."
                 )
+        if (
+            train.matches is not None
+            and (alike := _alike_in_matches(concept, train.matches)) > _ALIKE
+        ):
+            yield (
+                f"Matching rows nearly always agree in {concept.name!r} ({alike:.0%}), so pulling "
+                "them together protects it. Match rows that differ in it, or leave out --match."
+            )
         for task in train.tasks:
             if (given := revealed(task, concept)) > _ENTANGLED:
                 yield (
@@ -45,6 +54,19 @@ def about_rows(train: LabelledRows) -> Iterator[str]:
                     f"the other: the task's labels alone give leakage {given:.2f}. Expect a "
                     "compromise, with more leakage than without --preserve."
                 )
+
+
+def _alike_in_matches(concept: Concept, matches: np.ndarray) -> float:
+    """1 less how much matching rows differ in the concept, as a share of how much any two do."""
+    rows = np.flatnonzero(concept.labelled & (matches >= 0))
+    rows = np.random.default_rng(0).permutation(rows)
+    values = concept.values[rows].astype(float).reshape(len(rows), concept.values[:1].size)
+    order = matches[rows].argsort(kind="stable")
+    if not (paired := np.diff(matches[rows][order]) == 0).any():
+        return 0.0
+    gaps = np.diff(values[order], axis=0)[paired], np.diff(values, axis=0)
+    within, overall = ((g != 0 if concept.categorical else g**2).mean(0) for g in gaps)
+    return float(1 - (within[overall > 0] / overall[overall > 0]).mean()) if overall.any() else 1.0
 
 
 def revealed(task: Concept, concept: Concept) -> float:
@@ -99,6 +121,21 @@ def _extent(rows: np.ndarray) -> tuple[float, float]:
     gram = centred.T @ centred if len(rows) > rows.shape[1] else centred @ centred.T
     total = float(gram.trace())
     return total / len(rows) or 1e-300, total**2 / (float(np.square(gram).sum()) or 1)
+
+
+def about_cells(eraser: Eraser) -> Iterator[str]:
+    yield (
+        f"Every row becomes one of {eraser.info['cells']['count']:,} vectors, so fine neighbours "
+        "are lost: rows in a cell are identical. This suits coarse tasks and clusters, not search."
+    )
+    if not eraser.info["held_out"]:
+        yield "Without held-out rows nothing is proved. To get a bound, audit other rows."
+
+
+def about_findings(after: Sequence[Leakage]) -> Iterator[str]:
+    for found in after:
+        told = (f for f in found.findings if f.kind in ("copies", "exposed-class", "probe-failed"))
+        yield from (f"{found.name}: {finding.message}" for finding in told)
 
 
 def about_leakage(train: LabelledRows, after: Sequence[Leakage]) -> Iterator[str]:

@@ -1,86 +1,135 @@
-"""The check that closes a fit, on its held-out rows."""
+"""Measuring erasers on the rows that were held out from their training."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from kram_cli import splits
 from kram_cli.concepts import Concept
+from kram_cli.criteria import Criteria
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
+from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.learning_curve import FURTHER
 from kram_cli.measure.metrics import METRICS
-from kram_cli.measure.results import Leakage
+from kram_cli.measure.neighbours import Side
+from kram_cli.measure.plain_data import plain_data
+from kram_cli.measure.results import Leakage, Point
+from kram_cli.measure.retrieval import Retrieval, has_partner, retrieval
+from kram_cli.measure.simulation import Simulation
 from kram_cli.measure.tasks import measure_task
 from kram_cli.runtime import Progress
-from kram_cli.splits import units
-from kram_cli.workflows.gate import gentlest
+from kram_cli.workflows.auditing import judge
 from kram_cli.workflows.labelled_rows import LabelledRows
-from kram_cli.workflows.trainer import Trainer
 
 _NEIGHBOURS = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HeldOutCheck:
+    """The attacker has as many labels as the whole input, or more if the criteria say so."""
+
+    train: LabelledRows
     held: LabelledRows
-    limit: float | None
+    criteria: Criteria
     seed: int
     device: str
     progress: Progress
 
-    def run(self, trainer: Trainer) -> tuple[Eraser, list[Leakage]]:
-        """The eraser and what it leaks; with a limit, the gentlest one that passes."""
-        if self.limit is not None:
-            return gentlest(trainer.at_strength, self.held, self._audit, self.limit, self.seed)
-        eraser = trainer.eraser()
-        return eraser, self._audit(eraser, self.held)
+    def input_labels(self, index: int) -> int:
+        return sum(int(rows.concepts[index].labelled.sum()) for rows in (self.train, self.held))
 
-    def figures(self, eraser: Eraser, after: list[Leakage]) -> dict[str, Any] | None:
+    def most_labels(self, index: int) -> int:
+        return self.criteria.attacker_labels or FURTHER * self.input_labels(index)
+
+    @cached_property
+    def how(self) -> dict[str, Any]:
+        return {"copies": splits.copies(self.held.x), "seed": self.seed, "device": self.device}
+
+    def leakages(
+        self, eraser: Eraser | None, *, simulate: bool = True, attempts: int = 1, **probing: Any
+    ) -> list[Leakage]:
+        """Of the untouched rows, if there is no eraser. `probing` is for `judge`."""
+        z, found = eraser.transform(self.held.x, self.device) if eraser else self.held.x, []
+        for index, concept in enumerate(self.held.concepts):
+            labels = max(self.criteria.attacker_labels or 0, self.input_labels(index))
+            points = self._simulated(eraser, z, index, attempts) if eraser and simulate else []
+            more: dict = {"attacker_labels": labels, "simulated": points, "attempts": attempts}
+            more |= self.how | probing | {"progress": self.progress}
+            found.append(judge(z, self.held, concept, self.criteria, **more))
+        return found
+
+    def of_cells(self, eraser: Eraser, bounds: list[float]) -> list[Leakage]:
+        """With few distinct rows the table probe is the best there is, and the bound is the top."""
+        found = self.leakages(eraser, simulate=False, only=[probes.WHITENED_LINEAR], careful=True)
+        return [each.bounded(bound) for each, bound in zip(found, bounds, strict=True)]
+
+    @cached_property
+    def _simulations(self) -> list[Simulation | None]:
+        units = splits.units(self.held.x, self.held.together)
+        how: dict[str, Any] = {"mixing": True, "seed": self.seed, "device": self.device}
+        return [
+            Simulation.of(
+                self.train.x, known, self.held.concepts[i], units, self.most_labels(i), **how
+            )
+            for i, known in enumerate(self.train.concepts)
+        ]
+
+    def _simulated(self, eraser: Eraser, z: np.ndarray, index: int, attempts: int) -> list[Point]:
+        self.progress("Simulating the attacker", 0)
+        if not (simulation := self._simulations[index]):
+            return []
+        erase, labels = partial(eraser.transform, device=self.device), self.input_labels(index)
+        return simulation.attack(lambda rows: erase(self.train.x[rows]), z, erase, labels, attempts)
+
+    def retrieval(self, z: np.ndarray, before: bool = True) -> Retrieval | None:
+        held = self.held
+        if held.matches is None or not has_partner(held.matches).any():
+            return None
+        raw = Side.of(held.x) if before else None
+        return retrieval(Side.of(z), held.matches, held.concepts, before=raw, seed=self.seed)
+
+    def figures(self, eraser: Eraser, after: list[Leakage], gated: bool) -> dict[str, Any] | None:
         """As the model file records them. None where the rows are too few to measure."""
         held = self.held
         if len(held) <= _NEIGHBOURS or not any(found.tested_rows for found in after):
             return None
-        erased = eraser.transform(held.x, self.device)
-        concepts = [
-            {
-                "name": found.name,
-                "before": before.leakage if before.tested_rows else None,
-                "leakage": found.leakage if found.tested_rows else None,
-                "interval": list(found.interval),
-            }
-            for before, found in zip(self._leakages(held.x, held), after, strict=True)
-        ]
+        z = eraser.transform(held.x, self.device)
         tasks = [
-            {"name": t.name, "before": self._score(held.x, t), "score": self._score(erased, t)}
+            {"name": t.name, "before": self._score(held.x, t), "score": self._score(z, t)}
             for t in held.tasks
         ]
-        kept = {"rows": len(held), "a10": METRICS["a10"].measure(held.x, erased, self.seed)}
-        return kept | {"max_leakage": self.limit, "concepts": concepts, "tasks": tasks}
+        return {
+            "rows": len(held),
+            "max_leakage": self.criteria.limit if gated else None,
+            "a10": METRICS["a10"].measure(held.x, z, self.seed),
+            "concepts": [self._concept(i, found, gated) for i, found in enumerate(after)],
+            "tasks": tasks,
+            "retrieval": plain_data(self.retrieval(z)),
+        }
 
-    def _audit(self, eraser: Eraser, rows: LabelledRows) -> list[Leakage]:
-        return self._leakages(eraser.transform(rows.x, self.device), rows)
-
-    def _leakages(self, x: np.ndarray, rows: LabelledRows) -> list[Leakage]:
-        return [
-            measure_leakage(
-                x,
-                concept,
-                groups=units(rows.x, rows.groups),
-                limit=0.05 if self.limit is None else self.limit,
-                seed=self.seed,
-                device=self.device,
-                quick=self.limit is None,
-                progress=self.progress,
-            )
-            for concept in rows.concepts
-        ]
+    def _concept(self, index: int, found: Leakage, gated: bool) -> dict[str, Any]:
+        held, labels = self.held, self.input_labels(index)
+        how: dict = self.how | {"groups": held.together, "quick": True, "progress": self.progress}
+        before, closing = measure_leakage(held.x, held.concepts[index], **how), found.at(labels)
+        figures = {
+            "leakage": closing.leakage if found.tested_rows else None,
+            "interval": closing.interval,
+            "labels": labels,
+            "limit": found.limit if gated else None,
+            "projected": found.at(self.most_labels(index)),
+        }
+        same = "name", "attacker_labels", "curve", "pooled", "by", "bound", "exposure"
+        figures |= {key: getattr(found, key) for key in same}
+        return plain_data(figures) | {"before": before.leakage if before.tested_rows else None}
 
     def _score(self, x: np.ndarray, task: Concept) -> float | None:
-        how = {"groups": self.held.groups, "seed": self.seed, "device": self.device}
         try:
-            return measure_task(x, task, (), **how).score
+            return measure_task(x, task, (), groups=self.held.together, **self.how).score
         except KramError:  # a vector, or too few labels: it was preserved but has no single score
             return None

@@ -21,6 +21,7 @@ from kram_cli.erasers.stages import Stage
 from kram_cli.erasers.training import diverged
 from kram_cli.errors import KramError
 from kram_cli.limits import MAX_FIT_WIDTH
+from kram_cli.measure.retrieval import check_matches
 from kram_cli.runtime import Progress, resolve_device
 from kram_cli.workflows.labelled_rows import LabelledRows
 
@@ -29,11 +30,11 @@ _WITNESS_ROWS = 2000
 
 
 class Trainer:
-    """One method on one set of rows. `tasks` in the sample are preserved."""
+    """One method on one set of rows. Their `tasks` are preserved, and their `matches` used."""
 
     def __init__(
         self,
-        sample: LabelledRows,
+        train: LabelledRows,
         method: str,
         settings: dict[str, Any],
         *,
@@ -41,18 +42,19 @@ class Trainer:
         device: str,
         progress: Progress,
     ) -> None:
-        _check(sample, settings)
-        self._sample, self._method, self._settings, self._seed = sample, method, settings, seed
-        self._profile = profile = Profile.of(sample.x)
+        _check(train, settings)
+        self._train, self._method, self._settings, self._seed = train, method, settings, seed
+        self._profile = profile = Profile.of(train.x)
         where = resolve_device(device)
         self._problem = Problem(
-            profile.standardise(sample.x).to(where),
+            profile.standardise(train.x).to(where),
             (-profile.mean / profile.spread).to(where),
-            sample.concepts,
+            train.concepts,
             torch.Generator().manual_seed(seed),
-            sample.tasks,
-            sample.groups,
+            train.tasks,
+            train.together,
             progress,
+            matches=train.matches,
         )
 
     def eraser(self) -> Eraser:
@@ -63,32 +65,36 @@ class Trainer:
         """What `eraser` gives at that strength, reusing shared work."""
         return self._freeze(self._prepared(strength), self._settings | {"strength": strength})
 
+    def at_cells(self, cells: int) -> Eraser:
+        return self._freeze(self._prepared(cells), self._settings | {"cells": cells})
+
     @cached_property
     def _prepared(self) -> Callable[[float], list[Stage]]:
-        settings = {name: value for name, value in self._settings.items() if name != "strength"}
+        settings = {k: v for k, v in self._settings.items() if k not in ("strength", "cells")}
         return METHODS[self._method].load("prepare")(self._problem, **settings)
 
     def _freeze(self, stages: list[Stage], settings: dict[str, Any]) -> Eraser:
         if not all(t.isfinite().all() for stage in stages for t in stage.tensors().values()):
             raise diverged()
-        sample = self._sample
+        train = self._train
         info = {
             "format_version": FORMAT_VERSION,
             "method": self._method,
             "settings": {name.rstrip("_"): value for name, value in settings.items()}
-            | {"seed": self._seed, "preserve": [task.name for task in sample.tasks]},
+            | {"seed": self._seed, "preserve": [task.name for task in train.tasks]}
+            | ({} if train.matches is None else {"match": True}),
             "concepts": [
                 {"name": c.name, "kind": c.kind, "columns": [*c.columns], "levels": [*c.levels]}
-                for c in sample.concepts
+                for c in train.concepts
             ],
-            "width": sample.x.shape[1],
-            "training_rows": len(sample),
+            "width": train.x.shape[1],
+            "training_rows": len(train),
             "versions": {"kram": __version__, "numpy": np.__version__, "torch": torch.__version__},
             "held_out": None,
         }
         frozen = tuple(stage.to("cpu") for stage in stages)
-        eraser = Eraser(info, self._profile, frozen, training_rows.remember(sample.x))
-        rows = sample.x[:: max(1, len(sample) // _WITNESS_ROWS)]
+        eraser = Eraser(info, self._profile, frozen, training_rows.remember(train.x))
+        rows = train.x[:: max(1, len(train) // _WITNESS_ROWS)]
         try:
             erased = eraser.transform(rows)
         except KramError as overflow:
@@ -96,14 +102,20 @@ class Trainer:
         return replace(eraser, profile=self._profile.with_witness(rows, erased))
 
 
-def _check(sample: LabelledRows, settings: dict[str, Any]) -> None:
-    width = sample.x.shape[1]
+def _check(train: LabelledRows, settings: dict[str, Any]) -> None:
+    width = train.x.shape[1]
     if not 2 <= width <= MAX_FIT_WIDTH:
         raise KramError(
             f"The vectors have width {width:,}, and fit takes widths from 2 to {MAX_FIT_WIDTH:,}. "
             "Check --embedding, or reduce wide vectors to their leading principal components."
         )
-    for concept in (*sample.concepts, *sample.tasks):
+    erased = {column for concept in train.concepts for column in concept.columns}
+    for task in train.tasks:
+        if erased.intersection(task.columns):
+            raise KramError(f"{task.name!r} is both to erase and to preserve. Choose one.")
+    if train.matches is not None:
+        check_matches(train.matches)
+    for concept in (*train.concepts, *train.tasks):
         values = concept.values[concept.labelled]
         if len(values) < FEWEST_ROWS:
             raise KramError(
@@ -115,7 +127,7 @@ def _check(sample: LabelledRows, settings: dict[str, Any]) -> None:
                 f"{concept.name!r} is constant on the training rows. "
                 "Use more rows or more groups, or lower --holdout."
             )
-    by_class = all(concept.categorical for concept in sample.concepts)
+    by_class = all(concept.categorical for concept in train.concepts)
     kernel = settings.get("kernel")
     if settings.get("bandwidth") and (kernel == "delta" or (kernel == "auto" and by_class)):
         raise KramError(

@@ -1,6 +1,8 @@
 import hashlib
 import os
+import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
-from kram_cli.commands.audit import through_model
-from kram_cli.commands.options import InputOptions
+from kram_cli.commands.audit import erased
+from kram_cli.commands.options import InputOptions, RunOptions
 from kram_cli.measure import probes
 
 RNG = np.random.default_rng(0)
@@ -89,8 +91,9 @@ def test_a_model_is_scored_only_on_rows_that_it_never_saw(kram):
 
 
 def subject(path, model=None, original=None, tasks=(), **options):
-    data = InputOptions(path, ["age"], **options).load(0, original, tasks=tasks)
-    data = through_model(data, path, model, "cpu")[0] if model else data
+    source = InputOptions(path, ["age"], **options)
+    data = source.load(0, original, tasks=tasks)
+    data = erased(source, kram_cli.load(model), RunOptions()) if model else data
     return SimpleNamespace(data=data, original=data.original)
 
 
@@ -175,3 +178,64 @@ def test_bad_input_is_refused_and_leaves_nothing(kram, options, cause):
     write("narrow.parquet", X[:, :3], slice(100))
     run = kram("audit", *options, "--concept", "gender", "--report", "r.html", code=2)
     assert cause in run.err and not run.out and not os.path.exists("r.html")
+
+
+@pytest.mark.parametrize(
+    ("limits", "code"),
+    [(["gender=1", "0.3"], 0), (["coin=1", "0.3"], 3), (["gender=1"], 4), (["0.01", "1"], 0)],
+)
+def test_each_concept_may_have_its_own_limit(kram, limits, code):
+    write("y.parquet", X[:, 1:] + X[:, :1])
+    words = [f"--max-leakage={limit}" for limit in limits]
+    kram("audit", "y.parquet", "--concept", "gender", "--concept", "coin", *words, code=code)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("--max-leakage sex=0.1", "not a concept here"),
+        ("--max-leakage low", "NAME=NUMBER"),
+        ("--max-leakage gender=2", "from 0 to 1"),
+        ("--pooled", "Add --group"),
+        ("--by gender", "both the concept and --by"),
+        ("--by person", "the limit is 100"),
+        ("--match id", "No two of these rows"),
+        ("--concept gender+age", "'age' is continuous"),
+    ],
+)
+def test_a_gate_that_cannot_mean_what_was_asked_is_refused(kram, words, said):
+    assert said in kram("audit", "x.parquet", "--concept", "gender", *words.split(), code=2).err
+
+
+def test_the_output_opens_with_plain_sentences_and_ends_with_the_limit_and_attacker(kram):
+    np.save("z.npy", X[:, 1:])
+    options = "--original", "x.parquet", "--concept", "gender", "--task", "topic", "--by", "coin"
+    run = kram("audit", "z.npy", *options, "--match", "person", "--max-leakage", 0.3)
+    opening, _, rest = " ".join(run.out.split()).partition("gender (categorical)")
+    assert "with 900 labels, is right 5" in opening and "guessing gives 50%" in opening
+    for said in (f"{date.today():%B %Y}", "not a bound", "nearest neighbours", "Next."):
+        assert said in opening
+    assert "within coin heads" in rest and "nDCG@10" in rest and "[female] less male" in rest
+    assert rest.endswith("beyond the limit of 0.3, for an attacker with 900 labels.")
+
+
+def test_a_model_is_audited_on_a_full_sample_of_unseen_rows_and_on_recurring_vectors(kram):
+    zeroed = X * (COLUMNS["coin"] == "heads")[:, None]
+    write("y.parquet", zeroed)
+    kram("fit", "y.parquet", "--concept", "age", "--method", "leace", "--max-rows", 300)
+    options = "--concept", "coin", "--model", "y.kram", "--max-rows", 300, "--json"
+    found = kram("audit", "y.parquet", *options).json
+    assert found["rows"] == 300 and found["concepts"][0]["leakage"] > 0.95
+
+
+@pytest.mark.parametrize("words", [[], ["--json"]])
+def test_a_closed_stdout_keeps_the_gates_exit_code(words):
+    reader, writer = os.pipe()
+    os.close(reader)
+    script = "from kram_cli.report.terminal import Terminal; import sys\n"
+    script += "Terminal(as_json=len(sys.argv) > 1).result({}, 'a', 'b'); sys.exit(3)"
+    done = subprocess.run(
+        [sys.executable, "-c", script, *words], stdout=writer, stderr=subprocess.PIPE
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (3, b"")

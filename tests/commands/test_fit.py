@@ -119,7 +119,7 @@ def test_preserve_reports_the_task_and_says_when_it_is_entangled(kram, planted):
         ("--method kram-linear --layers 2", "does not use --layers"),
         ("--method leace --max-leakage 0.1", "does not use --max-leakage"),
         ("--method farm --preserve task", "does not use --preserve"),
-        ("--method nope", "Choose from kram, kram-paper"),
+        ("--method nope", "Choose from kram, certified"),
         ("--kernel gauss", "one of auto, rbf"),
         ("--strength 1.5", "from 0 to 1"),
         ("--strength nan", "from 0 to 1"),

@@ -1,11 +1,16 @@
 import numpy as np
 import pytest
-from fairlearn.metrics import demographic_parity_difference, true_positive_rate_difference
+from fairlearn.metrics import (
+    demographic_parity_difference,
+    false_positive_rate_difference,
+    true_positive_rate_difference,
+)
 
 from kram_cli.concepts import make_concept
 from kram_cli.errors import KramError
 from kram_cli.measure.fairness import (
     demographic_parity,
+    fairness,
     generalised_parity,
     true_positive_gap,
 )
@@ -69,3 +74,34 @@ def test_a_task_that_cannot_be_learned_is_refused():
         measure_task(x, make_concept("t", x), [])
     with pytest.raises(KramError, match="too few"):
         measure_task(x, make_concept("t", x[:, 0]), [])
+
+
+def test_a_gap_has_its_sign_its_groups_and_an_interval_that_covers_the_truth():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        person = np.repeat(np.arange(300), 3)
+        group, truth = rng.integers(2, size=(2, 300))
+        guess = (rng.random(300) < np.where(truth, 0.9, 0.1 + 0.3 * group)).astype(int)
+        concept = make_concept("g", np.array(["a", "b"])[group[person]])
+        (found,) = fairness(guess[person], truth[person], ("no", "yes"), concept, person)
+        alarms = found.gaps[2]
+        covered.append(alarms.interval[0] < -0.3 < alarms.interval[1])
+    assert 0.91 < np.mean(covered) < 0.99  # 95%, and 2.5 standard errors
+    assert (alarms.measure, alarms.task_class) == ("false-positive rate", "yes")
+    assert (
+        alarms.between == ("a", "b") and alarms.gap == alarms.groups[0].rate - alarms.groups[1].rate
+    )
+    expected = false_positive_rate_difference(truth, guess, sensitive_features=group)
+    assert found.fpr_gap == pytest.approx(expected) == -alarms.gap
+
+
+@pytest.mark.parametrize("kind", ["classes", "number"])
+def test_a_model_that_is_not_retrained_is_scored_on_the_erased_rows(kind):
+    x = np.random.default_rng(0).standard_normal((400, 3), "f4")
+    task = make_concept("t", x[:, 0] > 0 if kind == "classes" else x[:, 0])
+    result = measure_task(x, task, [make_concept("c", x[:, 1] > 0)], fed=x + np.float32([1, 0, 0]))
+    assert result.score > 0.95
+    if kind == "classes":  # those between -1 and 0 are now flagged
+        assert result.deployed.fairness[0].gaps[2].overall == pytest.approx(0.68, abs=0.08)
+    else:
+        assert result.deployed.score < 0.25

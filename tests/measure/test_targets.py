@@ -9,7 +9,7 @@ from kram_cli.measure.verdict import Margins, decide, rows_to_decide
 
 
 def scored(units):
-    return targets.Tested(np.arange(len(units)), units, np.ones(len(units)), 0 * units)
+    return targets.Tested(np.arange(len(units)), units, 0 * units)
 
 
 def noisy_classes(rng, n):

@@ -1,31 +1,27 @@
 """The search for a strength, with audits whose answers are known."""
 
-import numpy as np
 import pytest
 
-from kram_cli.concepts import make_concept
 from kram_cli.errors import GateFailed, GateUndecided
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.verdict import decide
-from kram_cli.workflows.gate import gentlest
-from kram_cli.workflows.labelled_rows import LabelledRows
-
-ROWS = np.float32(np.arange(400).reshape(200, 2))
-HELD = LabelledRows(ROWS, (make_concept("a", np.arange(200) % 2 == 0),))
+from kram_cli.workflows.gate import STRENGTHS, gentlest
 
 
 def search(leakage, limit, margin=0.01, needed=None):
-    """The "eraser" is its strength. Returns the one chosen and the rows of each audit."""
+    """The "eraser" is its strength. Returns the one chosen and the options of each audit."""
     audited = []
 
-    def audit(strength, rows):
-        audited.append(frozenset(rows.x[:, 0]))
-        value = leakage(strength, audited)
+    def audit(strength, **options):
+        audited.append(options)
+        value = leakage(strength, options["quick"])
         interval = (value - margin, value + margin)
         verdict = decide(interval, limit)
-        return [Leakage("a", "categorical", verdict, value, interval, 1, 1, rows_needed=needed)]
+        return [
+            Leakage("a", "categorical", verdict, value, interval, 1, 1, limit, rows_needed=needed)
+        ]
 
-    return gentlest(lambda strength: strength, HELD, audit, limit, 0)[0], audited
+    return gentlest(lambda strength: strength, audit)[0], audited
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(0.99, 0.05), (0.305, 0.75), (0.02, 1.0)])
@@ -37,20 +33,14 @@ def test_rows_without_the_concept_are_left_alone():
     assert search(lambda *_: 0, 0.1)[0] == 0
 
 
-def test_it_confirms_on_rows_that_the_search_did_not_use():
-    *searches, confirmation, whole = search(lambda strength, _: 1 - strength, 0.5)[1]
-    assert len(set(searches)) == 1
-    assert not confirmation & searches[0]
-    assert confirmation | searches[0] == whole
-
-
-@pytest.mark.parametrize("stricter", [lambda a: a[-1] != a[0], lambda a: len(a[-1]) == 200])
-def test_a_lucky_search_is_overruled(stricter):
-    assert search(lambda strength, a: 1 - strength + 0.2 * stricter(a), 0.5)[0] == 0.75
+def test_the_full_audit_has_the_last_word_and_each_pays_for_every_strength():
+    strength, audits = search(lambda strength, quick: 1 - strength + 0.2 * (not quick), 0.5)
+    assert strength == 0.75 and audits[-1]["simulate"] and not audits[-1]["quick"]
+    assert {each["attempts"] for each in audits} == {len(STRENGTHS)}
 
 
 def test_a_limit_out_of_reach_fails_and_one_within_the_noise_is_undecided():
     with pytest.raises(GateFailed, match=r"leaks 0\.300"):
         search(lambda *_: 0.3, 0.1)
-    with pytest.raises(GateUndecided, match="about 1,800"):
+    with pytest.raises(GateUndecided, match="about 900 held-out"):
         search(lambda *_: 0.05, 0.1, margin=0.2, needed=900)

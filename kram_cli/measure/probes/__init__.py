@@ -15,6 +15,7 @@ import numpy as np
 
 from kram_cli.measure.probes.fold import Fold
 from kram_cli.measure.probes.kernels import knn, leading, linear, quadratic, rbf
+from kram_cli.measure.probes.lookup import spreading, table
 from kram_cli.measure.probes.network import mlp
 from kram_cli.measure.probes.trees import boosted_trees
 
@@ -28,14 +29,17 @@ class Probe(NamedTuple):
 
 LINEAR = Probe("linear", "scaled", linear)
 WHITENED_LINEAR = Probe("linear-whitened", "whitened", linear)
+KNN = Probe("knn", "scaled", knn)
+RBF = Probe("rbf", "scaled", partial(rbf, sharpness=(1, 3, 8)))
+QUICK_MLP = Probe("mlp", "scaled", partial(mlp, patience=3))
 
 FULL = (
     LINEAR,
     WHITENED_LINEAR,
     Probe("rbf-independent", "independent", leading),
-    Probe("knn", "scaled", knn),
+    KNN,
     Probe("knn-whitened", "whitened", knn),
-    Probe("rbf", "scaled", partial(rbf, sharpness=(1, 3, 8))),
+    RBF,
     Probe("rbf-whitened", "whitened", partial(rbf, sharpness=(1, 3))),
     Probe("quadratic", "whitened", quadratic),
     Probe("trees", "binned", boosted_trees),
@@ -46,14 +50,20 @@ FULL = (
 QUICK = (
     LINEAR,
     WHITENED_LINEAR,
-    Probe("knn", "scaled", knn),
+    KNN,
     Probe("rbf", "scaled", partial(rbf, sharpness=(3,))),
     Probe("trees", "binned", partial(boosted_trees, features=32, outputs=3, rounds=40)),
-    Probe("mlp", "scaled", partial(mlp, patience=3)),
+    QUICK_MLP,
 )
 
 TASK = Probe("task", "task", partial(rbf, sharpness=(1,), rows=2000))
 """Reads the concept from what task models predict."""
+
+TABLE = Probe("table", "cells", table)
+"""For an input in which some vectors recur."""
+
+SPREADING = Probe("label-spreading", "graph", spreading)
+"""For an input with many unlabelled rows."""
 
 CONTROL = (LINEAR, WHITENED_LINEAR, Probe("rbf", "scaled", partial(rbf, sharpness=(3,), rows=1500)))
 """Run on shuffled labels."""

@@ -27,6 +27,8 @@ class Fold:
     """(outputs,) how much each matters to a probe that must share its effort among them."""
     rng: np.random.Generator
     device: torch.device
+    own: int | None = None
+    """The leading held rows that are like the training rows, if not all are."""
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.device)

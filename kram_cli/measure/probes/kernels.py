@@ -35,8 +35,9 @@ def linear(
     for penalty in penalties:
         system = gram.clone()
         system.diagonal().add_(penalty + 1e-6 * gram.trace())
-        factor = torch.linalg.cholesky_ex(system).L
-        yield (held @ torch.cholesky_solve(cross, factor).float()).cpu().numpy()
+        factor, failed = torch.linalg.cholesky_ex(system)
+        weights = torch.cholesky_solve(cross, factor).masked_fill_(failed > 0, torch.nan)
+        yield (held @ weights.float()).cpu().numpy()
 
 
 def knn(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:

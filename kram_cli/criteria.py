@@ -1,0 +1,69 @@
+"""What a verdict is judged against: each concept's limit, and who the attacker is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+
+from kram_cli.errors import KramError
+
+DEFAULT_LIMIT = 0.05
+Limits = float | Mapping[str | None, float] | Mapping[str, float]
+"""One for every concept, or some by name, with None as the name of all the others."""
+
+
+@dataclass(frozen=True)
+class Criteria:
+    limit: float = DEFAULT_LIMIT
+    own_limits: Mapping[str, float] = field(default_factory=dict)
+    attacker_labels: int | None = None
+    pooled: bool = False
+    stated: bool = False
+    """Whether the user gave a limit, and so wants a gate."""
+
+    @staticmethod
+    def of(
+        limits: Limits | None,
+        attacker_labels: int | None = None,
+        pooled: bool = False,
+        default: float = DEFAULT_LIMIT,
+    ) -> Criteria:
+        given = {} if limits is None else limits if isinstance(limits, Mapping) else {None: limits}
+        for limit in given.values():
+            if not (isinstance(limit, Real) and 0 <= float(limit) <= 1):
+                raise KramError(f"--max-leakage must be from 0 to 1, not {limit!r}.")
+        labels = attacker_labels
+        if labels is not None and not (isinstance(labels, Integral) and labels > 0):
+            raise KramError(f"--attacker-labels must be a whole number from 1, not {labels!r}.")
+        limit = next((float(each) for name, each in given.items() if name is None), default)
+        own = {name: float(each) for name, each in given.items() if name is not None}
+        return Criteria(limit, own, labels and int(labels), pooled, bool(given))
+
+    def limit_of(self, concept: str) -> float:
+        return self.own_limits.get(concept, self.limit)
+
+    def check(self, concepts: Sequence[str], grouped: bool) -> None:
+        if strange := [name for name in self.own_limits if name not in concepts]:
+            raise KramError(
+                f"--max-leakage names {strange[0]!r}, which is not a concept here. "
+                f"Name one of {', '.join(map(repr, concepts))}, without its kind."
+            )
+        if self.pooled and not grouped:
+            raise KramError(
+                "--pooled needs to know which rows belong together. Add --group COLUMN."
+            )
+
+
+def parse_limits(words: Sequence[str] | None) -> dict[str | None, float]:
+    """From `X` and `NAME=X`. A later one replaces an earlier one."""
+    limits: dict[str | None, float] = {}
+    for word in words or ():
+        name, equals, number = word.rpartition("=")
+        try:
+            limits[name if equals else None] = float(number)
+        except ValueError:
+            raise KramError(
+                f"--max-leakage takes a number from 0 to 1, or NAME=NUMBER, not {word!r}."
+            ) from None
+    return limits

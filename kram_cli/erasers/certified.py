@@ -1,0 +1,172 @@
+"""Each row becomes the centre of one of a few cells, which every class fills alike.
+
+Nothing here proves anything: `measure/bound.py` does, from rows that this module never sees.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kram_cli import splits
+from kram_cli.concepts import Concept
+from kram_cli.erasers.binning import as_classes
+from kram_cli.erasers.kram.predictor import fit_predictor
+from kram_cli.erasers.kram.targets import make_target
+from kram_cli.erasers.kram.transport import match_means
+from kram_cli.erasers.problem import Problem, strata_of
+from kram_cli.erasers.stages import Cell, Origin, Router, Stage
+from kram_cli.errors import KramError
+from kram_cli.limits import FEWEST_IN_A_CELL
+
+_FOLDS = 3
+_BINS = 8
+_TASK_WEIGHT = 0.7
+_TASK_SHARPNESS = 0.5
+_TRUTH = 0.5
+"""The labels' share in what is balanced. The rest is their prediction, which has no label noise."""
+_LLOYD_STEPS = 10
+_TEMPERATURES = (0.04, 0.03, 0.02, 0.015, 0.01)
+"""Of the soft assignment under which prices are set, falling toward the hard one that is served."""
+_PRICE_STEPS = 20
+
+
+def fit(problem: Problem, *, cells: int) -> list[Stage]:
+    return prepare(problem)(cells)
+
+
+def prepare(problem: Problem) -> Callable[[int], list[Stage]]:
+    """Do the work that every number of cells shares."""
+    x, strata = problem.x, strata_of(problem.concepts)
+    rng = np.random.default_rng(problem.new_seed())
+    folds = splits.deal(splits.units(x.cpu().numpy(), problem.groups), strata, _FOLDS, rng)
+    classes = as_classes(problem, _BINS)
+    task_classes = as_classes(replace(problem, concepts=problem.preserve), _BINS)
+    concepts = [_cross_fitted(problem, codes, folds, 1) for codes in classes]
+    tasks = [_cross_fitted(problem, codes, folds, _TASK_SHARPNESS) for codes in task_classes]
+    routes = torch.cat([routes for _, routes in concepts], 1)
+    shift = match_means(x, routes)
+    points = [functional.normalize(x - routes @ shift.offsets)]
+    points += [_TASK_WEIGHT * (each - each.mean(0)) for _, each in tasks]
+    stages: list[Stage] = [*(router for router, _ in concepts), shift, *(r for r, _ in tasks)]
+    members = torch.cat([*map(_indicators, problem.concepts)], 1).to(x.device)
+    task_means = torch.cat([x.new_zeros(0), *(each.mean(0) for _, each in tasks)])
+    space = _Space(
+        problem, stages, torch.cat(points, 1), routes, members, task_means, len(concepts)
+    )
+    return partial(_finish, space, problem.new_seed())
+
+
+@dataclass(frozen=True, eq=False)
+class _Space:
+    problem: Problem
+    stages: list[Stage]
+    points: Tensor  # (n, d + t) unit rows less their route's mean, then the tasks' predictions
+    routes: Tensor  # (n, r) of every concept, each from a network that did not train on the row
+    members: Tensor  # (n, m) 1 where a row is in a class or bin that is to be balanced
+    task_means: Tensor  # (t,)
+    routers: int
+
+
+def _cross_fitted(
+    problem: Problem, codes: np.ndarray, folds: np.ndarray, sharpness: float
+) -> tuple[Router, Tensor]:
+    """The mean of several networks as one router, and route weights that are like a new row's."""
+    levels = tuple(map(str, range(codes.max() + 1)))
+    target = make_target(problem, Concept("", "categorical", codes, levels, ()), "auto", None)
+    networks = [fit_predictor(problem, target, folds == i).router for i in range(_FOLDS)]
+    scores = problem.x.new_empty(len(codes), len(levels))
+    for index, network in enumerate(networks):
+        rows = torch.from_numpy(folds == index).to(scores.device)
+        scores[rows] = network.scores(problem.x[rows])
+    first, length, bias, second, last = zip(*(n.tensors().values() for n in networks), strict=True)
+    share = sharpness / _FOLDS
+    hidden = torch.cat(first, 1), torch.cat(length), torch.cat(bias)
+    router = Router(*hidden, share * torch.cat(second), share * torch.stack(last).sum(0))
+    return router, functional.threshold((sharpness * scores).softmax(1), 1e-12, 0.0)
+
+
+def _indicators(concept: Concept) -> Tensor:
+    """(n, m) for classes, or for the lower, middle and upper values of each coordinate."""
+    known, values = concept.labelled, concept.values
+    if concept.categorical:
+        inside = values[:, None] == np.unique(values[known])
+    else:
+        low, high = np.quantile(values[known], [1 / 3, 2 / 3], axis=0)
+        inside = np.hstack([values < low, (low <= values) & (values <= high), values > high])
+    inside &= known[:, None]
+    return torch.from_numpy(inside[:, inside.any(0)]).float()
+
+
+def _finish(space: _Space, seed: int, cells: int) -> list[Stage]:
+    problem = replace(space.problem, generator=torch.Generator().manual_seed(seed))
+    width = problem.x.shape[1]
+    keys, prices = _balanced_clusters(
+        space, space.points[problem.permutation(len(problem.x))[:cells]]
+    )
+    # Each router's weights sum to 1, so the tasks' centring can ride on the concepts' routes.
+    task_keys = _TASK_WEIGHT * keys[width:]
+    affinity = torch.cat([prices - space.task_means @ task_keys / space.routers, task_keys])
+    return [*space.stages, _with_centres(problem, space.stages, keys[:width], affinity)]
+
+
+def _balanced_clusters(space: _Space, seeds: Tensor) -> tuple[Tensor, Tensor]:
+    """Spherical k-means in which each route pays its own price for each cell.
+
+    Returns the (d + t, k) unit centres and the (r, k) prices. As in Sinkhorn's method, a route's
+    price for a cell rises while the classes on that route have more than their share of it.
+    """
+    points, routes, members = space.points, space.routes, space.members
+    keys, prices = functional.normalize(seeds).T, points.new_zeros(routes.shape[1], len(seeds))
+    for _ in range(_LLOYD_STEPS):
+        keys = _moved(keys, points, points @ keys)
+    known = members.amax(1, keepdim=True)
+    on_route = (routes.T @ members) / (routes.T @ known + 1e-6)
+    weights = functional.normalize(torch.lerp(routes @ on_route, members, _TRUTH * known), 1, 0)
+    blame = functional.normalize(routes.T @ weights, 1) / space.routers
+    for done, temperature in enumerate(_TEMPERATURES):
+        space.problem.progress("Balancing the cells", done / len(_TEMPERATURES))
+        if done:
+            keys = _moved(keys, points, points @ keys + routes @ prices)
+        scores = points @ keys / temperature
+        for _ in range(_PRICE_STEPS):
+            logits = torch.addmm(scores, routes, prices, alpha=1 / temperature)
+            odds = logits.sub_(logits.amax(1, keepdim=True)).clamp_min_(-30).exp_()
+            shares = (weights / odds.sum(1, keepdim=True)).T @ odds + 0.01 / len(seeds)
+            prices -= temperature * blame @ (shares / shares.mean(0)).log()
+    return keys, prices
+
+
+def _moved(keys: Tensor, points: Tensor, scores: Tensor) -> Tensor:
+    """One of Lloyd's steps. A cell with no rows stays where it is."""
+    return functional.normalize((1e-3 * keys.T).index_add(0, scores.argmax(1), points)).T
+
+
+def _with_centres(
+    problem: Problem, stages: Sequence[Stage], keys: Tensor, affinity: Tensor
+) -> Cell:
+    """Each centre is the mean of the distinct rows that its cell is served. Small cells close."""
+    distinct = np.unique(splits.copies(problem.x.cpu().numpy()), return_index=True)[1]
+    z = x = problem.x[torch.from_numpy(np.sort(distinct)).to(keys.device)]
+    if len(x) < FEWEST_IN_A_CELL:
+        raise KramError(
+            f"A cell is the mean of at least {FEWEST_IN_A_CELL} distinct training rows, and there "
+            f"are {len(x)}. Give more rows."
+        )
+    origin = Origin(x, torch.empty(0), [])
+    for stage in stages:
+        z = stage(z, origin)
+    while True:
+        index = Cell(keys, affinity, x[:0]).index(z, origin)
+        sizes = torch.bincount(index, minlength=keys.shape[1])
+        if not (small := int((sizes < FEWEST_IN_A_CELL).sum())):
+            sums = x.new_zeros(len(sizes), x.shape[1]).index_add(0, index, x)
+            return Cell(keys, affinity, sums / sizes[:, None])
+        kept = sizes.argsort(stable=True)[(small + 1) // 2 :]
+        keys, affinity = keys[:, kept], affinity[:, kept]

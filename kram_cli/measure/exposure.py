@@ -1,0 +1,94 @@
+"""Where the risk falls hardest: on a class, a coordinate, or the rows that a probe is sure of."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kram_cli.measure.probe_scores import BINS, ProbeScores
+from kram_cli.measure.results import Exposure, Reading
+from kram_cli.measure.targets import Classes, Numbers
+from kram_cli.measure.verdict import TAIL, rate_bounds, unit_interval
+
+PRECISION = 0.9
+_SHUFFLES = 20
+_RARE = 0.2
+"""R^2 understates how well a 0/1 coordinate is read if under this share of rows has one value."""
+_ALARM_SHARES = np.array([0.02, 0.05, 0.1, 0.2, 0.35])
+
+
+def worst_part(scores: ProbeScores, exposed_over: float) -> Reading | None:
+    """The most exposed class or coordinate, where there is a choice."""
+    target = scores.cv.target
+    if isinstance(target, Numbers):
+        name = target.names[scores.leader[1]]
+        columns = (np.array(target.names) == name) & (scores.binned == (scores.best.name == BINS))
+        return scores.reading(name, columns) if len(set(target.names)) > 1 else None
+    if (count := len(target.names)) == 2:
+        return None
+    codes, (shares, units) = target.values[scores.tested.rows], target.shares(scores.tested)
+    every = scores.guesses.values()
+    hits = np.stack([np.bincount(codes, shares * (g == codes), count) for g in every])
+    alarms = np.stack([np.bincount(g, shares * (g != codes), count) for g in every]) / (count - 1)
+    others = (count - 1) ** 2 / ((1 / units.clip(1)).sum() - 1 / units.clip(1))
+    return _most_exposed(target.names, hits, units, alarms, others, exposed_over)
+
+
+def worst_flag(scores: ProbeScores, exposed_over: float) -> Reading | None:
+    """The most exposed of the rare 0/1 coordinates, each scored as two classes."""
+    target, found = scores.cv.target, []
+    for column in np.flatnonzero(~scores.binned) if isinstance(target, Numbers) else ():
+        values, counts = np.unique(target.values[scores.tested.rows, column], return_counts=True)
+        if len(values) != 2 or counts.min() > _RARE * counts.sum():
+            continue
+        rare = values[counts.argmin()]
+        flag = Classes((target.values[:, column] == rare).astype(int), ("common", "rare"))
+        truth, units = flag.values[scores.tested.rows] > 0, flag.shares(scores.tested)[1]
+        leanings = np.stack([g[:, column] for g in scores.guesses.values()]) * np.sign(rare)
+        raised = leanings > np.quantile(leanings, 1 - _ALARM_SHARES, axis=1)[..., None]
+        hits, alarms = (raised[..., rows].mean(-1).reshape(-1, 1) for rows in (truth, ~truth))
+        name = target.names[column]
+        found.append(_most_exposed((name,), hits, units[1], alarms, units[0], exposed_over))
+    return max(found, key=lambda f: f.leakage * (f.interval[0] > 0), default=None)
+
+
+def _most_exposed(
+    names: tuple[str, ...],
+    hits: np.ndarray,
+    rows: np.ndarray,
+    alarms: np.ndarray,
+    other_rows: np.ndarray,
+    exposed_over: float,
+) -> Reading:
+    """Of (probes, names) rates, a leakage being the hit rate less the rate of false alarms."""
+    tail, value = TAIL / hits.size, hits - alarms
+    lows = rate_bounds(hits, rows, tail)[0] - rate_bounds(alarms, other_rows, tail)[1]
+    highs = rate_bounds(hits, rows, TAIL)[1] - rate_bounds(alarms, other_rows, TAIL)[0]
+    # Not the luckiest of the rare ones, unless it is both exposed and beyond luck.
+    cell = np.unravel_index((lows + (lows > 0) * (value > exposed_over)).argmax(), lows.shape)
+    return Reading(
+        names[cell[1]], max(float(value[cell]), 0.0), unit_interval(lows[cell], highs[cell])
+    )
+
+
+def surest_rows(scores: ProbeScores) -> Exposure | None:
+    """A number is named by whether it is over its median. Each class counts equally."""
+    (probe, column), target = scores.leader, scores.cv.target
+    name, truth = list(scores.guesses)[probe], target.values[scores.tested.rows]
+    guesses, leads = scores.guesses[name], scores.leads[name]
+    if not target.categorical:
+        values = truth[:, column]
+        truth = values > min(np.median(values), np.nextafter(values.max(), -np.inf))
+        leaning = guesses[:, column] - np.quantile(guesses[:, column], 1 - truth.mean())
+        guesses, leads = leaning > 0, np.abs(leaning)
+    if (truth == truth[0]).all():
+        return None
+    order = np.argsort(-leads, kind="stable")
+    ends = np.flatnonzero(np.diff(leads[order], append=-1))  # a threshold cannot part equal leads
+
+    def share(labels: np.ndarray) -> float:
+        weights = 1 / np.bincount(labels)[labels.astype(int)][order]
+        precision = (weights * (labels == guesses)[order]).cumsum() / weights.cumsum()
+        return float((ends[precision[ends] >= PRECISION] + 1).max(initial=0) / len(labels))
+
+    chance = np.mean([share(scores.cv.rng.permutation(truth)) for _ in range(_SHUFFLES)])
+    return Exposure(PRECISION, share(truth), float(chance))

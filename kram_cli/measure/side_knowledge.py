@@ -1,0 +1,115 @@
+"""Attackers who know more than one row: which rows share a group, or which subgroup a row is in.
+
+Each is an audit of other rows or other features, in which the main audit's guesses are a feature.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from kram_cli import splits
+from kram_cli.concepts import Concept
+from kram_cli.errors import KramError
+from kram_cli.limits import MAX_SUBGROUPS
+from kram_cli.measure import probes
+from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.results import Leakage, Pooled, Subgroup
+from kram_cli.measure.verdict import worst
+
+_WORTH_PROBING = 0.2
+"""Groups with one label, and groups with several, are each probed if they hold this share."""
+
+
+def with_pooling(
+    found: Leakage, x: np.ndarray, concept: Concept, groups: np.ndarray, gating: bool, **how: Any
+) -> Leakage:
+    """A group with one label is read from its mean, and any other from its rows less their mean."""
+    if not found.blend:
+        return found
+    groups, hints = splits.numbered(groups), _hints(found, len(x))
+    sizes, rows = np.bincount(groups), np.flatnonzero(concept.labelled)
+    averaging = csr_array((np.float32(1 / sizes[groups]), (groups, np.arange(len(x)))))
+    means, mean_hints = averaging @ x, averaging @ hints
+    leader = np.full(len(sizes), -1)
+    leader[groups[rows]] = rows
+    values = concept.values.reshape(len(x), -1)
+    varied = np.isin(groups, groups[rows][(values[rows] != values[leader[groups[rows]]]).any(1)])
+    alike, unlike = rows[~varied[rows] & (sizes[groups[rows]] > 1)], rows[varied[rows]]
+    results, how = [found], how | {"limit": found.limit, "quick": True, "careful": gating}
+    if len(alike) >= _WORTH_PROBING * len(rows):
+        some = np.unique(groups[alike])
+        more = {"hints": mean_hints[some], "attacker_labels": _share(found, len(some))}
+        results.append(measure_leakage(means[some], concept.take(leader[some]), **how, **more))
+    if len(unlike) >= _WORTH_PROBING * len(rows):
+        own = groups[unlike]
+        more = {"hints": np.hstack([hints[unlike], mean_hints[own]]), "groups": own}
+        more["attacker_labels"] = _share(found, len(unlike))
+        results.append(measure_leakage(x[unlike] - means[own], concept.take(unlike), **how, **more))
+    low, leakage, high = np.max(
+        [(r.interval[0], r.leakage, r.interval[1]) for r in results], 0
+    ).tolist()
+    verdict = worst([each.verdict for each in results])
+    pooled = Pooled(int((leader >= 0).sum()), leakage, (low, high), verdict)
+    return replace(found, pooled=pooled, verdict=verdict if gating else found.verdict)
+
+
+def check_subgroups(columns: Sequence[Concept], concepts: Sequence[Concept]) -> None:
+    for column in columns:
+        if len(column.levels) > MAX_SUBGROUPS:
+            raise KramError(
+                f"--by {column.name} has {len(column.levels):,} values and the limit is "
+                f"{MAX_SUBGROUPS}. Merge them, or cut a number into bands."
+            )
+        if all(concept.columns == column.columns for concept in concepts):
+            raise KramError(f"{column.name!r} is both the concept and --by. Name another column.")
+
+
+def with_subgroups(
+    found: Leakage,
+    x: np.ndarray,
+    concept: Concept,
+    columns: Sequence[Concept],
+    groups: np.ndarray | None,
+    copies: np.ndarray | None,
+    **how: Any,
+) -> Leakage:
+    """Probes learn within each value, where the concept may be written in another way."""
+    if not found.blend:
+        return found
+    hints, parts = _hints(found, len(x)), sum(len(column.levels) for column in columns)
+
+    def within(column: Concept) -> Iterator[Subgroup]:
+        for code in np.unique(column.values[column.labelled & concept.labelled]):
+            rows = np.flatnonzero((column.values == code) & concept.labelled)
+            named, labels = (column.name, column.levels[code], len(rows)), concept.take(rows)
+            if (labels.values == labels.values[0]).all():
+                yield Subgroup(*named, None, None, None)
+                continue
+            each = measure_leakage(
+                x[rows], labels, limit=found.limit, attacker_labels=_share(found, len(rows)),
+                groups=None if groups is None else groups[rows],
+                copies=None if copies is None else splits.numbered(copies[rows]),
+                hints=hints[rows], parts=parts, only=probes.FULL, **how,
+            )  # fmt: skip
+            yield Subgroup(*named, each.leakage, each.interval, each.verdict)
+
+    by = tuple(subgroup for column in columns for subgroup in within(column))
+    verdict = worst([found.verdict, *(each.verdict for each in by if each.verdict)])
+    return replace(found, by=by, verdict=verdict)
+
+
+def _hints(found: Leakage, rows: int) -> np.ndarray:
+    assert found.blend
+    hints = np.zeros((rows, found.blend.predictions.shape[1]), np.float32)
+    hints[found.blend.rows] = found.blend.predictions
+    return hints
+
+
+def _share(found: Leakage, rows: int) -> int:
+    """The attacker's labels among so many of the labelled rows."""
+    return found.attacker_labels * rows // found.labelled_rows

@@ -1,0 +1,110 @@
+"""`fit --method certified`: the most cells whose bound, on held-out rows, is under the limit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kram_cli import splits
+from kram_cli.criteria import Criteria
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.errors import GateFailed, GateUndecided, KramError
+from kram_cli.limits import FEWEST_IN_A_CELL, MAX_CELLS
+from kram_cli.measure.bound import leakage_bound, table_leakage
+from kram_cli.measure.verdict import RISK, round_up
+from kram_cli.workflows.labelled_rows import LabelledRows
+
+_SHARES = (0.8, 0.64, 0.5, 0.38, 0.27, 0.17, 0.08, 0)
+"""The numbers of cells that may be tried, as shares of the most that these rows could certify."""
+_REACHABLE_ROWS = 10_000_000
+
+
+class Certificate(NamedTuple):
+    eraser: Eraser
+    bounds: list[float]
+    """One for each concept. All hold together, with 95% confidence."""
+    tables: list[float]
+    """The same without the allowance for luck: what the best table scores on the held-out rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Certifier:
+    """The cells are made without the held-out rows, and each number that is tried is paid for."""
+
+    at_cells: Callable[[int], Eraser]
+    held: LabelledRows
+    criteria: Criteria
+    seed: int
+    device: str
+
+    def fixed(self, cells: int, attempts: int = 1) -> Certificate:
+        eraser = self.at_cells(cells)
+        codes = splits.copies(eraser.transform(self.held.x, self.device))
+        tables = [table_leakage(codes, concept) for concept in self.held.concepts]
+        return Certificate(eraser, self._bounds(codes, attempts), tables)
+
+    def most(self, training_rows: int) -> Certificate:
+        """That of the fewest cells, if none is under the limit."""
+        counts = self.candidates(training_rows)
+        for cells in counts:
+            if self.passes((found := self.fixed(cells, len(_SHARES))).bounds):
+                break
+        return found
+
+    def candidates(self, training_rows: int) -> list[int]:
+        """From the most down. They depend on the held-out labels and groups, never the vectors."""
+        draws = np.random.default_rng(self.seed).random(len(self.held))
+        most = min(MAX_CELLS, training_rows / FEWEST_IN_A_CELL / 2)
+        while most > 2 and not self.passes(self._bounds((draws * most).astype(int), len(_SHARES))):
+            most *= 0.85
+        return list(dict.fromkeys(max(round(share * most), 2) for share in _SHARES))
+
+    def passes(self, bounds: list[float]) -> bool:
+        limits = (self.criteria.limit_of(concept.name) for concept in self.held.concepts)
+        return all(bound <= limit for bound, limit in zip(bounds, limits, strict=True))
+
+    def _bounds(self, codes: np.ndarray, attempts: int) -> list[float]:
+        held = self.held
+        units, risk = splits.units(held.x, held.together), RISK / attempts / len(held.concepts)
+        return [leakage_bound(codes, concept, units, risk) for concept in held.concepts]
+
+    def unreached(self, found: Certificate, holdout: float) -> KramError:
+        """The allowance for luck, and the best table's own luck, both fall as 1 / sqrt(rows)."""
+        reached, factors, undecided = [], [], True
+        for concept, bound, table in zip(
+            self.held.concepts, found.bounds, found.tables, strict=True
+        ):
+            if bound > (limit := self.criteria.limit_of(concept.name)):
+                reached.append(f"{concept.name} has a bound of {bound:.3f}, over {limit:g}")
+                # The table's score exceeds the truth by about a third of the allowance.
+                truth = max(table - (bound - table) / 3, 0)
+                undecided &= truth < limit or table - (bound - table) < limit
+                gap = max(limit - min(truth, limit / 2), 1e-4)
+                factors.append(max(1.3 * ((bound - min(truth, limit / 2)) / gap) ** 2, 1.5))
+        given = max(int(concept.labelled.sum()) for concept in self.held.concepts) / holdout
+        needed, cells = (
+            round_up(max(given, 20) * max(factors)),
+            found.eraser.info["settings"]["cells"],
+        )
+        said = f"With {cells:,} cells, {'; '.join(reached)}, so no model was written."
+        if undecided and needed < _REACHABLE_ROWS:
+            return GateUndecided(
+                f"{said} The rows are too few to prove more: about {needed:,} labelled rows would "
+                f"do, which is {needed - round(given):,} more, with --max-rows as high. Each class "
+                "needs its share of them. Or raise --max-leakage."
+            )
+        return GateFailed(
+            f"{said} More labelled rows would help, about {needed:,} at the least; so would fewer "
+            f"--cells, dropping any --preserve, or a --max-leakage above {max(found.bounds):.2f}."
+        )
+
+
+def with_cell_sizes(eraser: Eraser, x: np.ndarray, device: str) -> Eraser:
+    """Record how many cells stayed open, and the fewest distinct training rows in one."""
+    distinct = np.unique(splits.copies(x), return_index=True)[1]
+    sizes = np.bincount(splits.copies(eraser.transform(x[np.sort(distinct)], device)))
+    cells = {"count": len(sizes), "fewest_rows": int(sizes.min())}
+    return replace(eraser, info=eraser.info | {"cells": cells})
