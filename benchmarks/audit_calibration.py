@@ -3,9 +3,8 @@
     python benchmarks/audit_calibration.py [--runs N] [--clean-runs N] [--unscreened] [CASE...]
 
 In each case the best possible predictor's leakage is exactly the limit, so a pass is wrong. More
-probes only raise the top of the interval, so a run that the whitened linear probe alone does not
-pass is counted without training the others. The same case with no leakage shows that a pass is
-within reach.
+probes only raise the top of the interval, so a run that the case's quickest probes do not pass is
+counted without training the others. The same case with no leakage shows that a pass is in reach.
 """
 
 import argparse
@@ -14,8 +13,13 @@ import numpy as np
 from scipy.stats import binomtest, norm
 
 from kram_cli.concepts import make_concept
+from kram_cli.errors import GateFailed, GateUndecided
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
+from kram_cli.workflows.gate import gentlest
+
+LINEAR = [probes.WHITENED_LINEAR]
+QUADRATIC = [*LINEAR, *(probe for probe in probes.FULL if probe.name == "quadratic")]
 
 
 def shifted(rng, leakage, rows, width, share=0.5):
@@ -45,23 +49,69 @@ def people(rng, leakage, rows, width):
     return x[person] + 0.01 * rng.standard_normal((rows, width)), labels[person], person
 
 
-CASES = {  # the limit, the generator and its sizes
-    "two classes": (0.2, shifted, 1000, 8),
-    "two classes, tight limit": (0.05, shifted, 12_000, 16),
-    "two classes, wide": (0.2, shifted, 3000, 128),
-    "a 5% class": (0.3, shifted, 3000, 8, 0.05),
-    "five classes": (0.1, tagged, 1000, 8, 5),
-    "a number": (0.1, number, 600, 8),
-    "a number, wide": (0.1, number, 1500, 128),
-    "grouped rows": (0.25, people, 2400, 8),
+def copied(rng, leakage, rows, width):
+    """Exact copies, a few of them many times over, with no column to say so."""
+    x, labels, _ = shifted(rng, leakage, rows // 3, width)
+    often = rng.exponential(size=len(x))
+    record = rng.choice(len(x), rows, p=often / often.sum())
+    return x[record], labels[record], None
+
+
+def xor(rng, leakage, rows, width):
+    x = rng.standard_normal((rows, width))
+    return x, (x[:, 0] * x[:, 1] > 0) ^ (rng.random(rows) < (1 - leakage) / 2), None
+
+
+def bowl(rng, leakage, rows, width):
+    x = rng.standard_normal((rows, width))
+    signal = (x[:, 0] ** 2 - 1) / 2**0.5
+    return x, leakage**0.5 * signal + (1 - leakage) ** 0.5 * rng.standard_normal(rows), None
+
+
+def strengths(rng, leakage, rows, width):
+    """Every strength of a gate leaks as much, each with luck of its own."""
+    labels = rng.random(rows) < 0.5
+    x = rng.standard_normal((rows, 21, width))
+    x[..., 0] += np.where(labels, 1, -1)[:, None] * norm.ppf((1 + leakage) / 2)
+    return x, labels, None
+
+
+CASES = {  # the limit, the share of --runs, the quickest probes, the generator and its sizes
+    "two classes": (0.2, 1, LINEAR, shifted, 1000, 8),
+    "two classes, tight limit": (0.05, 1, LINEAR, shifted, 12_000, 16),
+    "a 5% class": (0.3, 1, LINEAR, shifted, 3000, 8, 0.05),
+    "five classes": (0.1, 1, LINEAR, tagged, 1500, 8, 5),
+    "a number": (0.1, 1, LINEAR, number, 600, 8),
+    "grouped rows": (0.25, 1, LINEAR, people, 2400, 8),
+    "duplicates": (0.3, 1, LINEAR, copied, 3000, 8),
+    "a gate's search": (0.25, 0.5, LINEAR, strengths, 1500, 4),
+    "exclusive or": (0.25, 0.25, QUADRATIC, xor, 1500, 8),
+    "a number in a square": (0.1, 0.25, QUADRATIC, bowl, 1500, 8),
+    "two classes, width 384": (0.15, 0.5, LINEAR, shifted, 3000, 384),
+    "a number, width 384": (0.1, 0.5, LINEAR, number, 2000, 384),
+    "two classes, width 1,536": (0.2, 0.15, LINEAR, shifted, 3000, 1536),
 }
 
 
-def verdict(case, leakage, seed, only=()):
-    limit, generate, *sizes = CASES[case]
+def passes(case, leakage, seed, screen):
+    limit, _, quickest, generate, *sizes = CASES[case]
     x, labels, groups = generate(np.random.default_rng([seed, 1]), leakage, *sizes)
     x, concept = x.astype("f4"), make_concept("concept", labels)
-    return measure_leakage(x, concept, groups=groups, limit=limit, seed=seed, only=only).verdict
+
+    def audit(z, attempts=1, **_):
+        how = {"groups": groups, "limit": limit, "seed": seed, "attempts": attempts}
+        found = measure_leakage(z, concept, only=quickest, **how) if screen else None
+        if found is None or found.verdict == "pass":
+            found = measure_leakage(z, concept, only=probes.FULL, **how)
+        return [found]
+
+    if x.ndim == 2:
+        return audit(x)[0].verdict == "pass"
+    try:
+        gentlest(lambda strength: x[:, round(20 * strength)].copy(), audit)
+    except (GateFailed, GateUndecided):
+        return False
+    return True
 
 
 def main():
@@ -74,16 +124,13 @@ def main():
     print("| case | rows x width | limit | wrong passes | 95% interval | passes with no leakage |")
     print("| --- " * 6 + "|")
     for case in options.cases or CASES:
-        limit, _, rows, width, *_ = CASES[case]
-        wrong = sum(
-            (options.unscreened or verdict(case, limit, seed, [probes.WHITENED_LINEAR]) == "pass")
-            and verdict(case, limit, seed) == "pass"
-            for seed in range(options.runs)
-        )
-        right = sum(verdict(case, 0, seed) == "pass" for seed in range(options.clean_runs))
-        low, high = binomtest(wrong, options.runs).proportion_ci()
+        limit, share, _, _, rows, width, *_ = CASES[case]
+        runs, screen = round(share * options.runs), not options.unscreened
+        wrong = sum(passes(case, limit, seed, screen) for seed in range(runs))
+        right = sum(passes(case, 0, seed, screen) for seed in range(options.clean_runs))
+        low, high = binomtest(wrong, runs).proportion_ci()
         print(
-            f"| {case} | {rows:,} x {width} | {limit} | {wrong} of {options.runs} "
+            f"| {case} | {rows:,} x {width:,} | {limit} | {wrong} of {runs} "
             f"| {low:.1%} to {high:.1%} | {right} of {options.clean_runs} |",
             flush=True,
         )

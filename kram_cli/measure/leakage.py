@@ -57,7 +57,8 @@ def measure_leakage(
     `copies` marks rows that were identical before erasure, `hints` holds other models' predictions
     for the rows, and `attempts` and `parts` are as in `Margins`. `quick` takes a smaller panel and,
     unless `careful`, few test rows however near the limit is. `only` takes a panel of the caller's,
-    which must hold the whitened linear probe. Both skip the control and the near-duplicates.
+    which must hold the whitened linear probe. Both skip the control and the near-duplicates, and
+    `only` skips the curve unless the verdict needs it.
     """
     check_audit(x, [concept], limit)
     if thorough := not (quick or only):
@@ -81,7 +82,8 @@ def measure_leakage(
     repeats = _Repeats.of(cv, records[cv.rows], None if groups is None else groups[cv.rows])
     panel += [probes.TABLE] * (result.bound is not None or repeats.share > 0)
 
-    for done, folds in enumerate(_cross_validate(cv, panel, attempts, parts), 1):
+    curve = not only or result.attacker_labels > labels
+    for done, folds in enumerate(_cross_validate(cv, panel, curve, attempts, parts), 1):
         progress(f"Probing for {concept.name}", done / FOLDS)
         if done < FOLDS and (every_fold or len(folds.rows) < _ENOUGH_TESTED[quick]):
             continue
@@ -140,11 +142,11 @@ class _Folds:
 
 
 def _cross_validate(
-    cv: CrossValidation, panel: Sequence[probes.Probe], attempts: int, parts: int
+    cv: CrossValidation, panel: Sequence[probes.Probe], curve: bool, attempts: int, parts: int
 ) -> Iterator[_Folds]:
     """Test fold after fold. The probes that lead on validation rows train again on fewer labels."""
     units = len(np.unique(cv.units[cv.labelled]))
-    thinnings = [each for each in THINNINGS if units >= each * FEWEST_UNITS]
+    thinnings = [each for each in THINNINGS if curve and units >= each * FEWEST_UNITS]
     sizes: list[list[dict[str, Guesses]]] = [[] for _ in range(1 + len(thinnings))]
     blends, failed = [], set()
     for fold in map(cv.fold, range(FOLDS)):

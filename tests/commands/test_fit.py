@@ -79,7 +79,7 @@ def test_max_leakage_finds_a_gentle_strength_that_holds_on_new_rows(kram, plante
         "--epochs",
         5,
         "--max-rows",
-        1200,
+        2000,
         "--json",
     )
     found = kram("fit", planted_file, *arguments).json
