@@ -1,25 +1,65 @@
-"""A real S3-protocol server, on this machine only."""
+"""Real S3-protocol servers, on this machine only."""
 
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from kram_cli.io import load_dataset, read_bytes, sha256_of, write_bytes
+from kram_cli.io import atomic, load_dataset, read_bytes, sha256_of, write_bytes
+from kram_cli.io.storage import Location
 
 boto3 = pytest.importorskip("boto3")
 moto = pytest.importorskip("moto.server")
 
 
-@pytest.fixture(scope="module")
-def s3():
+@contextmanager
+def moto_server(folder):
     server = moto.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
-    endpoint = f"127.0.0.1:{server.get_host_and_port()[1]}"
-    with pytest.MonkeyPatch.context() as patch:
+    yield server.get_host_and_port()[1]
+    server.stop()
+
+
+@contextmanager
+def seaweed_server(folder):
+    """From conda-forge's `seaweedfs`."""
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's weed on the PATH")
+    services = [
+        f"{s}.port{grpc}" for s in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")
+    ]
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in services]
+        ports = {name: each.getsockname()[1] for name, each in zip(services, sockets, strict=True)}
+    flags = ports | {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "dir": folder, "s3": "true"}
+    flags |= {"master.telemetry": "false", "s3.port.iceberg": 0, "master.volumeSizeLimitMB": 16}
+    flags |= {"filer.localSocket": "filer.sock", "s3.localSocket": "s3.sock", "volume.max": 20}
+    command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server:
+        try:
+            deadline = time.monotonic() + 90
+            while True:
+                with suppress(OSError), socket.create_connection(("127.0.0.1", ports["s3.port"])):
+                    break
+                assert server.poll() is None and time.monotonic() < deadline
+                time.sleep(0.05)
+            yield ports["s3.port"]
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="module", params=[moto_server, seaweed_server], ids=["moto", "seaweedfs"])
+def s3(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
             patch.setenv(name, "dummy")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        endpoint = f"127.0.0.1:{stack.enter_context(request.param(tmp_path_factory.mktemp('s3')))}"
         client = boto3.client("s3", endpoint_url=f"http://{endpoint}", region_name="us-east-1")
         client.create_bucket(Bucket="bucket")
 
@@ -32,7 +72,6 @@ def s3():
 
         url.keys, url.client = keys, client
         yield url
-    server.stop()
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +117,41 @@ def test_a_failed_run_leaves_no_object(s3, rows, kram):
     kram("apply", s3("m.kram"), "x.npy", "-o", s3("bad/x.parquet"), code=2)
     assert s3.keys("bad/") == []
     assert "s3://bucket/none does not exist" in kram("inspect", s3("none"), code=2).err
+
+
+@pytest.mark.parametrize("largest_copy", [10**9, 0])
+def test_force_replaces_a_folder_only_with_a_whole_one(s3, rows, kram, monkeypatch, largest_copy):
+    monkeypatch.setattr(atomic, "_LARGEST_COPY", largest_copy)
+    output = s3(f"out{largest_copy}")
+
+    def apply(shards, code=0):
+        shutil.rmtree("in", ignore_errors=True)
+        for name, values in shards.items():
+            Path("in", name).mkdir(parents=True), np.save(f"in/{name}/0.npy", values)
+        kram("apply", s3("m.kram"), "in", "-o", output, "--force", code=code)
+        files = [key for key in s3.keys(f"out{largest_copy}/") if key and key[-1] != "/"]
+        return sorted(files), sha256_of(output)
+
+    before = apply({"a": rows, "b": rows})
+    assert apply({"a": -rows, "b": rows * np.nan}, code=2) == before
+    keys, digest = apply({"a": -rows, "c": rows})
+    kram("apply", s3("m.kram"), "in", "-o", "out")
+    assert keys == ["_SUCCESS", "_kram.json", "a/0.npy", "c/0.npy"] and digest == sha256_of("out")
+
+
+def test_a_time_that_head_rounds_is_no_change(s3, rows, kram, monkeypatch):
+    """MinIO lists times to the millisecond, and gives whole seconds for one object."""
+    info = Location.info
+    monkeypatch.setattr(Location, "info", lambda place: info(place)._replace(modified=0))
+    np.save("x.npy", rows)
+    write_bytes(s3("timed/0.npy"), Path("x.npy").read_bytes())
+    for given, output in (("timed", "out"), ("timed", "a.npy"), ("timed/0.npy", "b.npy")):
+        assert kram("apply", s3("m.kram"), s3(given), "-o", output, "--json").json["rows"] == 50
+
+
+def test_the_input_is_known_under_another_login(s3, rows, kram):
+    np.save("x.npy", rows)
+    write_bytes(s3("own.npy"), Path("x.npy").read_bytes())
+    same = s3("own.npy").replace("s3://", "s3a://dummy:dummy@")
+    run = kram("apply", s3("m.kram"), s3("own.npy"), "-o", same, "--force", code=2)
+    assert "is an input" in run.err and "dummy" not in run.err

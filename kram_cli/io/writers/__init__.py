@@ -12,9 +12,10 @@ from kram_cli.errors import KramError
 from kram_cli.io.atomic import staged
 from kram_cli.io.readers.structs import extract
 from kram_cli.io.storage import Location
+from kram_cli.io.vectors import is_text
 from kram_cli.io.writers.cells import CONVERSION_ERRORS, converting, innermost
-from kram_cli.io.writers.spec import ARROW_TYPED, OutputSpec
-from kram_cli.io.writers.spool import Column
+from kram_cli.io.writers.spec import ARRAYS, ARROW_TYPED, OutputSpec
+from kram_cli.io.writers.spool import ESCAPE, Column
 
 
 def write_table(
@@ -35,24 +36,31 @@ def write_table(
 
 
 def changes(spec: OutputSpec, others: pa.RecordBatch) -> Iterator[str]:
-    """Warnings of the copied cells that the output's format cannot hold as they are."""
-    for name, steps in (
-        () if spec.format in ARROW_TYPED or spec.copies_lines else spec.carried.items()
-    ):
+    """Warnings of the copied cells that the output does not hold as they are."""
+    for name, steps in () if spec.copies_lines else spec.carried.items():
         with converting(name):
-            hows = list(_changes(spec, spec.schema.field(name), extract(others, list(steps))))
-        for how in hows:
-            yield f"In the column {name!r}, {how}. To keep it as it is, write parquet."
+            field, column = spec.schema.field(name), extract(others, list(steps))
+            hows = [*_escapes(spec, field, column), *_changes(spec, field, column)]
+        yield from (f"In the column {name!r}, {how}." for how in hows)
+
+
+def _escapes(spec: OutputSpec, field: pa.Field, column: pa.Array) -> Iterator[str]:
+    for values in innermost(column) if spec.origin in ARRAYS else ():
+        if is_text(values.type) and pc.match_substring_regex(values, ESCAPE).true_count:
+            form = "bytes" if spec.format in ARRAYS and Column(field).dtype.kind == "S" else "text"
+            yield rf"bytes that are not UTF-8 and text such as \xe9 are both written as {form}"
 
 
 def _changes(spec: OutputSpec, field: pa.Field, column: pa.Array) -> Iterator[str]:
-    if spec.format in ("npy", "npz", "hdf5"):
+    fix = "; parquet keeps them"
+    if spec.format in ARRAYS:
         array = Column(field)
-        yield from array.changes(column, keeps_nulls=spec.is_anndata and array.is_maskable)
-        return
-    for values in innermost(column):
-        if pa.types.is_duration(values.type):
-            yield f"{values.type} values become counts of that unit"
-        floats = spec.format == "jsonl" and pa.types.is_floating(values.type)
-        if floats and pc.is_finite(values.cast(pa.float64())).false_count:
-            yield "NaN and infinite values become null"
+        hows = array.changes(column, keeps_nulls=spec.is_anndata and array.is_maskable)
+        yield from (how + fix for how in hows)
+    elif spec.format not in ARROW_TYPED:
+        for values in innermost(column):
+            if pa.types.is_duration(values.type):
+                yield f"{values.type} values become counts of that unit{fix}"
+            floats = spec.format == "jsonl" and pa.types.is_floating(values.type)
+            if floats and pc.is_finite(values.cast(pa.float64())).false_count:
+                yield f"NaN and infinite values become null{fix}"

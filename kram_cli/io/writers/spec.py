@@ -27,10 +27,12 @@ ARROW_TYPED = ("parquet", "arrow")
 """The formats that have every type, and a place for metadata."""
 NESTING = (*ARROW_TYPED, "jsonl")
 """Those that have structs. In the others, each field of a struct is a column."""
+ARRAYS = ("npy", "npz", "hdf5")
+"""Those in which a column has one shape, and no missing values."""
 LINES = "kram.lines"
 """The column of an input's own lines, from which JSON Lines are written back."""
 
-_FIELD_NOTES = {"csv": (HEADER,), **dict.fromkeys(["npy", "npz", "hdf5"], (STORED,))}
+_FIELD_NOTES = {"csv": (HEADER,), **dict.fromkeys(ARRAYS, (STORED,))}
 """Of the notes that readers leave on fields, those that a format's writer needs."""
 
 
@@ -39,6 +41,8 @@ class OutputSpec:
     name: str
     """The file's own, in lower case."""
     format: str
+    origin: str
+    """The input's format."""
     schema: pa.Schema
     layout: vectors.Layout
     dtype: np.dtype
@@ -168,6 +172,7 @@ def output_spec(
     spec = OutputSpec(
         name=name.lower(),
         format=target,
+        origin=origin,
         schema=pa.schema(
             [_for_format(each, target, origin) for each in parts.values()],
             about | {provenance.KEY.encode(): erased_by.encode()},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,9 @@ from kram_cli.io import vectors
 from kram_cli.io.readers.arrays import BFLOAT16
 from kram_cli.io.readers.table import STORED
 from kram_cli.io.writers import cells
+
+ESCAPE = r"\\x([89a-f][0-9a-f])"
+"""How the readers of NumPy and HDF5 spell a byte that is not UTF-8."""
 
 _PADDED_BATCH_BYTES = 16 << 20
 _HARMLESS_PADDING_BYTES = 1 << 30
@@ -134,12 +138,16 @@ class Column:
         """The same, with text padded to one width."""
         array, dtype = self.to_numpy(column), self.dtype
         if dtype.kind == "S":
-            array = np.char.encode(array.astype(str))
+            array = np.frompyfunc(_as_read, 1, 1)(array)
         return array.astype(dtype, copy=False)
 
     @property
     def row_bytes(self) -> int:
         return math.prod(self.shape or ()) * self.dtype.itemsize
+
+
+def _as_read(text: str) -> bytes:
+    return re.sub(ESCAPE.encode(), lambda found: bytes.fromhex(found[1].decode()), text.encode())
 
 
 class Spool:
