@@ -154,6 +154,14 @@ def test_json_lines_are_typed_by_the_whole_file(monkeypatch):
     assert cells("x.jsonl", "m.b") == [None, True]
 
 
+def test_a_128_bit_id_in_json_is_never_rounded():
+    lines("x.jsonl", [json.dumps({"v": [1, 2], "id": 2**100 + 1})])
+    try:
+        assert cells("x.jsonl", "id") == [2**100 + 1]
+    except KramError as error:  # newer versions of Arrow's parser stop at it
+        assert "row 0" in str(error) and "over 64 bits" in str(error)
+
+
 def test_nan_in_json_is_no_value():
     rows = [{"v": [1, 2], "s": 'a "NaN"', "n": 1.5}, {"v": [1, 2], "s": np.nan, "n": np.nan}]
     lines("x.jsonl", map(json.dumps, rows))
@@ -205,7 +213,7 @@ def test_base64_of_another_type_is_not_taken_for_float32(dtype):
             b'{"d": [{"v": [0.5, 1], "i": 0}]}\n{"d": [{"v": [0.5, 1]}, {}]}',
             "list of several",
         ),
-        ("x.jsonl", b'{"v": [1, 2]}\n{"v": [1, 2],}', "row 1 .* is not JSON"),
+        ("x.jsonl", b'{"v": [1, 2]}\n{"v": [1, 2],}', "row 1 .* cannot be read"),
         ("x.arrow", b"ARROW1" + bytes(99), "damaged"),
         ("x.feather", b"FEA1" + bytes(99), "first Feather format"),
         ("x.bin", b"2 3\nthe " + np.ones(3, "f4").tobytes(), "word2vec's binary"),

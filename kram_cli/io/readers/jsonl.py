@@ -65,10 +65,10 @@ def _parse(file: File, first: int, lines: list[str], schema: pa.Schema | None) -
             ) from error
         for row, line in enumerate(lines, first):
             try:
-                json.loads(line)
+                json.loads(line, parse_int=_short_integer)
             except ValueError as fault:
                 raise KramError(
-                    f"{file}: row {row:,} (counting from 0) is not JSON ({fault}). Correct it."
+                    f"{file}: row {row:,} (counting from 0) cannot be read: {fault}. Correct it."
                 ) from error
         raise
     if len(table) != len(lines):
@@ -81,6 +81,12 @@ def _without_nan(line: str) -> str:
     if "NaN" not in line and "Infinity" not in line:
         return line
     return _TEXT_OR_NAN.sub(lambda found: found[1] or "null", line)
+
+
+def _short_integer(digits: str) -> int:
+    if not -(2**63) <= (number := int(digits)) < 2**64:
+        raise ValueError(f"{digits[:40]} needs over 64 bits, so it must be in quotes")
+    return number
 
 
 def _not_lines(file: File) -> KramError:
