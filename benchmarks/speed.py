@@ -3,6 +3,7 @@
     python benchmarks/speed.py start step
     python benchmarks/speed.py beside --kram "fit x.parquet --concept a" --yardstick "other ..."
     python benchmarks/speed.py scale
+    python benchmarks/speed.py query --model eraser.kram
 
 apply_speed.py and align_speed.py, beside this file, measure those two commands.
 """
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -127,6 +129,28 @@ def _steps(kind: str, device: str) -> tuple[Callable[[], float], Callable[[], fl
     return ours, plain
 
 
+def query(options: argparse.Namespace) -> None:
+    """Milliseconds to erase one row and 512, on one thread, in Python and in onnxruntime."""
+    set_threads(1)
+    import onnxruntime
+
+    import kram_cli
+    from kram_cli.adapters import onnx_graph
+
+    eraser, settings = kram_cli.load(options.model), onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    graph = onnxruntime.InferenceSession(onnx_graph.export(eraser, options.model).data, settings)
+    noise = np.random.default_rng(0).standard_normal((512, eraser.width), np.float32)
+    x = eraser.profile.mean.numpy() + float(eraser.profile.spread) * noise
+
+    def least(erase: Callable[[np.ndarray], object], rows: np.ndarray) -> str:
+        return f"{min(timeit.repeat(lambda: erase(rows), number=1, repeat=100)) * 1000:.2f} ms"
+
+    forms = {"Python": eraser.transform, "ONNX": lambda rows: graph.run(None, {"embedding": rows})}
+    rows = [[name, least(erase, x[:1]), least(erase, x)] for name, erase in forms.items()]
+    print(sets.markdown(["form", "one row", "512 rows"], rows))
+
+
 def scale(options: argparse.Namespace) -> None:
     """fit, audit and apply on generated rows: ten times as many, and up to eight times as wide."""
     rows = []
@@ -154,16 +178,19 @@ def _generate(count: int, width: int, vectors: Path, labels: Path) -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (start, step, beside, scale)}
+    jobs = {job.__name__: job for job in (start, step, beside, query, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="+", choices=jobs)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--kram", help="for beside: kram's arguments")
     parser.add_argument("--yardstick", help="for beside: the command to compare with")
+    parser.add_argument("--model", help="for query: a .kram file")
     parser.add_argument("--repeats", type=int, default=3, help="for beside")
     options = parser.parse_args()
     if "beside" in options.jobs and not (options.kram and options.yardstick):
         parser.error("beside needs --kram and --yardstick")
+    if "query" in options.jobs and not options.model:
+        parser.error("query needs --model")
     for name in options.jobs:
         jobs[name](options)
 

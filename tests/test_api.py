@@ -1,13 +1,17 @@
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from scipy import sparse
 
 import kram_cli
-from kram_cli import KramError
+from kram_cli import KramError, runtime
 from kram_cli.concepts import make_concept
+from kram_cli.runtime import resolve_device
 
 
 def test_the_four_functions_work_on_arrays_and_leave_them_unchanged(planted):
@@ -27,6 +31,9 @@ def test_the_four_functions_work_on_arrays_and_leave_them_unchanged(planted):
     [
         (np.ones(30), [0, 1] * 15, {}, "one vector per row"),
         ([[1, 2], [3]], [0, 1], {}, "rows of one length"),
+        (np.eye(30) * 1j, [0, 1] * 15, {}, "holds complex"),
+        (sparse.eye(30), [0, 1] * 15, {}, "toarray"),
+        (np.eye(30), [0, 1] * 15, {"device": torch.device("meta")}, "Unknown device 'meta'"),
         ([[1, 2], [3, np.nan]], [0, 1], {}, "Row 1"),
         (np.ones((30, 3)), [0, 1] * 15, {}, "same vector"),
         (np.arange(30)[:, None], [0, 1] * 15, {}, "widths from 2"),
@@ -73,6 +80,98 @@ def test_a_concepts_kind_and_missing_rows(values, kind, labelled):
 def test_a_concept_that_cannot_be_learned_is_refused(values, said):
     with pytest.raises(KramError, match=said):
         make_concept("a", values)
+
+
+def brief_fit(x, labels):
+    return kram_cli.fit(x[:200], labels[:200], method="kram-paper", holdout=0, epochs=2)
+
+
+@pytest.fixture(scope="module")
+def eraser(planted):
+    return brief_fit(planted[0], planted[1]["task"])
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+MODES = {
+    "no_grad": torch.no_grad,
+    "inference": torch.inference_mode,
+    "autocast": lambda: torch.autocast("cpu"),
+    "float64": float64_by_default,
+    "default device": lambda: torch.device("meta"),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_callers_torch_mode_changes_nothing_and_is_left_on(planted, eraser, mode):
+    def state():
+        product = torch.ones(1, 1, requires_grad=True) @ torch.ones(1, 1)
+        return product.dtype, product.device, product.requires_grad, product.is_inference()
+
+    x, plain = planted[0], state()
+    with MODES[mode]():
+        before, fitted = state(), brief_fit(x, planted[1]["task"])
+        with pytest.raises(KramError):
+            kram_cli.fit(x, [1])
+        erased = kram_cli.Eraser.from_bytes(fitted.to_bytes(), "m").transform(x)
+        assert state() == before != plain
+    assert fitted.fingerprint == eraser.fingerprint
+    np.testing.assert_array_equal(erased, eraser.transform(x), strict=True)
+
+
+FORMS = {
+    "frame": pd.DataFrame,
+    "nullable frame": lambda x: pd.DataFrame(x).convert_dtypes(),
+    "column of vectors": lambda x: pd.Series(list(x), index=range(5, 5 + len(x))),
+    "list of tensors": lambda x: list(torch.tensor(x).bfloat16()),
+    "requires_grad": lambda x: torch.tensor(x, requires_grad=True),
+    "bfloat16": lambda x: torch.tensor(x).bfloat16(),
+    "float8": lambda x: torch.tensor(x).to(torch.float8_e4m3fn),
+    "float64": lambda x: torch.tensor(x).double(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_rows_may_come_in_any_usual_form(planted, eraser, form):
+    x = planted[0][:9].round()  # exact in every type
+    found = eraser.transform(FORMS[form](x), device=torch.device("cpu"))
+    np.testing.assert_array_equal(found, eraser.transform(x), strict=True)
+
+
+def test_one_vector_gives_one_vector_and_no_rows_give_none(planted, eraser):
+    x = planted[0]
+    for vector in (x[0], list(x[0]), pd.Series(x[0]), torch.tensor(x[0])):
+        np.testing.assert_array_equal(
+            eraser.transform(vector), eraser.transform(x[:1])[0], strict=True
+        )
+    assert eraser.transform(x[:0]).shape == (0, 24)
+
+
+def test_labels_may_be_tensors(planted, eraser):
+    labels = torch.tensor(np.float32(planted[1]["task"]), requires_grad=True).bfloat16()
+    found = brief_fit(planted[0], labels).transform(planted[0])
+    np.testing.assert_array_equal(found, eraser.transform(planted[0]))
+
+
+def test_a_gpu_that_torch_lists_but_cannot_run_on_is_not_chosen(monkeypatch):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nand a long hint")
+
+    monkeypatch.setattr(runtime, "_cuda_fault", runtime._cuda_fault.__wrapped__)  # uncached
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    assert resolve_device("auto") == torch.device("cpu")
+    with pytest.raises(KramError, match=r"no kernel image is available\)\. Use --device cpu"):
+        resolve_device("cuda")
+    monkeypatch.setattr(torch, "ones", lambda *size, device: torch.zeros(size))
+    assert resolve_device("auto") == torch.device("cuda")
 
 
 def test_torch_and_faiss_never_share_a_process():

@@ -21,7 +21,7 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     which `preserve=True` protects. `settings` holds the method's other options.
     """
 
-    __metadata_request__fit: ClassVar = {"concept": True, "groups": True}
+    __metadata_request__fit: ClassVar = {"concept": True, "groups": True, "match": True}
 
     def __init__(
         self,
@@ -51,6 +51,7 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         *,
         concept: Any = None,
         groups: ArrayLike | None = None,
+        match: ArrayLike | None = None,
     ) -> EraserTransformer:
         """`concept` is as in `kram_cli.fit`, or a data frame with a column for each concept."""
         if concept is None:
@@ -69,6 +70,7 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             max_leakage=self.max_leakage,
             preserve=y if self.preserve else None,
             groups=groups,
+            match=match,
             holdout=self.holdout,
             seed=self.seed,
             device=self.device,

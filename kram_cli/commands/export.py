@@ -30,17 +30,18 @@ def export(
     if not output.lower().endswith(".onnx"):
         raise KramError("kram exports only ONNX. Give -o a name that ends in .onnx.")
     from kram_cli.adapters import onnx_graph
-    from kram_cli.erasers.eraser import Eraser
-    from kram_cli.io import check_output, read_bytes, write_bytes
+    from kram_cli.api import load
+    from kram_cli.io import check_output, write_bytes
+    from kram_cli.io.urls import safe_name
     from kram_cli.report.terminal import Terminal, plain
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
-    eraser = Eraser.from_bytes(read_bytes(model), model)
+    eraser = load(model)
     check_output(output, force=force, inputs=[model])
-    graph = onnx_graph.export(eraser, model)
+    graph = onnx_graph.export(eraser, safe_name(model))
     write_bytes(output, graph.data)
     facts = {
-        "output": output,
+        "output": safe_name(output),
         "model": eraser.fingerprint,
         "width": eraser.width,
         "opset": onnx_graph.OPSET,
@@ -48,8 +49,8 @@ def export(
         "largest_difference": graph.largest_difference,
     }
     summary = (
-        f"Wrote {output}, for rows of width {eraser.width:,}. On {graph.checked_rows} trial rows "
-        f"it is within {graph.largest_difference:.1g} of the model."
+        f"Wrote {safe_name(output)}, for rows of width {eraser.width:,}. On {graph.checked_rows} "
+        f"trial rows it is within {graph.largest_difference:.1g} of the model."
     )
     terminal.result(facts, plain(summary))
     terminal.note("Keep it as private as the model, whose weights it holds.")

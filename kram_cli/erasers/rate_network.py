@@ -16,7 +16,7 @@ from kram_cli.erasers.training import AdamW, Network, Schedule, diverged, send
 
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 25, 400, 1500
 _NOMINAL_WIDTH = 100
-"""Adam moves every weight by about lr, so a row by lr times its width. The step is scaled to match."""
+"""Adam moves every weight by about lr, so a row by lr times its width: lr is scaled to match."""
 
 
 def near_identity(problem: Problem, layers: int) -> Network:

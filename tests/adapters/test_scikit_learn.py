@@ -10,8 +10,7 @@ from sklearn.model_selection import cross_val_score, cross_validate
 from sklearn.pipeline import Pipeline
 
 import kram_cli
-from kram_cli import KramError
-from kram_cli.adapters.scikit_learn import EraserTransformer
+from kram_cli import EraserTransformer, KramError
 
 
 def pipeline():

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kram_cli
-from kram_cli.adapters.torch_module import EraserModule
+from kram_cli import EraserModule
 
 
 def test_it_erases_tensors_of_any_shape_and_half_does_not_round_its_weights(planted, tmp_path):
