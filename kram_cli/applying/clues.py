@@ -21,6 +21,8 @@ _LEAST_SHARE = 0.05
 """Of a column's cells that are classes. Any vocabulary has the words male and female, once each."""
 _MOST_SPELLED_CLASSES = 200
 """Looked for inside text, where each makes the pattern longer."""
+_KEYS_AT_ONCE = 128
+"""In one pattern. A vector concept may have a thousand columns."""
 _RUN = 32
 """Numbers in a row, or a vector's width if less, that are more than prose has."""
 _NEEDLE = 16
@@ -86,8 +88,12 @@ class Clues:
 
     def key_in(self, text: pa.Array) -> str | None:
         """The concept that some key is named like."""
-        keyed = _matching(text, "=|:") if len(self._keys) > 1 else text
-        return next((n for n, key in self._keys.items() if len(_matching(keyed, key))), None)
+        names = list(self._keys)
+        for start in range(0, len(names), _KEYS_AT_ONCE):
+            some = names[start : start + _KEYS_AT_ONCE]
+            if len(hits := _matching(text, "|".join(map(self._keys.__getitem__, some)))):
+                return next(name for name in some if len(_matching(hits[:1], self._keys[name])))
+        return None
 
     def classes_in(self, text: pa.Array) -> Iterator[tuple[str, str]]:
         """Concepts and their classes, as whole cells or as the values of keys."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from kram_cli.io import provenance
 from kram_cli.io.atomic import PARTIAL, write_to
 from kram_cli.io.listing import check_unchanged
 from kram_cli.io.names import counted, listed
+from kram_cli.io.storage import Outage
 from kram_cli.io.writers.metadata import hugging_face_files
 from kram_cli.runtime import Progress
 
@@ -128,9 +130,10 @@ def _exit_on_sigterm() -> Iterator[None]:
 
 def _write_file(plan: ApplyPlan, run: Run, force: bool) -> ApplyResult:
     target = plan.target
-    for name in () if target.store else target.parent.children():
-        if (partial := PARTIAL.fullmatch(name)) and partial[1] == target.base:
-            (target.parent / name).delete()  # left by a run that was killed
+    with suppress(OSError, Outage):  # a folder may allow writing and not listing
+        for name in () if target.store else os.listdir(target.parent.path):
+            if (partial := PARTIAL.fullmatch(name)) and partial[1] == target.base:
+                (target.parent / name).delete()  # left by a run that was killed
     shards = run([replace(plan.jobs[""], force=force)])
     if not target.exists():
         raise KramError(

@@ -184,7 +184,7 @@ def _local_info(path: str) -> Info:
     try:
         found = os.stat(path)
     except OSError as error:
-        if error.errno not in _ABSENT:
+        if not (is_link or error.errno in _ABSENT):
             raise
         return Info(Entry.BROKEN_LINK if is_link else Entry.NOTHING, is_link=is_link)
     kinds = {stat.S_IFREG: Entry.FILE, stat.S_IFDIR: Entry.FOLDER}

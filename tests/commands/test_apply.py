@@ -77,6 +77,20 @@ def test_the_bytes_do_not_depend_on_the_run_or_its_threads(apply, extension):
     assert Path(f"1.{extension}").read_bytes() == Path(f"3.{extension}").read_bytes()
 
 
+def test_a_networks_result_does_not_depend_on_threads_or_on_a_rows_company(kram):
+    """BLAS rounds differently for other shapes, and `transform` alone takes any."""
+    model = Path(__file__).parents[1] / "fixtures/format-2/default.kram"
+    x = np.random.default_rng(1).normal(size=(1100, kram_cli.load(model).width)).astype("f4")
+    Path("in").mkdir(), np.save("x.npy", x)
+    for name, rows in enumerate(np.split(x, [1, 4, 700])):
+        np.save(f"in/{name}.npy", rows)
+    usual = thread_count()
+    kram("apply", model, "in", "-o", "out", "--threads", usual + 2)
+    kram("apply", model, "x.npy", "-o", "whole.npy", "--threads", usual)
+    shards = [np.load(f"out/{name}.npy") for name in range(4)]
+    np.testing.assert_array_equal(np.concatenate(shards), np.load("whole.npy"))
+
+
 def test_columns_are_kept_and_dropped_on_request(apply):
     save("x.parquet", a_1=GENDER, a_2=GENDER, tags=[["a", "b"]] * ROWS)
     run = apply("--keep-concepts", "--drop", "a_*", "--drop", "ID")
