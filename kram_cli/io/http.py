@@ -6,15 +6,17 @@ fsspec has such a file, but it reports every status as a missing file, under the
 from __future__ import annotations
 
 import io
-import re
+import os
+import shutil
 import tempfile
 import threading
 import time
 from collections.abc import Callable
 from functools import cache, lru_cache
 from http.client import responses
-from typing import IO, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import pyarrow as pa
 import requests
 import urllib3
 
@@ -26,10 +28,28 @@ T = TypeVar("T")
 _PAUSES = (0.2, 1.0)
 """Seconds before each further try, after a failure that may pass."""
 _TIMEOUT_SECONDS = 60
+_BUFFER = 1 << 18
 _ADVICE = {
     401: "Check the credentials.",
     403: "Check the credentials, and that a signed URL is whole and has not expired.",
 }
+_DOWNLOADING = threading.Lock()
+
+
+class Version(NamedTuple):
+    """What a reply says of the whole file, and tells it from one that replaced it."""
+
+    ranged: bool
+    size: int | None
+    tag: str | None
+
+
+def open_url(url: str, *, whole: bool) -> pa.NativeFile:
+    """By ranges, unless the `whole` file is wanted or the server sends no less."""
+    file = HttpFile(url)
+    if file.has_ranges and not (whole and file.size):
+        return pa.PythonFile(io.BufferedReader(file, _BUFFER), "r")
+    return pa.OSFile(os.fsencode(file.download()))
 
 
 class HttpFile(io.RawIOBase):
@@ -37,8 +57,10 @@ class HttpFile(io.RawIOBase):
 
     def __init__(self, url: str) -> None:
         self._url, self._position = url, 0
-        self._copy: _Copy | None = None
-        self.size, self._version = self._get(0, 1, self._describe)
+        self._version = self._get(0, 1, _version)
+        self.size, self.has_ranges = self._version.size or 0, self._version.ranged
+        if self.has_ranges and self._version.size is None:
+            raise Outage(f"The server does not give the size of {self}. Download the file.")
 
     def readable(self) -> bool:
         return True
@@ -57,26 +79,33 @@ class HttpFile(io.RawIOBase):
         start, stop = self._position, min(self._position + len(buffer), self.size)
         if start >= stop:
             return 0
-        data = self._copy.read(start, stop) if self._copy else self._get(start, stop, self._part)
+        data = self._get(start, stop, self._part)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
 
-    def _describe(self, reply: requests.Response) -> tuple[int, tuple[str | None, ...]]:
-        if reply.status_code == 416:  # there is no first byte
-            return 0, ()
-        version = _version(reply)
-        if reply.status_code == 206:
-            if not version[0]:
-                raise Outage(f"The server does not give the size of {self}. Download the file.")
-            return int(version[0]), version
-        self._copy = _copy_of(self._url, version)
-        return self._copy.fill(reply), version
+    def download(self) -> str:
+        """The path of a whole copy, which is fetched once."""
+        path = os.path.join(_downloads(self._url, self._version).name, "whole")
+
+        def save(reply: requests.Response) -> None:
+            self._check(reply)
+            with open(f"{path}.partial", "wb") as file:
+                shutil.copyfileobj(reply.raw, file, 1 << 20)
+            os.replace(file.name, path)
+
+        with _DOWNLOADING:
+            if not os.path.exists(path):
+                self._get(0, max(self.size, 1), save)
+        return path
 
     def _part(self, reply: requests.Response) -> bytes:
-        if reply.status_code != 206 or _version(reply) != self._version:
-            raise Outage(f"{self} changed while it was being read. Run again.")
+        self._check(reply)
         return bytes(reply.raw.read())
+
+    def _check(self, reply: requests.Response) -> None:
+        if _version(reply) != self._version:
+            raise Outage(f"{self} changed while it was being read. Run again.")
 
     def _get(self, start: int, stop: int, use: Callable[[requests.Response], T]) -> T:
         """GET, since a URL that is signed for it is refused for HEAD."""
@@ -106,10 +135,11 @@ class HttpFile(io.RawIOBase):
         return safe_name(self._url)
 
 
-def _version(reply: requests.Response) -> tuple[str | None, ...]:
-    """The whole file's size, and what else tells it from one that replaced it."""
-    size = re.search(r"/(\d+)$", reply.headers.get("Content-Range", ""))
-    return size[1] if size else None, reply.headers.get("ETag", reply.headers.get("Last-Modified"))
+def _version(reply: requests.Response) -> Version:
+    headers, ranged = reply.headers, reply.status_code != 200
+    size = headers.get("Content-Range" if ranged else "Content-Length", "").rpartition("/")[2]
+    tag = headers.get("ETag", headers.get("Last-Modified"))
+    return Version(ranged, int(size) if size.isdigit() else None, tag)
 
 
 def _root_cause(error: BaseException) -> str:
@@ -124,30 +154,7 @@ def _session() -> requests.Session:
     return requests.Session()
 
 
-class _Copy:
-    """The whole of a file whose server sends no ranges, on disk and downloaded once."""
-
-    def __init__(self) -> None:
-        self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-        self._size: int | None = None
-        self._lock = threading.Lock()
-
-    def __del__(self) -> None:
-        self._file.close()
-
-    def fill(self, reply: requests.Response) -> int:
-        with self._lock:
-            if self._size is None:
-                self._file.seek(0)
-                self._size = sum(map(self._file.write, reply.iter_content(1 << 20)))
-            return self._size
-
-    def read(self, start: int, stop: int) -> bytes:
-        with self._lock:
-            self._file.seek(start)
-            return self._file.read(stop - start)
-
-
 @lru_cache(16)
-def _copy_of(url: str, version: tuple[str | None, ...]) -> _Copy:
-    return _Copy()
+def _downloads(url: str, version: Version) -> tempfile.TemporaryDirectory[str]:
+    """A private folder for one file's copy, which goes with the process at the latest."""
+    return tempfile.TemporaryDirectory(prefix="kram-")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import io
 import json
 import os
 import posixpath
@@ -30,7 +29,6 @@ _SYNONYMS = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "local": "file"}
 _AZURE_SCHEMES = {"abfs", "abfss", "wasb", "wasbs"}
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
 """Windows gives the last for a name with * or ? in it."""
-_HTTP_BUFFER = 1 << 18
 
 
 class Outage(KramError):
@@ -139,18 +137,20 @@ class Location:
 
     def stream(self) -> pa.NativeFile:
         """The content from its start, unpacked if the name ends with .gz."""
-        packed = self.base.lower().endswith(".gz")
-        return pa.CompressedInputStream(self.open(), "gzip") if packed else self.open()
+        # A web file is downloaded: text is read several times, and Arrow reads it ahead on a
+        # thread that aborts the process if it is in Python code at exit.
+        with failing_to("read", self):
+            file = self._open(whole=True)
+        return pa.CompressedInputStream(file, "gzip") if self.base.lower().endswith(".gz") else file
 
-    def _open(self) -> pa.NativeFile:
+    def _open(self, whole: bool = False) -> pa.NativeFile:
         if not self.store:
             return pa.OSFile(os.fsencode(self.path))
         if not self.is_web:
             return self.fs.open_input_file(self.path)
-        from kram_cli.io.http import HttpFile
+        from kram_cli.io.http import open_url
 
-        url = urlsplit(self.store)._replace(path=self.path).geturl()
-        return pa.PythonFile(io.BufferedReader(HttpFile(url), _HTTP_BUFFER), "r")
+        return open_url(urlsplit(self.store)._replace(path=self.path).geturl(), whole=whole)
 
     def delete(self) -> None:
         """Delete a file, or a link and not what it leads to."""

@@ -16,7 +16,7 @@ import pytest
 
 import kram_cli
 from kram_cli.errors import KramError
-from kram_cli.io import http, load_dataset, storage
+from kram_cli.io import http, load_dataset
 from kram_cli.io.urls import safe_name
 
 QUERY = "?X-Sig=SECRET%2Fvalue&expires=1"
@@ -50,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 def site(monkeypatch, people):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(http, "_PAUSES", (0.001, 0.001))
-    monkeypatch.setattr(storage, "_HTTP_BUFFER", 512)
+    monkeypatch.setattr(http, "_BUFFER", 512)
     pq.write_table(people.table(), "x.parquet")
     np.savez("x.npz", embedding=people.x, **people.columns)
     with h5py.File("x.h5", "w") as file:

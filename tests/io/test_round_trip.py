@@ -197,7 +197,7 @@ def storable(cell, source):
 @st.composite
 def columns(draw, source):
     kind, cells = KINDS[draw(st.sampled_from(SAVERS[source][1]))]
-    if source == "jsonl" and kind == pa.float64():
+    if source == "jsonl" and kind == pa.float64():  # NaN is no JSON, and is read as null
         cells = st.floats(allow_nan=False, allow_infinity=False)
     if source in ("parquet", "arrow", "jsonl") and draw(st.booleans()):
         cells |= st.none()
