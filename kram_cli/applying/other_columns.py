@@ -53,6 +53,7 @@ class ColumnScan:
         self.clues = clues
         self.found: set[Finding] = set()
         self._settled: set[tuple[str, ...]] = set()
+        self._dictionaries: dict[tuple[str, ...], pa.Array] = {}
 
     def add_table(self, table: Table, spec: OutputSpec) -> None:
         """What only the whole schema shows, such as vectors with a column per coordinate."""
@@ -101,7 +102,9 @@ class ColumnScan:
     ) -> None:
         """`most` is how many of these values one cell may have."""
         if isinstance(column, pa.DictionaryArray):  # classes that no row has are written too
-            self._values(place, column.dictionary, None, most)
+            last, self._dictionaries[place] = self._dictionaries.get(place), column.dictionary
+            if last is None or not last.equals(column.dictionary):
+                self._values(place, column.dictionary, None, most)
         column = cells.plain(column)
         kind, clues = column.type, self.clues
         if pa.types.is_struct(kind):

@@ -211,10 +211,19 @@ def _good_rows(
                     )
                 result.bad_rows += int(part.bad.sum())
                 result.first_fault = result.first_fault or part.first_fault
-                rows = rows[~part.bad]
-                others = others.filter(~part.bad) if others.num_columns else others
+                rows, others = rows[~part.bad], _without(others, part.bad)
             if len(rows):
                 yield rows, spec.conform(others)
+
+
+def _without(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
+    """By slices, since Arrow cannot filter every type, such as the text that Polars writes."""
+    edges = np.flatnonzero(np.diff(rows, prepend=True, append=True)).reshape(-1, 2).tolist()
+    columns = [
+        pa.concat_arrays([column[:0], *(column[start:stop] for start, stop in edges)])
+        for column in batch.columns
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
 def _grouped(batches: Iterator[Rows]) -> Generator[list[Rows]]:

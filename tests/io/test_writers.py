@@ -7,6 +7,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -249,3 +250,14 @@ def test_anndata_07_keeps_the_categories_of_its_genes(apply, people):
     with h5py.File("out.h5ad") as file:
         for names in (file["obs/kind/categories"], file[file["var/kind"].attrs["categories"]]):
             assert names.asstr()[:].tolist() == ["even", "odd"]
+
+
+def test_polars_text_survives_dropped_rows_and_is_written_once(apply, people):
+    texts = [f"{row:03}" * 400 for row in range(60)]
+    rows = np.where(np.isin(np.arange(60), [0, 8, 9, 59])[:, None], np.nan, people.x)
+    frame = pl.DataFrame({"embedding": rows, "text": texts, "tags": [[text] for text in texts]})
+    frame.write_ipc("in.arrow")
+    apply("in.arrow", "out.arrow", "--on-bad-rows", "drop")
+    kept = frame.drop("embedding").filter(~np.isnan(rows[:, 0]))
+    assert pl.read_ipc("out.arrow").drop("embedding").equals(kept)
+    assert Path("out.arrow").stat().st_size < 2 * Path("in.arrow").stat().st_size

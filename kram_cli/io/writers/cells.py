@@ -38,6 +38,8 @@ def plain(column: pa.Array) -> pa.Array:
     """The values themselves, out of a dictionary or an extension type."""
     if isinstance(column, pa.DictionaryArray):
         return plain(column.dictionary_decode())
+    if isinstance(column, pa.RunEndEncodedArray):
+        return plain(pc.run_end_decode(column))
     if not isinstance(column, pa.ExtensionArray):
         return column
     if column.type.extension_name == "arrow.uuid":

@@ -10,7 +10,7 @@ from pyarrow import csv
 
 from kram_cli.io.readers.dialect import dialect_of
 from kram_cli.io.readers.table import HEADER, HEADERLESS
-from kram_cli.io.vectors import is_list, is_text
+from kram_cli.io.vectors import is_list, is_number, is_text
 from kram_cli.io.writers import cells
 from kram_cli.io.writers.spec import OutputSpec
 
@@ -64,6 +64,6 @@ def _cells(column: pa.Array) -> pa.Array:
         column = cells.joined("[", cells.items_joined(column, items, ","), "]")
     elif pa.types.is_float16(kind):
         return column.cast(pa.float32())
-    elif pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+    elif is_number(kind) or (pa.types.is_primitive(kind) and not pa.types.is_interval(kind)):
         return column
     return column.cast(pa.string())
