@@ -1,4 +1,4 @@
-"""Leakage against A_10 over strengths, beside LEACE and KRaM as published.
+"""Leakage against A_10 over strengths, beside LEACE, KRaM as published and certified cells.
 
     python benchmarks/tradeoff.py DATA --picture docs/tradeoff.png
 
@@ -11,7 +11,7 @@ import sys
 import matplotlib.pyplot as plt
 import sets
 
-from kram_cli.erasers.methods import resolve_settings
+from kram_cli.erasers.methods import METHODS, resolve_settings
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
 from kram_cli.runtime import no_progress
@@ -19,7 +19,13 @@ from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 STRENGTHS = (0.25, 0.5, 1.0)
-OTHERS = {"untouched": ("o", "#8a9099"), "leace": ("s", "#d55e00"), "kram-paper": ("^", "#009e73")}
+OTHERS = {
+    "untouched": ("o", "#8a9099"),
+    "leace": ("s", "#d55e00"),
+    "kram-paper": ("^", "#009e73"),
+    "certified": ("D", "#6a3d9a"),
+}
+CELLS = 32
 NEIGHBOUR_ROWS = 3000
 
 
@@ -29,7 +35,8 @@ def measure(data_set: sets.DataSet, device: str) -> dict[str | float, tuple[floa
     x = fresh.vectors
 
     def trainer(method: str) -> Trainer:
-        sample, settings = LabelledRows(train.vectors, train.concepts), resolve_settings(method, {})
+        sample = LabelledRows(train.vectors, train.concepts, groups=train.groups)
+        settings = resolve_settings(method, {"cells": CELLS if METHODS[method].has_bound else None})
         return Trainer(sample, method, settings, seed=0, device=device, progress=no_progress)
 
     points, default = {}, trainer("kram")
@@ -39,15 +46,16 @@ def measure(data_set: sets.DataSet, device: str) -> dict[str | float, tuple[floa
             eraser = default.at_strength(key) if key in STRENGTHS else trainer(key).eraser()
             z = eraser.transform(x, device)
         kept = align(x[:NEIGHBOUR_ROWS], z[:NEIGHBOUR_ROWS]).scores[0].score
-        points[key] = kept, measure_leakage(z, fresh.concepts[0], quick=True, device=device).leakage
+        how = {"groups": fresh.groups, "quick": True, "device": device}
+        points[key] = kept, measure_leakage(z, fresh.concepts[0], **how).leakage
         print(data_set.name, key, *points[key], file=sys.stderr, flush=True)
     return points
 
 
 def draw(results: dict[str, dict], path: str) -> None:
-    rows = -(-len(results) // 3)
+    rows = -(-len(results) // 4)
     figure, axes = plt.subplots(
-        rows, 3, figsize=(10, 3 * rows), squeeze=False, layout="constrained"
+        rows, 4, figsize=(12, 3 * rows), squeeze=False, layout="constrained"
     )
     for axis in axes.flat[len(results) :]:
         axis.remove()

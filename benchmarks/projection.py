@@ -1,0 +1,65 @@
+"""Whether the projection from few labels covers what an audit with many finds, on erased rows.
+
+    python benchmarks/projection.py DATA [NAME...]
+
+Each eraser is fitted on a set's first half. The second half is audited whole, and then in parts,
+each of which is projected to the whole's size. Only the curve is used, as for a vendor's file.
+"""
+
+import argparse
+
+import numpy as np
+import sets
+
+from kram_cli import splits
+from kram_cli.erasers.methods import resolve_settings
+from kram_cli.measure.leakage import measure_leakage
+from kram_cli.runtime import no_progress
+from kram_cli.workflows.labelled_rows import LabelledRows
+from kram_cli.workflows.trainer import Trainer
+
+STRENGTHS = (0.25, 0.5, 1.0)
+PARTS = 8
+
+
+def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
+    train, fresh = (LabelledRows.of(data_set.load(half)) for half in ("fit", "fresh"))
+    train, (concept,) = LabelledRows(train.x, train.concepts, groups=train.groups), fresh.concepts
+    units = splits.units(fresh.x, fresh.groups)
+    part = splits.deal(units, 0 * units, PARTS, np.random.default_rng(0))
+
+    def trainer(method: str) -> Trainer:
+        settings = resolve_settings(method, {})
+        return Trainer(train, method, settings, seed=0, device="cpu", progress=no_progress)
+
+    default, rows = trainer("kram"), []
+    for strength in (None, *STRENGTHS):
+        eraser = default.at_strength(strength) if strength else trainer("leace").eraser()
+        z = eraser.transform(fresh.x)
+        truth = measure_leakage(z, concept, groups=units, quick=True).leakage
+        few = [
+            measure_leakage(z[own], concept.take(own), groups=units[own], quick=True)
+            for own in (part == index for index in range(audited))
+        ]
+        points = [found.at(len(z)) for found in few]
+        means = [np.mean([each.leakage for each in found]) for found in (few, points)]
+        top = np.mean([point.interval[1] for point in points])
+        covered = sum(point.interval[1] >= truth for point in points)
+        name = f"strength {strength:g}" if strength else "leace"
+        figures = (f"{value:.2f}" for value in (*means, top, truth))
+        rows.append([data_set.name, name, *figures, f"{covered} of {audited}"])
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    sets.add_arguments(parser)
+    parser.add_argument("--parts", type=int, default=4, help=f"how many of the {PARTS} to audit")
+    options = parser.parse_args()
+    rows = [row for each in sets.chosen(options) for row in rows_of(each, options.parts)]
+    headers = ["set", "eraser", "an eighth", "projected", "its top", "all rows", "top covers it"]
+    print(sets.markdown(headers, rows))
+
+
+if __name__ == "__main__":
+    main()
