@@ -12,13 +12,14 @@ from kram_cli.commands import options as shared
 from kram_cli.errors import KramError
 
 _FOLDER = Path("kram-demo")
-_FILES = ("people.parquet", "people.kram", "clean.parquet")
+_FILES = ("people.parquet", "people.kram", "clean.parquet", "certified.kram")
 _STEPS = (
-    "fit people.parquet --concept age --concept gender --kernel rbf",
+    "fit people.parquet --concept gender",
     "apply people.kram people.parquet -o clean.parquet",
-    "audit people.parquet --concept age --concept gender --model people.kram --task topic"
-    " --max-leakage 0.25",
+    "audit people.parquet --concept gender --model people.kram --max-leakage 0.25",
     "align people.parquet clean.parquet -k 10 -k 100",
+    "fit people.parquet --concept gender --method certified --max-leakage 0.1 --preserve topic"
+    " -o certified.kram",
 )
 
 
@@ -29,7 +30,7 @@ def demo(
     device: shared.Device = "auto",
     force: shared.Force = False,
 ) -> None:
-    """Run fit, apply, audit and align on a file of made-up people.
+    """Erase gender from made-up people, audit the result, then erase it with a bound.
 
     Example: kram demo
     """

@@ -67,11 +67,12 @@ def test_the_default_respects_the_cpus_allowed(monkeypatch):
         os.sched_setaffinity(0, allowed)
 
 
-def test_the_demo_shows_four_commands_and_passes_its_own_gate(kram, tmp_path):
+def test_the_demo_shows_its_commands_and_passes_its_own_gate(kram, tmp_path):
     done = run([*KRAM, "demo", tmp_path / "d"])
     assert done.returncode == 0, done.stderr
     shown = [line.split()[2] for line in done.stdout.splitlines() if line.startswith("$ kram")]
-    assert shown == ["fit", "apply", "audit", "align"]
+    assert shown == ["fit", "apply", "audit", "align", "fit"]
+    assert "no attacker who sees one row" in " ".join(done.stdout.split())
     assert done.stdout.index("$ kram audit") < done.stdout.index("PASS")
     assert "\x1b" not in done.stdout + done.stderr
     assert "--force" in kram("demo", tmp_path / "d", code=2).err
