@@ -100,9 +100,7 @@ def measure_leakage(
         control = replace(cv, target=shuffled(cv.target, cv.rng))
         tried = [_guesses(control, control.fold(i), probes.CONTROL) for i in range(done)]
         result = replace(result, control=ProbeScores.pool(control, tried).best)
-    return _with_verdict(
-        replace(result, findings=tuple(found)), warn=thorough and not attacker_labels
-    )
+    return _with_verdict(replace(result, findings=tuple(found)))
 
 
 def check_audit(x: np.ndarray, concepts: Sequence[Concept], limit: float = 0.05) -> None:
@@ -246,13 +244,10 @@ def _with_figures(result: Leakage, folds: _Folds, growth: LearningCurve, labels:
     )
 
 
-def _with_verdict(result: Leakage, warn: bool) -> Leakage:
+def _with_verdict(result: Leakage) -> Leakage:
     judged, limit = result.at(result.attacker_labels), result.limit
     blocked = any(finding.blocks_pass for finding in result.findings)
     result = replace(result, verdict=verdict.decide(judged.interval, limit, blocked))
-    if result.verdict == "pass" and warn and result.projected:
-        doubt = findings.more_labels(result.leakage, result.projected, limit)
-        return replace(result, findings=(*result.findings, *doubt))
     if result.verdict != "inconclusive" or blocked:
         return result
     # Probes that fell below chance by luck leave a top that other rows would not repeat.

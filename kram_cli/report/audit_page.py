@@ -61,7 +61,7 @@ def _probe_chart(found: Leakage, limit: float) -> Chart:
     ends = [end for each, _, _ in series for r in each.values() for end in r.interval]
     x = Axis(max(min(*ends, 0), -0.5) - 0.01, min(max(*ends, limit) * 1.1, 1.01), "leakage")
     y = Axis(0.4 - len(after), 0.6, ticks=())
-    chart = Chart(f"Leakage of {found.name} by probe", x, y, (520, 64 + 22 * len(after)), left=116)
+    chart = Chart(f"Leakage of {found.name} by probe", x, y, (520, 64 + 22 * len(after)), left=132)
     chart.line([(limit, y.low), (limit, y.high)], _LIMIT, dashed=True)
     for row, name in enumerate(after):
         chart.label((x.low, -row), name, "end", (-8, 4))

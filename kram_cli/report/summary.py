@@ -147,10 +147,13 @@ def _next(concept: Leakage, verdict: str) -> str:
             "--method certified for a bound, and audit again."
         )
     if verdict == "inconclusive":
+        open_in = [each for each in concept.by if each.verdict == "inconclusive"]
+        where = f" where {open_in[0].column} is {open_in[0].value!r}" if open_in else ""
         needed = (
             f"about {concept.rows_needed:,} labelled rows" if concept.rows_needed else "more labels"
         )
-        return f"Do not release yet. Audit {concept.name!r} again with {needed}."
+        where *= not concept.rows_needed
+        return f"Do not release yet. Audit {concept.name!r} again with {needed}{where}."
     if any(finding.kind == "more-labels" for finding in concept.findings):
         return (
             "Release only if an attacker could not label many more rows, for the pass would not "

@@ -14,7 +14,7 @@ from kram_cli.concepts import Concept
 from kram_cli.criteria import Criteria
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
-from kram_cli.measure import side_knowledge
+from kram_cli.measure import findings, side_knowledge
 from kram_cli.measure.leakage import check_audit, measure_leakage
 from kram_cli.measure.learning_curve import FURTHER
 from kram_cli.measure.metrics import METRICS
@@ -86,11 +86,11 @@ def judge(
         found = side_knowledge.with_pooling(found, z, concept, rows.groups, criteria.pooled, **how)
     if rows.by:
         found = side_knowledge.with_subgroups(found, z, concept, rows.by, groups, copies, **how)
-    if not rows.doubts:
-        return found
-    doubts = (Finding("doubtful-input", doubt, blocks_pass=True) for doubt in rows.doubts)
-    verdict = worst([found.verdict, "inconclusive"])
-    return replace(found, verdict=verdict, findings=(*found.findings, *doubts))
+    more = [Finding("doubtful-input", doubt, blocks_pass=True) for doubt in rows.doubts]
+    verdict = worst([found.verdict, "inconclusive"]) if more else found.verdict
+    if verdict == "pass" and found.projected and not probing["attacker_labels"]:
+        more += findings.more_labels(found.leakage, found.projected, limit)
+    return replace(found, verdict=verdict, findings=(*found.findings, *more))
 
 
 def audit(

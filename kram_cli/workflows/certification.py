@@ -17,8 +17,9 @@ from kram_cli.measure.bound import leakage_bound, table_leakage
 from kram_cli.measure.verdict import RISK, round_up
 from kram_cli.workflows.labelled_rows import LabelledRows
 
-_SHARES = (0.8, 0.64, 0.5, 0.38, 0.27, 0.17, 0.08, 0)
-"""The numbers of cells that may be tried, as shares of the most that these rows could certify."""
+_SHARES = (1.7, 1.35, 1.05, 0.8, 0.58, 0.38, 0.18, 0)
+"""The numbers of cells that may be tried, as multiples of the most that these rows could certify if
+they fell into cells at random. Cells that keep a group's classes together do better than that."""
 _REACHABLE_ROWS = 10_000_000
 
 
@@ -57,7 +58,7 @@ class Certifier:
     def candidates(self, training_rows: int) -> list[int]:
         """From the most down. They depend on the held-out labels and groups, never the vectors."""
         draws = np.random.default_rng(self.seed).random(len(self.held))
-        most = min(MAX_CELLS, training_rows / FEWEST_IN_A_CELL / 2)
+        most = min(MAX_CELLS, training_rows / FEWEST_IN_A_CELL / 1.5) / _SHARES[0]
         while most > 2 and not self.passes(self._bounds((draws * most).astype(int), len(_SHARES))):
             most *= 0.85
         return list(dict.fromkeys(max(round(share * most), 2) for share in _SHARES))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -136,6 +136,21 @@ def about_findings(after: Sequence[Leakage]) -> Iterator[str]:
     for found in after:
         told = (f for f in found.findings if f.kind in ("copies", "exposed-class", "probe-failed"))
         yield from (f"{found.name}: {finding.message}" for finding in told)
+
+
+def about_more_labels(figures: dict[str, Any] | None) -> Iterator[str]:
+    for each in figures["concepts"] if figures else ():
+        further, limit = each["projected"], each["limit"]
+        if (
+            limit is not None
+            and each["bound"] is None
+            and further["labels"] > each["attacker_labels"]
+        ):
+            from kram_cli.measure.findings import more_labels
+            from kram_cli.measure.results import Point
+
+            for finding in more_labels(each["leakage"], Point(**further), limit):
+                yield f"{each['name']}: {finding.message}"
 
 
 def about_leakage(train: LabelledRows, after: Sequence[Leakage]) -> Iterator[str]:

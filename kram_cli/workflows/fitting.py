@@ -45,7 +45,7 @@ def fit_eraser(
         check = HeldOutCheck(train, held, options.criteria, seed, device, progress)
         eraser, after = _chosen(trainer, check, options)
         figures = check.figures(eraser, after, options.gated)
-        warnings += fit_warnings.about_findings(after)
+        warnings += [*fit_warnings.about_findings(after), *fit_warnings.about_more_labels(figures)]
         warnings += fit_warnings.about_leakage(train, after) if method.has_strength else ()
         if figures is None:
             warnings.append(

@@ -126,7 +126,9 @@ class HeldOutCheck:
         }
         same = "name", "attacker_labels", "curve", "pooled", "by", "bound", "exposure"
         figures |= {key: getattr(found, key) for key in same}
-        return plain_data(figures) | {"before": before.leakage if before.tested_rows else None}
+        return plain_data(figures) | {
+            "before": before.at(labels).leakage if before.tested_rows else None
+        }
 
     def _score(self, x: np.ndarray, task: Concept) -> float | None:
         try:
