@@ -15,6 +15,7 @@ from scipy.stats import binomtest, norm
 from kram_cli.concepts import make_concept
 from kram_cli.errors import GateFailed, GateUndecided
 from kram_cli.measure import probes
+from kram_cli.measure.findings import more_labels
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.workflows.gate import gentlest
 
@@ -50,10 +51,9 @@ def people(rng, leakage, rows, width):
 
 
 def copied(rng, leakage, rows, width):
-    """Exact copies, a few of them many times over, with no column to say so."""
+    """Three exact copies of a record, on average, with no column to say so."""
     x, labels, _ = shifted(rng, leakage, rows // 3, width)
-    often = rng.exponential(size=len(x))
-    record = rng.choice(len(x), rows, p=often / often.sum())
+    record = rng.integers(len(x), size=rows)
     return x[record], labels[record], None
 
 
@@ -89,11 +89,12 @@ CASES = {  # the limit, the share of --runs, the quickest probes, the generator 
     "a number in a square": (0.1, 0.25, QUADRATIC, bowl, 1500, 8),
     "two classes, width 384": (0.15, 0.5, LINEAR, shifted, 3000, 384),
     "a number, width 384": (0.1, 0.5, LINEAR, number, 2000, 384),
-    "two classes, width 1,536": (0.2, 0.15, LINEAR, shifted, 3000, 1536),
+    "two classes, width 1,536": (0.25, 0.15, LINEAR, shifted, 3000, 1536),
 }
 
 
-def passes(case, leakage, seed, screen):
+def passed(case, leakage, seed, screen):
+    """The result of the audit that passed, or None."""
     limit, _, quickest, generate, *sizes = CASES[case]
     x, labels, groups = generate(np.random.default_rng([seed, 1]), leakage, *sizes)
     x, concept = x.astype("f4"), make_concept("concept", labels)
@@ -102,16 +103,16 @@ def passes(case, leakage, seed, screen):
         how = {"groups": groups, "limit": limit, "seed": seed, "attempts": attempts}
         found = measure_leakage(z, concept, only=quickest, **how) if screen else None
         if found is None or found.verdict == "pass":
-            found = measure_leakage(z, concept, only=probes.FULL, **how)
+            found = measure_leakage(z, concept, **how)
         return [found]
 
     if x.ndim == 2:
-        return audit(x)[0].verdict == "pass"
+        (found,) = audit(x)
+        return found if found.verdict == "pass" else None
     try:
-        gentlest(lambda strength: x[:, round(20 * strength)].copy(), audit)
+        return gentlest(lambda strength: x[:, round(20 * strength)].copy(), audit)[1][0]
     except (GateFailed, GateUndecided):
-        return False
-    return True
+        return None
 
 
 def main():
@@ -121,17 +122,19 @@ def main():
     parser.add_argument("--clean-runs", type=int, default=3, help="with no leakage")
     parser.add_argument("--unscreened", action="store_true", help="train every probe in every run")
     options = parser.parse_args()
-    print("| case | rows x width | limit | wrong passes | 95% interval | passes with no leakage |")
-    print("| --- " * 6 + "|")
+    print("| case | rows x width | limit | wrong passes | 95% interval | unwarned | clean passes |")
+    print("| --- " * 7 + "|")
     for case in options.cases or CASES:
         limit, share, _, _, rows, width, *_ = CASES[case]
         runs, screen = round(share * options.runs), not options.unscreened
-        wrong = sum(passes(case, limit, seed, screen) for seed in range(runs))
-        right = sum(passes(case, 0, seed, screen) for seed in range(options.clean_runs))
+        passes = [found for seed in range(runs) if (found := passed(case, limit, seed, screen))]
+        silent = sum(not any(more_labels(f.leakage, f.projected, limit)) for f in passes)
+        right = sum(bool(passed(case, 0, seed, screen)) for seed in range(options.clean_runs))
+        wrong = len(passes)
         low, high = binomtest(wrong, runs).proportion_ci()
         print(
             f"| {case} | {rows:,} x {width:,} | {limit} | {wrong} of {runs} "
-            f"| {low:.1%} to {high:.1%} | {right} of {options.clean_runs} |",
+            f"| {low:.1%} to {high:.1%} | {silent} | {right} of {options.clean_runs} |",
             flush=True,
         )
 

@@ -108,7 +108,8 @@ class ProbeScores:
         fold = cv.split(rows, rows, rows[:0])
         guesses = cv.target.guesses(choose(linear(cv.views.whitened, fold, [1e-3]), fold)[0])
         fitted = cv.target.estimate(guesses, cv.tested(rows))
-        floor = cv.target.floor(cv.views.whitened.shape[1], cv.tested(np.flatnonzero(cv.labelled)))
+        labelled = cv.tested(np.flatnonzero(cv.labelled))
+        floor = cv.target.floor(cv.views.whitened, labelled, self.margins.attempts)
         tested = self.of_probe(WHITENED_LINEAR.name)  # which has no preference among directions
         return verdict.concept_interval(
             self.estimate, tested, fitted, floor, self.margins, cv.target.leakage

@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from kram_cli.concepts import Concept
-from kram_cli.measure.verdict import Estimate, undetectable_classes, undetectable_r2
+from kram_cli.measure import verdict
+from kram_cli.measure.verdict import Estimate
 
 BINS = 8
+_LEAST_LEFT = 0.25
 ASPECTS = ("order", "spread", "pattern", "pattern")
 """What cosines of 1 to 4 half-waves over a number's quantile bins tell of it."""
 
@@ -70,9 +73,25 @@ class Classes:
     def leakage(signal: np.ndarray) -> np.ndarray:
         return signal
 
-    def floor(self, width: int, rows: Tested) -> float:
-        pairs = np.unique(rows.units.astype(np.int64) * len(self.names) + self.values[rows.rows])
-        return undetectable_classes(width, np.bincount(pairs % len(self.names)))
+    def floor(self, whitened: np.ndarray, rows: Tested, attempts: int) -> float:
+        """The most leakage that a shift of the means could hold without showing in these rows."""
+        codes, count, width = self.values[rows.rows], len(self.names), whitened.shape[1]
+        pairs, pair = np.unique(rows.units.astype(np.int64) * count + codes, return_inverse=True)
+        shares = np.float32(1 / np.bincount(codes)[codes])
+
+        def squares(keys: np.ndarray) -> float:
+            sums = (
+                csr_array((shares, (keys, rows.rows)), (keys.max() + 1, len(whitened))) @ whitened
+            )
+            return float(np.square(sums).sum(dtype=np.float64))
+
+        seen = (squares(codes) - squares(0 * codes) / count) / count
+        own = (squares(pair) - squares(rows.units) / count) / count
+        counts = np.bincount(pairs % count)
+        directions = min((1 / counts).sum() ** 2 / (1 / counts**2).sum(), count - 1)
+        left = max(1 - width / (len(pairs) + len(whitened) - len(codes)), _LEAST_LEFT)
+        top = verdict.shift_top(seen, max(own, 0), width * directions, left, attempts)
+        return max(verdict.undetectable_classes(width, counts), verdict.shift_leakage(top, count))
 
     def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
         """The leakage, on these rows, of the table from cell to class that suits them best."""
@@ -145,9 +164,9 @@ class Numbers:
     def leakage(signal: np.ndarray) -> np.ndarray:
         return signal * np.abs(signal)
 
-    def floor(self, width: int, rows: Tested) -> float:
+    def floor(self, whitened: np.ndarray, rows: Tested, attempts: int) -> float:
         pairs = np.unique(rows.units.astype(np.int64) * BINS + self.strata[rows.rows])
-        return undetectable_r2(width, len(pairs))
+        return verdict.undetectable_r2(whitened.shape[1], len(pairs))
 
     def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
         """The R^2 of the cells' means, on these rows, for the column that they fit best."""

@@ -109,13 +109,30 @@ def undetectable_r2(coefficients: int, rows: float) -> float:
 
 
 def undetectable_classes(width: int, counts: np.ndarray) -> float:
-    """The leakage of that R^2 when it shifts the means of classes with these independent rows.
+    """The same as a leakage, for classes with so many independent rows."""
+    c = len(counts)
+    return shift_leakage(undetectable_r2(width * (c - 1), c**2 / (1 / counts).sum()), c)
+
+
+def shift_leakage(r2: float, classes: int) -> float:
+    """The leakage of classes whose whitened means lie at this mean squared distance from theirs.
 
     A small shift m of a class's score raises its recall by m E[the largest of C normals] / C.
     """
-    c = len(counts)
-    r2 = undetectable_r2(width * (c - 1), c**2 / (1 / counts).sum())
-    return float(ndtri((c - 1 / 3) / (c + 1 / 3))) * math.sqrt(r2 * c / (c - 1)) / (c - 1)
+    largest = float(ndtri((classes - 1 / 3) / (classes + 1 / 3)))
+    return largest * math.sqrt(max(r2, 0) * classes / (classes - 1)) / (classes - 1)
+
+
+def shift_top(seen: float, own: float, coefficients: float, left: float, attempts: int) -> float:
+    """A top for that distance. In wide rows the means show a shift that no probe can yet follow.
+
+    `seen` is the distance in the sample, of which `own` comes from each unit's product with itself.
+    Whitening by the sample leaves only the share `left` of a true shift, and of the variance.
+    """
+    errors, top, each = -float(ndtri(RISK / attempts)), 0.0, own / coefficients
+    for _ in range(4):  # the variance grows with the shift
+        top = max((seen - own + errors * math.sqrt(left * each * (2 * own + 4 * top))) / left, 0)
+    return top
 
 
 def rate_bounds(rate: np.ndarray, count: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:

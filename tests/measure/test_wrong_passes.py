@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 from kram_cli.concepts import make_concept
-from kram_cli.measure import probes, verdict
+from kram_cli.measure import probes, targets, verdict
 from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.targets import Classes
+from kram_cli.measure.views import Views
 
 LINEAR = [probes.WHITENED_LINEAR]
 
@@ -111,3 +114,18 @@ def test_a_search_pays_for_every_eraser_that_it_might_try(rng):
     once, often = (measure(x, labels, attempts=attempts) for attempts in (1, 21))
     reach = [each.probes[0].interval[1] - each.probes[0].leakage for each in (once, often)]
     assert reach[1] / reach[0] == pytest.approx(2.82 / 1.96, rel=0.01)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_shift_too_faint_for_a_probe_in_wide_rows_is_still_under_the_top(rng, copies):
+    """At leakage 0.3 in 600 rows of width 200, a linear probe reads under 0.15."""
+    tops = {0: [], 0.3: []}
+    person = np.repeat(np.arange(600), copies)
+    rows = targets.Tested(np.arange(len(person)), person, 0 * person)
+    for leakage in [*tops] * 60:
+        labels, x = rng.integers(2, size=600), rng.standard_normal((600, 200), "f4")
+        x[:, 0] += (2 * labels - 1) * norm.ppf((1 + leakage) / 2)
+        whitened = Views(x).whitened[person]
+        tops[leakage].append(Classes(labels[person], ("a", "b")).floor(whitened, rows, 1))
+    assert np.mean(np.array(tops[0.3]) < 0.28) <= 0.1  # 5%, and two standard errors
+    assert np.median(tops[0]) < 0.25
