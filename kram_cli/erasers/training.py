@@ -73,6 +73,11 @@ class AdamW:
             raise diverged()
 
 
+def learning_rate(usual: float, width: int) -> float:
+    """Adam moves every weight alike, so a step moves a unit further the more inputs it has."""
+    return usual * min(1, math.sqrt(384 / width))
+
+
 def diverged() -> KramError:
     return KramError(
         "Training diverged: the weights or the rate stopped being finite. "

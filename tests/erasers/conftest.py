@@ -9,11 +9,12 @@ from kram_cli.erasers.profile import Profile
 
 @pytest.fixture
 def problem_of():
-    def build(x, **labels):
+    def build(x, matches=None, **labels):
         x = np.float32(x)
         profile = Profile.of(x)
         concepts = tuple(make_concept(name, values) for name, values in labels.items())
         zero = -profile.mean / profile.spread
-        return Problem(profile.standardise(x), zero, concepts, torch.Generator().manual_seed(0))
+        generator = torch.Generator().manual_seed(0)
+        return Problem(profile.standardise(x), zero, concepts, generator, matches=matches)
 
     return build

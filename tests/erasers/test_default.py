@@ -99,12 +99,11 @@ def test_rows_of_one_length_keep_it(planted, erase, radius):
     np.testing.assert_allclose(np.linalg.norm(z, axis=1), radius, rtol=1e-5)
 
 
-def test_rescaling_and_shifting_the_input_changes_nothing_but_the_noises_draw(planted, erase):
+def test_rescaling_and_shifting_the_input_does_the_same_to_the_output(planted, erase):
     x, labels = planted[0], planted[1]["number"]
-    eraser, z = erase(x, labels, **BRIEF)
+    z = erase(x, labels, **BRIEF)[1]
     moved = (erase(x * 50 + 1000, labels, **BRIEF)[1] - 1000) / 50
-    noise = eraser.stages[-1].scale * eraser.profile.spread
-    assert (moved - z).std() == pytest.approx(2**0.5 * noise.item(), rel=0.05)
+    np.testing.assert_allclose(moved, z, atol=0.01)
 
 
 @pytest.mark.parametrize("method", ["kram", "kram-paper"])

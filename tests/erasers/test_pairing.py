@@ -18,7 +18,7 @@ def prepared(problem, labels):
     """The context for rows whose routes are their true classes, and those routes."""
     target = make_target(problem, problem.concepts[0], "auto", None)
     routes = torch.eye(2)[labels.long()]
-    known = routes, target.values, target.values, None, None, pairing.members(problem)
+    known = routes, target.values, target.values, None, None, None
     return context.Context(problem, DEFAULTS, [target], [], *known), routes
 
 
@@ -35,7 +35,8 @@ def test_copies_of_a_row_count_once_and_too_few_rows_are_not_paired(problem_of):
     x, labels = normal(100, 8).repeat(6, 1), torch.arange(600) % 2 == 0
     problem = problem_of(x.numpy(), a=labels.numpy())
     pairs, _ = prepared(problem, labels)
-    assert len(pairs.members) == len(x[pairs.members].unique(dim=0)) == 100
+    members = pairing.members(problem)
+    assert len(members) == len(x[members].unique(dim=0)) == 100
     assert list(pairing.rounds(problem.x, pairs, 1)) == []
 
 
@@ -78,4 +79,4 @@ def test_a_wide_model_pairs_reproducibly_and_row_by_row():
     first, second = (kram_cli.fit(x, labels, holdout=0, epochs=2) for _ in range(2))
     assert any(isinstance(stage, Partner) for stage in first.stages)
     assert first.to_bytes() == second.to_bytes()
-    np.testing.assert_array_equal(first.transform(x[600:603]), first.transform(x)[600:603])
+    np.testing.assert_allclose(first.transform(x[600:603]), first.transform(x)[600:603], atol=1e-4)

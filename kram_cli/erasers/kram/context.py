@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from kram_cli.erasers.kram.matches import Matches
 from kram_cli.erasers.kram.predictor import Predictor, fit_predictor
 from kram_cli.erasers.kram.settings import Settings
 from kram_cli.erasers.kram.targets import Target, make_target
@@ -27,7 +29,7 @@ class Context:
     guesses: Tensor  # (n, m) the targets as predicted, likewise
     tasks: Tensor | None  # (n, t) the tasks to preserve, as predicted
     sphere: Sphere | None  # that the input lies on, and so the output must
-    members: Tensor | None = None  # (s,) the rows that anchors are made of
+    matches: Matches | None
     strength: float = 0.0
     noise: float = 0.0  # at that strength, in units of the rows' spread
 
@@ -45,12 +47,20 @@ class Context:
             problem, settings, targets, predictors, torch.cat(origin.routes, 1),
             torch.cat([target.values[:, : target.plain] for target in targets], 1),
             torch.cat([predictor.guesses for predictor in predictors], 1),
-            torch.cat(tasks, 1) if tasks else None, _sphere(problem),
+            torch.cat(tasks, 1) if tasks else None, _sphere(problem), Matches.of(problem.matches),
         )  # fmt: skip
 
     @property
     def skill(self) -> float:
         return max(predictor.skill for predictor in self.predictors)
+
+    def routes_by_concept(self) -> Iterator[tuple[int, Tensor]]:
+        """The index of each concept's first route, and its own columns of `routes`."""
+        first = 0
+        for predictor in self.predictors:
+            count = len(predictor.router.second_bias)
+            yield first, self.routes[:, first : first + count]
+            first += count
 
     def apply(self, stage: Stage, z: Tensor) -> Tensor:
         """Pass z through a stage in place and in blocks, as the memory limit needs."""

@@ -69,6 +69,17 @@ def pull_back(slope: Tensor, rows: Tensor) -> Tensor:
     return torch.addmm(rows * both.sum(1, keepdim=True), both, rows, beta=2, alpha=-2)
 
 
+def info_nce(z: Tensor, sets: Tensor, temperature: float) -> Tensor:
+    """The cross-entropy with which each row picks its own set's rows from the others, by cosine.
+
+    z begins with one row of each of the (p,) `sets`, and then a match of each.
+    """
+    unit, sets = functional.normalize(z[: 2 * len(sets)]), sets.repeat(2)
+    logits = (unit @ (unit.T / temperature)).fill_diagonal_(-1e4)
+    wanted = (sets[:, None] == sets).fill_diagonal_(False).float()
+    return functional.cross_entropy(logits, wanted / wanted.sum(1, keepdim=True))
+
+
 def marginal_dependence(columns: Tensor, y: Tensor, generator: torch.Generator) -> Tensor:
     """HSIC between the concept and each standardised coordinate alone, by random features."""
     shape = (2, 1, columns.shape[1])

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kram_cli.erasers.kram import linear, noise, pairing, residual, transport
+from kram_cli.erasers.kram import linear, matching, noise, pairing, residual, transport
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.kram.settings import Settings, look_up
 from kram_cli.erasers.problem import Problem
@@ -20,15 +20,20 @@ Step = Callable[[Tensor, Context], Iterator[Stage]]
 
 SHARED: Sequence[Step] = (
     transport.move_means,
+    matching.regress_on_matches,
+    matching.weigh_directions,
     transport.move_covariances,
     linear.remove_linear,
-    transport.equalise_lengths,
 )
 BY_STRENGTH: Sequence[Step] = (
     pairing.pair,
     residual.refine,
     linear.decorrelate,
-    transport.equalise_lengths,  # keeping neighbours brings lengths back, unseen by the adversary
+    transport.move_covariances_again,
+    transport.equalise_lengths,
+    noise.blend,
+    noise.add_noise,
+    noise.restore_length,
 )
 
 
@@ -38,15 +43,20 @@ def fit(problem: Problem, *, strength: float, **settings: Any) -> list[Stage]:
 
 def prepare(problem: Problem, **settings: Any) -> Callable[[float], list[Stage]]:
     """Do the work that every strength shares. The result finishes an eraser of any strength."""
-    context, rows = Context.of(problem, Settings(**settings)), problem.x.clone()
+    return prepare_from(Context.of(problem, Settings(**settings)))
+
+
+def prepare_from(context: Context) -> Callable[[float], list[Stage]]:
+    """`prepare`, once the predictors are trained."""
+    problem, rows = context.problem, context.problem.x.clone()
     shared = [*(p.router for p in context.predictors), *_run(SHARED, rows, context)]
-    members, noises, seed = pairing.members(problem), noise.levels(context), problem.new_seed()
+    noises, seed = noise.levels(context), problem.new_seed()
 
     def finish(strength: float) -> list[Stage]:
         fresh, z = replace(problem, generator=torch.Generator().manual_seed(seed)), rows.clone()
         sigma = look_up(noises, strength)
-        now = replace(context, problem=fresh, members=members, strength=strength, noise=sigma)
-        return [*shared, *_run(BY_STRENGTH, z, now), *noise.release(z, now)]
+        now = replace(context, problem=fresh, strength=strength, noise=sigma)
+        return [*shared, *_run(BY_STRENGTH, z, now)]
 
     return finish
 

@@ -37,13 +37,16 @@ def members(problem: Problem) -> Tensor:
 def pair(z: Tensor, context: Context) -> Iterator[Stage]:
     s = context.settings
     need = look_up(s.partner_by_skill, context.skill) * look_up(s.partner_by_width, z.shape[1])
-    return rounds(z, context, need * look_up(s.partner_by_strength, context.strength))
+    amount = look_up(s.partner_by_strength, context.strength)
+    if context.matches:  # they are the better partners, up to the default strength
+        amount -= context.matches.share * look_up(s.partner_by_strength, 0.5)
+    return rounds(z, context, need * amount)
 
 
 def rounds(z: Tensor, context: Context, amount: float) -> Iterator[Stage]:
     """Stages that together add `amount` of a partner to the (n, d) rows z."""
-    problem, settings, chosen = context.problem, context.settings, context.members
-    if chosen is None or len(chosen) < _FEWEST_ANCHORS * FEWEST_MEMBERS:
+    problem, settings = context.problem, context.settings
+    if amount <= 0 or len(chosen := members(problem)) < _FEWEST_ANCHORS * FEWEST_MEMBERS:
         return
     rows, routes, count = z[chosen], context.routes[chosen], math.ceil(amount / settings.stride)
     meanings = ridge(context.routes, context.guesses)  # (r, m) what each route stands for
@@ -75,16 +78,19 @@ def cells(points: Tensor, seeds: Tensor) -> tuple[Tensor, Tensor]:
     Returns the (k, n) weights that average each cell, and how many rows belong to each. A cell
     with too few rows is averaged over the rows nearest to it instead.
     """
-    centres, bias, even = points[seeds], points.new_zeros(len(seeds), 1), len(points) / len(seeds)
+    centres, bias, even = points[seeds], points.new_zeros(len(seeds)), len(points) / len(seeds)
     for _ in range(4):
-        scores = torch.addmm(bias, functional.normalize(centres), points.T)
-        inside = torch.zeros_like(scores).scatter_(0, scores.argmax(0, keepdim=True), 1)
-        sizes = inside.sum(1, keepdim=True)
-        centres = torch.addmm(centres, inside, points, beta=1e-3)
+        scores = torch.addmm(bias, points, functional.normalize(centres).T)
+        cell = scores.max(1).indices
+        sizes = torch.bincount(cell, minlength=len(seeds))
+        order, starts = cell.argsort(stable=True), sizes.cumsum(0) - sizes
+        centres = functional.embedding_bag(order, points, starts, mode="sum") + 1e-3 * centres
         bias -= 0.03 * ((sizes + 1) / (even + 1)).log()
-    nearest = torch.zeros_like(scores).scatter_(1, scores.topk(FEWEST_MEMBERS).indices, 1)
-    inside = torch.where(sizes < FEWEST_MEMBERS, nearest, inside)
-    return inside / inside.sum(1, keepdim=True), sizes[:, 0].clamp_min(0.3)
+    inside = points.new_zeros(len(seeds), len(points)).scatter_(0, cell[None], 1)
+    small = (sizes < FEWEST_MEMBERS).nonzero()[:, 0]
+    inside[small] = 0
+    inside[small[:, None], scores.T[small].topk(FEWEST_MEMBERS).indices] = 1
+    return inside.div_(inside.sum(1, keepdim=True)), sizes.float().clamp_min(0.3)
 
 
 def balancing(logits: Tensor, sizes: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from kram_cli.erasers.kram.settings import DEFAULTS, Settings
 from kram_cli.erasers.kram.targets import Target, class_columns
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Router
-from kram_cli.erasers.training import AdamW, Schedule, send
+from kram_cli.erasers.training import AdamW, Schedule, learning_rate, send
 from kram_cli.linalg import k_means, squared_distances
 
 _BATCH = 256
@@ -73,7 +73,7 @@ def _train(
         return functional.cross_entropy(scores, target.codes[rows])
 
     best, best_step, kept, boost = math.inf, 0, averages, 1 / (1 - settings.dropout)
-    lr = settings.predictor_lr * min(1, math.sqrt(384 / width))
+    lr = learning_rate(settings.predictor_lr, width)
     schedule = Schedule.of(problem, train, _BATCH, None, _MOST_STEPS)
     for step, (batch, _) in enumerate(schedule.run("Learning the concept", optimiser), 1):
         rows = send(batch, x.device)

@@ -1,10 +1,11 @@
-"""A residual network that trades what is left of the concept against neighbours."""
+"""A residual network that trades what is left of the concept against what is to be kept."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,93 +13,123 @@ from torch import Tensor
 from kram_cli.erasers.kram import losses
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.kram.settings import look_up
-from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.stages import Residual, Sphere, Stage
-from kram_cli.erasers.training import AdamW, Network, Schedule, send
+from kram_cli.erasers.stages import Residual, Stage
+from kram_cli.erasers.training import AdamW, Network, Schedule, learning_rate, send
 
 _WARM_UP = 20
 _MOST_LUMPY = 256
+_FEWEST_PAIRED = 0.25
+"""The least share of a batch that is pairs of matches, which need others to be told from."""
+
+
+class Batch(NamedTuple):
+    rows: Tensor  # (b,) indexes: p rows, a match of each, and then the rest
+    sets: Tensor  # (p,) the match sets of those pairs
+    correction: Tensor  # (b, d) the network's output
+    z: Tensor  # (b, d) the rows as apply will give them
+    y: Tensor  # (b, m) their concepts, centred
+
+
+Term = Callable[[Batch], Tensor]
 
 
 def refine(z: Tensor, context: Context) -> Iterator[Stage]:
-    residual = _train(z, context)
-    variance = context.apply(residual, z.clone()).var(0).mean()
+    residual, some = _train(z, context), slice(None, None, max(1, len(z) // 4000))
+    variance = (z[some] + residual.correction(context.problem.x[some])).var(0).mean()
     # Signal and noise together have the input's spread, so distances keep their scale.
-    yield replace(residual, gain=1 / math.sqrt(1 + context.noise**2) * (variance + 1e-12).rsqrt())
+    yield replace(residual, gain=(variance * (1 + context.noise**2) + 1e-12).rsqrt())
+
+
+def _terms(start: Tensor, context: Context) -> Iterator[Term]:
+    """The loss, term by term."""
+    s, problem = context.settings, context.problem
+    pressure = look_up(s.pressure, context.strength)
+    yield lambda batch: s.stay_weight * batch.correction.square().mean()
+    # With matches, the input's neighbours are no longer the ones to keep.
+    yield _distances(start if context.matches else problem.x, pressure, context)
+    if s.marginal_weight and len(lumpy := _lumpy_coordinates(problem.x)):
+        scales = (start.var(0)[lumpy] + context.noise**2 + 1e-4).sqrt()
+        weight, rng = pressure * s.marginal_weight, problem.device_generator()
+        yield lambda b: weight * losses.marginal_dependence(b.z[:, lumpy] / scales, b.y, rng)
+    if context.tasks is not None:
+        yield _task(context.tasks, max(1, pressure) * s.task_weight, context)
+    if context.matches and s.match_weight:
+        pull = s.match_weight * context.matches.trust(start.shape[1])
+        yield lambda b: pull * losses.info_nce(b.z - problem.zero, b.sets, s.match_temperature)
 
 
 def _train(start: Tensor, context: Context) -> Residual:
-    problem, s, noise, tasks = context.problem, context.settings, context.noise, context.tasks
-    x, (count, width), pressure = problem.x, start.shape, look_up(s.pressure, context.strength)
+    problem, s, (count, width) = context.problem, context.settings, start.shape
     weights = [
         problem.randn(width, s.hidden) / math.sqrt(3 * width),
         problem.randn(s.hidden) / math.sqrt(3 * width),
-        x.new_zeros(s.hidden, width),
-        x.new_zeros(width),
+        start.new_zeros(s.hidden, width),
+        start.new_zeros(width),
     ]
-    residual = Residual(*[*(w.requires_grad_() for w in weights), x.new_ones(())])
-    optimiser = AdamW(weights, decay=0.1)
-    log_zoom = x.new_zeros(())
-    zoom_optimiser = AdamW([log_zoom])
-    adversary = _Reader(problem, context.guesses.shape[1], s.hidden, 5.0)
-    user = None if tasks is None else _Reader(problem, tasks.shape[1], None, 0.1)
-    lumpy = _lumpy_coordinates(x)
-    scales = (start.var(0)[lumpy] + noise**2 + 1e-4).sqrt()
-    generator, lr = problem.device_generator(), s.lr * min(1, math.sqrt(384 / width))
-
-    steps = round(s.steps * min(4, max(1, count / 6000)))
+    residual = Residual(*[*(w.requires_grad_() for w in weights), start.new_ones(())])
+    optimiser, lr = AdamW(weights, decay=0.1), learning_rate(s.lr, width)
+    terms, generator = list(_terms(start, context)), problem.device_generator()
+    steps = round(look_up(s.steps, count))
     schedule = Schedule.of(problem, torch.arange(count), s.batch_size, s.epochs, steps)
-    for step, (batch, left) in enumerate(schedule.run("Refining", optimiser), 1):
-        rows = send(batch, x.device)
-        before, y = x[rows], context.guesses[rows]
-        y = y - y.mean(0)
-        correction = residual.correction(before)
-        z = _as_released(start[rows] + correction, noise, context.sphere, generator)
-
-        loss = s.stay_weight * correction.square().mean()
-        loss = loss - pressure * s.adversary_weight * adversary.error(z, y)
-        if len(lumpy):
-            marginal = losses.marginal_dependence(z[:, lumpy] / scales, y, generator)
-            loss = loss + pressure * s.marginal_weight * marginal
-        if user and tasks is not None:
-            loss = loss + max(1, pressure) * s.task_weight * user.error(z, tasks[rows])
-
-        unit, distances = losses.relative_distances(z)
-        wanted = losses.relative_distances(before)[1]
-        slope = losses.neighbour_slope(wanted, distances, log_zoom.exp())
-        zoom_optimiser.step([(slope * distances).sum()], 4 * lr)
-        weight = pressure * s.rate_weight * y.square().sum() / len(y)
-        slope.mul_(s.neighbour_weight).addcmul_(losses.rate_gap(distances, y)[1], weight)
-        loss = loss + (unit * losses.pull_back(slope, unit.detach())).sum()
+    for step, (drawn, left) in enumerate(schedule.run("Refining", optimiser), 1):
+        rows, sets = (send(each, start.device) for each in _with_pairs(drawn, context))
+        correction, y = residual.correction(problem.x[rows]), context.guesses[rows]
+        z = _as_released(start[rows] + correction, context, generator)
+        batch = Batch(rows, sets, correction, z, y - y.mean(0))
+        loss = torch.stack([term(batch) for term in terms]).sum()
         optimiser.descend(loss, lr * left * min(1, step / _WARM_UP))
     return replace(residual, **{k: t.detach() for k, t in residual.tensors().items()})
 
 
-def _as_released(z: Tensor, noise: float, sphere: Sphere | None, rng: torch.Generator) -> Tensor:
+def _with_pairs(rows: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+    """The batch with its first rows replaced by pairs of matches, and their sets."""
+    if not (matches := context.matches):
+        return rows, rows[:0]
+    count = max(1, int(len(rows) / 2 * max(matches.share, _FEWEST_PAIRED)))
+    pairs, sets = matches.draw(count, context.problem.generator)
+    return torch.cat([pairs, rows[2 * count :]]), sets
+
+
+def _as_released(z: Tensor, context: Context, rng: torch.Generator) -> Tensor:
     """A batch as apply will give it: of unit spread, with noise, and on the input's sphere."""
-    z = z - z.mean(0)
+    z, noise = z - z.mean(0), context.noise
     z = z * (z.square().mean() * (1 + noise**2) + 1e-12).rsqrt()
     draws = torch.randn(z.shape, generator=rng, device=z.device)
     z = z.add(draws, alpha=noise / math.sqrt(1 + noise**2))
-    return sphere.project(z) if sphere else z
+    return context.sphere.project(z) if context.sphere else z
 
 
-class _Reader:
-    """A network that keeps learning to read some columns from the refined rows."""
+def _distances(reference: Tensor, pressure: float, context: Context) -> Term:
+    """The rate gap and keeping the neighbours in `reference`, which share one backward pass."""
+    s, log_zoom = context.settings, reference.new_zeros(())
+    optimiser, lr = AdamW([log_zoom]), 4 * learning_rate(s.lr, reference.shape[1])
 
-    def __init__(self, problem: Problem, outputs: int, hidden: int | None, decay: float) -> None:
-        width = problem.x.shape[1]
-        self._network = Network.random(problem, [width, *([hidden] if hidden else []), outputs])
-        self._optimiser = AdamW(self._network.parameters(), decay, beta1=0.5)
-        self._lr = 3e-3 * min(1, math.sqrt(384 / width))
+    def term(batch: Batch) -> Tensor:
+        unit, distances = losses.relative_distances(batch.z)
+        wanted = losses.relative_distances(reference[batch.rows])[1]
+        slope = losses.neighbour_slope(wanted, distances, log_zoom.exp())
+        optimiser.step([(slope * distances).sum()], lr)
+        weight = pressure * s.rate_weight * batch.y.square().sum() / len(unit)
+        slope.mul_(s.neighbour_weight).addcmul_(losses.rate_gap(distances, batch.y)[1], weight)
+        return (unit * losses.pull_back(slope, unit.detach())).sum()
 
-    def error(self, z: Tensor, y: Tensor) -> Tensor:
-        """Learn from the batch. Returns a stand-in for the squared error, with its gradient."""
-        rows = z.detach().requires_grad_()
-        error = (self._network(rows) - y).square().sum(1).mean()
-        slope, *gradients = torch.autograd.grad(error, [rows, *self._optimiser.parameters])
-        self._optimiser.step(gradients, self._lr)
-        return (z * slope).sum()
+    return term
+
+
+def _task(tasks: Tensor, weight: float, context: Context) -> Term:
+    """The squared error of a linear model that keeps learning the tasks from the output."""
+    width = context.problem.x.shape[1]
+    model = Network.random(context.problem, [width, tasks.shape[1]])
+    optimiser, lr = AdamW(model.parameters(), 0.1, beta1=0.5), learning_rate(3e-3, width)
+
+    def term(batch: Batch) -> Tensor:
+        z = batch.z.detach().requires_grad_()
+        error = (model(z) - tasks[batch.rows]).square().sum(1).mean()
+        slope, *gradients = torch.autograd.grad(error, [z, *optimiser.parameters])
+        optimiser.step(gradients, lr)
+        return weight * (batch.z * slope).sum()
+
+    return term
 
 
 def _lumpy_coordinates(x: Tensor) -> Tensor:

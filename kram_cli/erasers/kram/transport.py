@@ -23,11 +23,14 @@ def move_means(z: Tensor, context: Context) -> Iterator[Stage]:
 
 
 def move_covariances(z: Tensor, context: Context) -> Iterator[Stage]:
-    first = 0
-    for routes in context.routes.split([len(p.router.second_bias) for p in context.predictors], 1):
+    for first, routes in context.routes_by_concept():
         if stage := match_covariances(context.problem, z, routes, first, context.settings):
             yield stage
-        first += routes.shape[1]
+
+
+def move_covariances_again(z: Tensor, context: Context) -> Iterator[Stage]:
+    """Pairing and keeping neighbours part the covariances, by more than a batch can show."""
+    return move_covariances(z, context)
 
 
 def match_means(z: Tensor, routes: Tensor) -> Shift:
@@ -40,33 +43,42 @@ def match_covariances(
 ) -> Transport | None:
     """Optimal transport of each route's Gaussian to the routes' Wasserstein barycentre.
 
-    `routes` is one concept's (n, r) weights and `first` is the index of its first route. Only the
-    busiest routes get a map, and each map keeps the directions along which it moves rows most.
+    `routes` is one concept's (n, r) weights and `first` is the index of its first route.
     """
-    counts, busiest = routes.sum(0).topk(min(routes.shape[1], _MOST_ROUTES))
-    busiest, counts = busiest[counts >= _FEWEST_ROWS], counts[counts >= _FEWEST_ROWS].double()
-    if not len(busiest):
+    if not len(busy := busy_routes(routes)):
         return None
-    axes = principal_axes(z, settings.transport_axes, problem.randn)
+    axes = principal_axes(z, settings.axes, problem.randn)
     y = z @ axes
     pooled = gram(y, y) / len(y)
-    floor = 1e-3 * torch.eye(len(pooled), device=z.device)
+    identity = torch.eye(len(pooled), device=z.device)
     covariances = []
-    for route in busiest:
+    for route in busy:
         on = routes[:, route] > 1e-3
-        covariances.append(_shrunk(y[on], routes[on, route], pooled, settings.shrinkage) + floor)
+        covariances.append(
+            _shrunk(y[on], routes[on, route], pooled, settings.shrinkage) + 1e-3 * identity
+        )
+    counts = routes.sum(0)[busy].double()
     root = power(barycentre(covariances, counts / counts.sum()), 0.5)
+    moves = [root @ power(root @ own @ root, -0.5) @ root - identity for own in covariances]
+    return route_maps(axes, moves, covariances, busy + first, settings.transport_rank)
 
-    rank = min(len(root), settings.transport_rank // len(busiest))
-    reads, writes = [], []
-    for covariance in covariances:
-        move = root @ power(root @ covariance @ root, -0.5) @ root
-        move.diagonal().sub_(1)
-        directions = torch.linalg.eigh(move @ covariance @ move)[1][:, -rank:]
+
+def busy_routes(routes: Tensor) -> Tensor:
+    """The indexes of the routes with enough rows for a map of their own."""
+    counts, busiest = routes.sum(0).topk(min(routes.shape[1], _MOST_ROUTES))
+    return busiest[counts >= _FEWEST_ROWS]
+
+
+def route_maps(
+    axes: Tensor, moves: list[Tensor], covariances: list[Tensor], owners: Tensor, total_rank: int
+) -> Transport:
+    """y + y move for each route, with y = z axes, in the directions where it moves rows most."""
+    rank, reads, writes = min(axes.shape[1], total_rank // len(moves)), [], []
+    for move, covariance in zip(moves, covariances, strict=True):
+        directions = torch.linalg.eigh(move.T @ covariance @ move)[1][:, -rank:]
         reads.append(axes @ (move @ directions).float())
         writes.append((axes @ directions.float()).T)
-    owners = (busiest + first).repeat_interleave(rank)
-    return Transport(torch.cat(reads, 1), torch.cat(writes), owners)
+    return Transport(torch.cat(reads, 1), torch.cat(writes), owners.repeat_interleave(rank))
 
 
 def _shrunk(rows: Tensor, weights: Tensor, pooled: Tensor, most: float) -> Tensor:
@@ -91,10 +103,11 @@ def equalise_lengths(z: Tensor, context: Context) -> Iterator[Stage]:
 
     In many dimensions a length shows a difference in spread far finer than the routes can match.
     """
-    if (
-        not context.sphere
-        and share_in_lengths(z, context.guesses) >= context.settings.telling_lengths
-    ):
+    if context.sphere:
+        return
+    # Where lengths are what holds the concept, fresh rows show far more of it than these do.
+    holding = share_in_lengths(context.problem.x, context.guesses) > 0.5
+    if holding or share_in_lengths(z, context.guesses) >= context.settings.telling_lengths:
         yield Sphere(z.new_zeros(z.shape[1]), z.square().sum(1).mean().sqrt())
 
 
