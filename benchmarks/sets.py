@@ -15,13 +15,16 @@ class DataSet:
     folder: Path
     concept: str
     task: str | None
+    group: str | None = None
+    match: str | None = None
 
     def path(self, half: str) -> str:
         return str(self.folder / f"{self.name}.{half}.parquet")
 
-    def load(self, half: str) -> Dataset:
+    def load(self, half: str, *, matched: bool = False) -> Dataset:
         tasks = [self.task] if self.task else []
-        return load_dataset(self.path(half), concepts=[self.concept], tasks=tasks)
+        columns = {"group": self.group, "match": self.match if matched else None}
+        return load_dataset(self.path(half), concepts=[self.concept], tasks=tasks, **columns)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +36,9 @@ def chosen(options: argparse.Namespace) -> Iterator[DataSet]:
     listed = json.loads((options.folder / "sets.json").read_text(encoding="utf-8"))
     for name, spec in listed.items():
         if name in options.names or not options.names:
-            yield DataSet(name, options.folder, spec["concept"], spec["task"])
+            yield DataSet(
+                name, options.folder, spec["concept"], *map(spec.get, ("task", "group", "match"))
+            )
 
 
 def markdown(headers: list[str], rows: list[list[str]]) -> str:
