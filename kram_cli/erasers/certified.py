@@ -28,13 +28,15 @@ from kram_cli.limits import FEWEST_IN_A_CELL
 _FOLDS = 3
 _BINS = 8
 _TASK_WEIGHT = 0.7
+"""Of a task's prediction beside the unit row. Less loses the task, and more loses neighbours."""
 _TASK_SHARPNESS = 0.5
+"""Softer predictions keep their order, so that balancing moves the least certain rows first."""
 _TRUTH = 0.5
 """The labels' share in what is balanced. The rest is their prediction, which has no label noise."""
-_LLOYD_STEPS = 10
+_LLOYD_STEPS = 20
 _TEMPERATURES = (0.04, 0.03, 0.02, 0.015, 0.01)
 """Of the soft assignment under which prices are set, falling toward the hard one that is served."""
-_PRICE_STEPS = 20
+_PRICE_STEPS = 40
 
 
 def fit(problem: Problem, *, cells: int) -> list[Stage]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,11 @@ from kram_cli.measure.bound import leakage_bound, table_leakage
 from kram_cli.measure.verdict import RISK, round_up
 from kram_cli.workflows.labelled_rows import LabelledRows
 
-_SHARES = (1.7, 1.35, 1.05, 0.8, 0.58, 0.38, 0.18, 0)
-"""The numbers of cells that may be tried, as multiples of the most that these rows could certify if
+_LADDER = (0, 0.2, 0.4, 0.55, 0.7, 0.85, 1, 1.17, 1.37, 1.6, 1.9)
+"""The numbers of cells to climb through, as multiples of the most that these rows could certify if
 they fell into cells at random. Cells that keep a group's classes together do better than that."""
+_CLIMBING_RISK = 0.8 * RISK
+"""The rest of the risk pays for stating a bound that is under the limit."""
 _REACHABLE_ROWS = 10_000_000
 
 
@@ -33,7 +36,7 @@ class Certificate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Certifier:
-    """The cells are made without the held-out rows, and each number that is tried is paid for."""
+    """The cells are made without the held-out rows. docs/certified.md accounts for the risk."""
 
     at_cells: Callable[[int], Eraser]
     held: LabelledRows
@@ -41,36 +44,58 @@ class Certifier:
     seed: int
     device: str
 
-    def fixed(self, cells: int, attempts: int = 1) -> Certificate:
-        eraser = self.at_cells(cells)
-        codes = splits.copies(eraser.transform(self.held.x, self.device))
-        tables = [table_leakage(codes, concept) for concept in self.held.concepts]
-        return Certificate(eraser, self._bounds(codes, attempts), tables)
+    def fixed(self, cells: int) -> Certificate:
+        return self._certificate(*self._encoded(cells), RISK)
 
     def most(self, training_rows: int) -> Certificate:
-        """That of the fewest cells, if none is under the limit."""
-        counts = self.candidates(training_rows)
-        for cells in counts:
-            if self.passes((found := self.fixed(cells, len(_SHARES))).bounds):
-                break
-        return found
+        """Climb until a number of cells fails. If the first does, its certificate is returned.
 
-    def candidates(self, training_rows: int) -> list[int]:
-        """From the most down. They depend on the held-out labels and groups, never the vectors."""
+        A wrong pass needs the first rung that truly exceeds a limit to pass, which is one test.
+        """
+        first, *higher = self.ladder(training_rows)
+        best = self._encoded(first)
+        if not self._clears(best[1]):
+            return self._certificate(*best, (RISK - _CLIMBING_RISK) / len(_LADDER))
+        for rung in map(self._encoded, higher):
+            if not self._clears(rung[1]):
+                break
+            best = rung
+        found = self._certificate(*best, (RISK - _CLIMBING_RISK) / len(_LADDER))
+        return found._replace(bounds=list(map(min, found.bounds, self.limits)))
+
+    def ladder(self, training_rows: int) -> list[int]:
+        """It depends on the held-out labels and groups, never on the vectors."""
         draws = np.random.default_rng(self.seed).random(len(self.held))
-        most = min(MAX_CELLS, training_rows / FEWEST_IN_A_CELL / 1.5) / _SHARES[0]
-        while most > 2 and not self.passes(self._bounds((draws * most).astype(int), len(_SHARES))):
-            most *= 0.85
-        return list(dict.fromkeys(max(round(share * most), 2) for share in _SHARES))
+        room = min(MAX_CELLS, training_rows / FEWEST_IN_A_CELL / 1.5)
+        most = room / _LADDER[-1]
+        while most > 2 and not self._clears((draws * most).astype(int)):
+            most *= 0.9
+        return sorted({max(round(share * most), 2) for share in _LADDER})
+
+    @property
+    def limits(self) -> list[float]:
+        return [self.criteria.limit_of(concept.name) for concept in self.held.concepts]
 
     def passes(self, bounds: list[float]) -> bool:
-        limits = (self.criteria.limit_of(concept.name) for concept in self.held.concepts)
-        return all(bound <= limit for bound, limit in zip(bounds, limits, strict=True))
+        return all(bound <= limit for bound, limit in zip(bounds, self.limits, strict=True))
 
-    def _bounds(self, codes: np.ndarray, attempts: int) -> list[float]:
-        held = self.held
-        units, risk = splits.units(held.x, held.together), RISK / attempts / len(held.concepts)
-        return [leakage_bound(codes, concept, units, risk) for concept in held.concepts]
+    def _encoded(self, cells: int) -> tuple[Eraser, np.ndarray]:
+        eraser = self.at_cells(cells)
+        return eraser, splits.copies(eraser.transform(self.held.x, self.device))
+
+    def _clears(self, codes: np.ndarray) -> bool:
+        return self.passes(self._bounds(codes, _CLIMBING_RISK))
+
+    def _certificate(self, eraser: Eraser, codes: np.ndarray, risk: float) -> Certificate:
+        tables = [table_leakage(codes, concept) for concept in self.held.concepts]
+        return Certificate(eraser, self._bounds(codes, risk / len(tables)), tables)
+
+    def _bounds(self, codes: np.ndarray, risk: float) -> list[float]:
+        return [leakage_bound(codes, concept, self._units, risk) for concept in self.held.concepts]
+
+    @cached_property
+    def _units(self) -> np.ndarray:
+        return splits.units(self.held.x, self.held.together)
 
     def unreached(self, found: Certificate, holdout: float) -> KramError:
         """The allowance for luck, and the best table's own luck, both fall as 1 / sqrt(rows)."""

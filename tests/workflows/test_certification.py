@@ -35,18 +35,20 @@ def test_the_search_certifies_a_leakage_just_over_the_limit_in_under_one_run_in_
     for _ in range(60):
         search = certifier(rng, 0.401, 0.4, 600, share)
         wrong += search.passes(search.most(10_000).bounds)
-    assert wrong <= 3 and len(search.candidates(10_000)) > 3
+    assert wrong <= 3 and len(search.ladder(10_000)) > 3
     search = certifier(rng, 0, 0.4, 600, share)
-    assert search.most(10_000).eraser.cells == search.candidates(10_000)[0]
+    assert search.most(10_000).eraser.cells == search.ladder(10_000)[-1]
 
 
-def test_the_risk_is_shared_among_the_attempts_and_the_concepts():
-    def allowance(attempts, concepts):
-        found = certifier(np.random.default_rng(0), 0, 0.1, 2000, concepts=concepts).fixed(
-            2, attempts
-        )
+def test_a_stated_bound_under_the_limit_holds_though_the_search_chose_it():
+    rng = np.random.default_rng(0)
+    bounds = np.array([certifier(rng, 0.3, 0.42, 600).most(10_000).bounds[0] for _ in range(60)])
+    assert (bounds < 0.3).sum() <= 3 and (bounds < 0.42).any()
+
+
+def test_the_risk_is_shared_among_the_concepts():
+    def allowance(concepts):
+        found = certifier(np.random.default_rng(0), 0, 0.1, 2000, concepts=concepts).fixed(2)
         return found.bounds[0] - found.tables[0]
 
-    assert allowance(8, 2) / allowance(1, 1) == pytest.approx(
-        np.sqrt(np.log(320) / np.log(20)), 0.01
-    )
+    assert allowance(4) / allowance(1) == pytest.approx(np.sqrt(np.log(80) / np.log(20)), 0.01)
