@@ -12,13 +12,11 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from kram_cli.erasers.waves import draw_waves
-from kram_cli.rowhash import word_stream
 
 
 def shaped(*sizes: str, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> Any:
@@ -268,11 +266,6 @@ class Noise(Stage):
     scale: Tensor = shaped()  # the standard deviation of each coordinate's noise
     level: Tensor = shaped(dtypes=(torch.bool,))  # whether it is `levelled`, or left Gaussian
     keys: Tensor = shaped("2", "d", dtypes=(torch.int32,))  # drawn from the model's seed
-
-    @staticmethod
-    def seeded(scale: float, width: int, seed: int, level: bool = False) -> Noise:
-        keys = torch.from_numpy(word_stream(seed, width).view(np.int32)).view(2, -1)
-        return Noise(torch.tensor(scale), torch.tensor(level), keys)
 
     def to(self, device: torch.device | str) -> Stage:
         return Noise(self.scale.to(device), self.level, self.keys.to(device))

@@ -16,7 +16,7 @@ from kram_cli.erasers.stages import Noise, Removal, SmoothNoise, Stage
 from kram_cli.errors import KramError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-CELLS = FIXTURES / "format-3/cell.kram"
+CELLS = FIXTURES / "format-3/certified.kram"
 
 
 def run(graph, rows):

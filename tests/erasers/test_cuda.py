@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def test_a_model_from_either_device_gives_the_same_rows_on_both(planted, erase, method, device):
     x, labels = planted[0], {name: planted[1][name] for name in ("class", "vector")}
     brief = {"epochs": 3} if "epochs" in METHODS[method].defaults else {}
+    brief |= {"cells": 8} if method == "certified" else {}
     eraser, on_cpu = erase(x, labels, method=method, device=device, **brief)
     on_gpu = eraser.transform(x[1500:], device="cuda")
     np.testing.assert_allclose(on_gpu, on_cpu, atol=2e-4)

@@ -22,6 +22,7 @@ RELEASED = sorted(FIXTURES.glob("format-*/*.kram"))
 def fitted(planted, method, **options):
     x, labels = planted
     brief = {"epochs": 2} if "epochs" in METHODS[method].defaults else {}
+    brief |= {"cells": 8} if method == "certified" else {}
     concepts = {name: labels[name][:600] for name in ("class", "number")}
     return kram_cli.fit(x[:600], concepts, method=method, holdout=0, **brief, **options)
 
