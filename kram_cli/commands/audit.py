@@ -1,5 +1,6 @@
 """`kram audit`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 
     from kram_cli.erasers.eraser import Eraser
     from kram_cli.io import Dataset
+
+_OWN_FILE = 0.01
+"""A larger share of training rows than this is no false match: the model was fitted on the file."""
 
 
 @grouped
@@ -59,7 +63,7 @@ def audit(
     inputs = [*source.files, *filter(None, [model, original])]
     terminal = run.start(report, inputs)
     eraser = load(model) if model else None
-    columns = {"tasks": tasks, "by": by}
+    columns = {"tasks": tasks, "by": by, "whole_groups": pooled}
     data = (
         erased(source, eraser, run, **columns)
         if eraser
@@ -104,6 +108,29 @@ def erased(source: InputOptions, eraser: "Eraser", run: RunOptions, **columns: A
         return eraser.trained_on(x) & ~splits.common(splits.copies(x))
 
     data = source.load(run.seed, skip=trained_on, **columns)
-    warnings = (*data.warnings, *eraser.input_warnings(data.vectors[:4000]))
+    doubts = tuple(_lost_classes(data, eraser))
+    warnings = (*data.warnings, *doubts, *eraser.input_warnings(data.vectors[:4000]))
+    gated = (eraser.info["held_out"] or {}).get("max_leakage") is not None
+    if gated and data.skipped_rows > _OWN_FILE * data.total_rows:
+        warnings += (
+            "The model was chosen to pass on its held-out rows. These may be those rows, which "
+            "flatter it a little. For an independent verdict, audit a file that fit never read.",
+        )
     vectors = eraser.transform(data.vectors, run.device)
-    return replace(data, vectors=vectors, original=data.vectors, warnings=warnings)
+    return replace(
+        data,
+        vectors=vectors,
+        original=data.vectors,
+        warnings=warnings,
+        doubts=(*data.doubts, *doubts),
+    )
+
+
+def _lost_classes(data: "Dataset", eraser: "Eraser") -> Iterator[str]:
+    known = {c["name"]: c["levels"] for c in eraser.info["concepts"] if c["kind"] == "categorical"}
+    for concept in data.concepts if data.skipped_rows > _OWN_FILE * data.total_rows else ():
+        if concept.categorical and (lost := {*known.get(concept.name, ())} - {*concept.levels}):
+            yield (
+                f"No row of class {min(lost)!r} of {concept.name!r} is left once the model's "
+                "training rows are set aside, so it cannot be audited. Add fresh rows of it."
+            )

@@ -80,7 +80,7 @@ def fit(
     )  # fmt: skip
     output = output or model_name(source.path)
     terminal = run.start(output, source.files)
-    data = source.load(run.seed, tasks=preserve)
+    data = source.load(run.seed, tasks=preserve, whole_groups=pooled)
     terminal.tell(data.notes, data.warnings)
 
     from kram_cli.io import write_bytes

@@ -84,6 +84,8 @@ class Request:
     tasks: Sequence[str] = ()
     by: Sequence[str] = ()
     group: str | None = None
+    whole_groups: bool = False
+    """Sample groups and not rows, for an attacker who pools them."""
     match: str | None = None
     skip: Callable[[np.ndarray], np.ndarray] | None = None
     """Given vectors, True for those that a model trained on. They are left out of the sample."""
@@ -156,33 +158,36 @@ class Loader:
                     )
             yield arrays
 
-    def _trained_groups(self) -> set[str]:
-        """The groups that a model trained on. A sample could not tell, so this is its own pass."""
-        skip, groups, total = self._request.skip, set(), 0
-        if not (skip and self._group):
-            return set()
+    def _trained_groups(self) -> dict[Any, set[str]]:
+        """The groups and matches that a model trained on, which a sample could not tell."""
+        skip, total = self._request.skip, 0
+        groups: dict[Any, set[str]] = {key: set() for key in (self._group, self._match) if key}
+        if not (skip and groups):
+            return {}
         hashes = []
         for arrays in self._batches():
             seen = skip(arrays["vectors"])
-            groups.update(arrays[self._group][seen].tolist())
+            for key, values in groups.items():
+                values.update(set(arrays[key][seen].tolist()) - {None})
             hashes.append(row_hashes(arrays["vectors"][seen]))
             total += len(seen)
         # A few false matches, or many copies of one, must not cost a fresh file whole groups.
         expected, found = _FALSE_MATCHES * total, len(np.unique(np.concatenate(hashes)))
-        return groups - {None} if found > expected + 4 * expected**0.5 else set()
+        return groups if found > expected + 4 * expected**0.5 else {}
 
     def load(self, allowed: np.ndarray | None = None) -> Dataset:
         """`allowed` marks the rows of the whole input that may be in the sample."""
         request, specs = self._request, self._concepts
         trained = self._trained_groups()
-        sample, draws = Reservoir(request.max_rows), Draws(request.seed)
+        sample, draws = Reservoir(request.max_rows), Draws(request.seed, request.whole_groups)
+        drawn_with = self._group if request.whole_groups else self._match
         classes = [doubts.ClassCounts(spec.name) for spec in specs]
         labelled, total, offered, skipped = np.zeros(len(specs), np.int64), 0, 0, 0
         for arrays in self._batches():
             total += (rows := len(arrays["vectors"]))
             wanted = ~request.skip(arrays["vectors"]) if request.skip else np.ones(rows, bool)
-            if trained:
-                wanted &= [group not in trained for group in arrays[self._group].tolist()]
+            for key, values in trained.items():
+                wanted &= [value not in values for value in arrays[key].tolist()]
             skipped += rows - int(wanted.sum())
             if allowed is not None:
                 wanted &= allowed[arrays["positions"]]
@@ -192,7 +197,7 @@ class Loader:
                 known[:, index] = np.all([has_label(arrays[c]) for c in spec.columns], axis=0)
                 classes[index].add(spec.split(arrays, wanted & known[:, index]))
             labelled += known.sum(0)
-            sample.add(arrays, draws.take(rows, arrays.get(self._match)), known, wanted)
+            sample.add(arrays, draws.take(rows, arrays.get(drawn_with)), known, wanted)
         for join in self._joins:
             join.finish()
         fair = sample.finish()

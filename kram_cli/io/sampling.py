@@ -17,7 +17,8 @@ _DRAWS, _LABELLED = object(), object()
 class Draws:
     """A uniform number for each row. They follow the rows' order, so shards make no difference."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, whole: bool = False) -> None:
+        self._together = 1 << 40 if whole else _TOGETHER
         self._seed, self._random = np.uint64(seed), np.random.default_rng(seed)
         self._seen = np.zeros(_COUNTERS, np.uint32)  # pages that are never touched take no memory
 
@@ -33,7 +34,7 @@ class Draws:
         earlier = self._seen[slots].astype(np.int64)
         earlier[order] += np.arange(len(slots)) - slots[order].searchsorted(slots[order])
         np.add.at(self._seen, slots, 1)
-        cluster = hashes | (earlier // _TOGETHER).astype(np.uint64) << np.uint64(32)
+        cluster = hashes | (earlier // self._together).astype(np.uint64) << np.uint64(32)
         shared = scramble(scramble(cluster) + self._seed) >> np.uint64(34)
         draws[named] = (shared + draws[named]) / 2**30
         return draws

@@ -154,7 +154,7 @@ def independent_units(
     """As `splits.units`. A vector that many hold with unlike labels is no copied record either."""
     splits.check_groups(groups, len(copies))
     rows = np.flatnonzero(concept.labelled)
-    values, last = concept.values.reshape(len(copies), -1)[rows], np.zeros(len(copies), int)
+    values, last = np.column_stack([concept.values])[rows], np.zeros(len(copies), int)
     last[copies[rows]] = np.arange(len(rows))
     mixed = np.isin(copies, copies[rows][(values != values[last[copies[rows]]]).any(1)])
     shared = mixed & (splits.holders(copies, groups) >= splits.MANY_HOLDERS)

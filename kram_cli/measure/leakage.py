@@ -44,6 +44,7 @@ def measure_leakage(
     attempts: int = 1,
     parts: int = 1,
     every_fold: bool = False,
+    every_class: bool = False,
     seed: int = 0,
     device: str = "cpu",
     quick: bool = False,
@@ -55,10 +56,12 @@ def measure_leakage(
     """Probe (n, d) rows for a concept.
 
     `copies` marks rows that were identical before erasure, `hints` holds other models' predictions
-    for the rows, and `attempts` and `parts` are as in `Margins`. `quick` takes a smaller panel and,
-    unless `careful`, few test rows however near the limit is. `only` takes a panel of the caller's,
-    which must hold the whitened linear probe. Both skip the control and the near-duplicates, and
-    `only` skips the curve unless the verdict needs it.
+    for the rows, and `attempts` and `parts` are as in `Margins`. With `every_class`, one that has
+    no row counts as too rare to probe.
+
+    `quick` takes a smaller panel and, unless `careful`, few test rows however near the limit is.
+    `only` takes a panel of the caller's, which must hold the whitened linear probe, and skips the
+    curve unless the verdict needs it. Both skip the control and the search for near-duplicates.
     """
     check_audit(x, [concept], limit)
     if thorough := not (quick or only):
@@ -66,7 +69,7 @@ def measure_leakage(
     labels, records = int(concept.labelled.sum()), splits.copies(x) if copies is None else copies
     result = Leakage(
         concept.name, concept.kind, "inconclusive", 0.0, (0.0, 1.0), len(x), labels, limit,
-        attacker_labels=max(attacker_labels or 0, labels), classes=class_counts(concept),
+        attacker_labels=max(attacker_labels or 0, labels), classes=class_counts(concept, every_class),
     )  # fmt: skip
     how: dict[str, Any] = {"groups": groups, "seed": seed, "device": device, "copies": records}
     if (cv := CrossValidation.of(x, concept, task=hints, **how)) is None:
@@ -115,13 +118,13 @@ def check_audit(x: np.ndarray, concepts: Sequence[Concept], limit: float = 0.05)
         concept.check_rows(len(x))
 
 
-def class_counts(concept: Concept) -> dict[str, int] | None:
-    """The rows of each class that has any, most first."""
+def class_counts(concept: Concept, every: bool) -> dict[str, int] | None:
+    """The rows of `every` class, or of those that have any, most first."""
     if not concept.categorical:
         return None
     counts = np.bincount(concept.values[concept.labelled], minlength=len(concept.levels))
     order = np.argsort(-counts, kind="stable")
-    return {concept.levels[i]: int(counts[i]) for i in order if counts[i]}
+    return {concept.levels[i]: int(counts[i]) for i in order if counts[i] or every}
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ Each is an audit of other rows or other features, in which the main audit's gues
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,11 +18,10 @@ from kram_cli.errors import KramError
 from kram_cli.limits import MAX_SUBGROUPS
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
-from kram_cli.measure.results import Leakage, Pooled, Subgroup
-from kram_cli.measure.verdict import worst
+from kram_cli.measure.results import Leakage, Point, Pooled, Subgroup
+from kram_cli.measure.verdict import decide, worst
 
-_WORTH_PROBING = 0.2
-"""Groups with one label, and groups with several, are each probed if they hold this share."""
+NO_VALUE = "(no value)"
 
 
 def with_pooling(
@@ -40,20 +39,27 @@ def with_pooling(
     values = concept.values.reshape(len(x), -1)
     varied = np.isin(groups, groups[rows][(values[rows] != values[leader[groups[rows]]]).any(1)])
     alike, unlike = rows[~varied[rows] & (sizes[groups[rows]] > 1)], rows[varied[rows]]
-    results, how = [found], how | {"limit": found.limit, "quick": True, "careful": gating}
-    if len(alike) >= _WORTH_PROBING * len(rows):
-        some = np.unique(groups[alike])
+    how = how | {"limit": found.limit, "quick": True, "careful": gating}
+    parts = [(len(rows) - len(alike) - len(unlike), found)]
+    if len(some := np.unique(groups[alike])):
         more = {"hints": mean_hints[some], "attacker_labels": _share(found, len(some))}
-        results.append(measure_leakage(means[some], concept.take(leader[some]), **how, **more))
-    if len(unlike) >= _WORTH_PROBING * len(rows):
-        own = groups[unlike]
+        parts += [
+            (len(alike), measure_leakage(means[some], concept.take(leader[some]), **how, **more))
+        ]
+    if len(own := groups[unlike]):
         more = {"hints": np.hstack([hints[unlike], mean_hints[own]]), "groups": own}
         more["attacker_labels"] = _share(found, len(unlike))
-        results.append(measure_leakage(x[unlike] - means[own], concept.take(unlike), **how, **more))
-    low, leakage, high = np.max(
-        [(r.interval[0], r.leakage, r.interval[1]) for r in results], 0
-    ).tolist()
-    verdict = worst([each.verdict for each in results])
+        residuals = x[unlike] - means[own]
+        parts += [(len(unlike), measure_leakage(residuals, concept.take(unlike), **how, **more))]
+
+    def overall(point: Callable[[Leakage], Leakage | Point]) -> list[float]:
+        """Each part's figures by its share of the rows. Pooling can only help the attacker."""
+        each = np.array([(p.leakage, *p.interval) for p in map(point, (r for _, r in parts))])
+        return np.maximum(np.average(each, 0, [size for size, _ in parts]), each[0]).tolist()
+
+    leakage, low, high = overall(lambda result: result)
+    _, *judged = overall(lambda result: result.at(result.attacker_labels))
+    verdict = worst([found.verdict, decide((judged[0], judged[1]), found.limit)])
     pooled = Pooled(int((leader >= 0).sum()), leakage, (low, high), verdict)
     return replace(found, pooled=pooled, verdict=verdict if gating else found.verdict)
 
@@ -84,9 +90,12 @@ def with_subgroups(
     hints, parts = _hints(found, len(x)), sum(len(column.levels) for column in columns)
 
     def within(column: Concept) -> Iterator[Subgroup]:
-        for code in np.unique(column.values[column.labelled & concept.labelled]):
+        for code in np.unique(column.values[concept.labelled]):
             rows = np.flatnonzero((column.values == code) & concept.labelled)
-            named, labels = (column.name, column.levels[code], len(rows)), concept.take(rows)
+            named, labels = (
+                (column.name, (*column.levels, NO_VALUE)[code], len(rows)),
+                concept.take(rows),
+            )
             if (labels.values == labels.values[0]).all():
                 yield Subgroup(*named, None, None, None)
                 continue

@@ -128,8 +128,9 @@ def shift_top(seen: float, own: float, coefficients: float, left: float, attempt
 
     `seen` is the distance in the sample, of which `own` comes from each unit's product with itself.
     Whitening by the sample leaves only the share `left` of a true shift, and of the variance.
+    A wrong pass must slip under the probes' tops too, so this one may take twice the risk.
     """
-    errors, top, each = -float(ndtri(RISK / attempts)), 0.0, own / coefficients
+    errors, top, each = -float(ndtri(2 * RISK / attempts)), 0.0, own / coefficients
     for _ in range(4):  # the variance grows with the shift
         top = max((seen - own + errors * math.sqrt(left * each * (2 * own + 4 * top))) / left, 0)
     return top

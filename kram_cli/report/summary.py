@@ -111,9 +111,11 @@ def _basis(concepts: Sequence[Leakage]) -> str:
     ]
     text = "This is a measurement, not a bound: a better attacker, or more labels, may read more."
     if bounds:
+        others = f" For the other concepts, t{text[1:]}" * (len(bounds) < len(concepts))
         text = (
-            "The rows take few values, so there is also a bound. With 95% confidence, no attacker "
-            f"who sees one row can exceed a leakage of {', '.join(bounds)}, whatever their labels."
+            "The rows take few values, so there is also a bound. No attacker who sees one row, "
+            f"whatever their labels, can exceed a leakage of {', '.join(bounds)}"
+            f"{', each' * (len(bounds) > 1)} with 95% confidence.{others}"
         )
     return (
         f"{text} Leakage runs from 0 at chance to 1. A class's is accuracy beyond chance and a "

@@ -81,7 +81,9 @@ class Certifier:
 
     def _encoded(self, cells: int) -> tuple[Eraser, np.ndarray]:
         eraser = self.at_cells(cells)
-        return eraser, splits.copies(eraser.transform(self.held.x, self.device))
+        cell, raw = map(splits.copies, (eraser.transform(self.held.x, self.device), self.held.x))
+        # A vector that recurs may be a training row too. As a cell of its own it only adds.
+        return eraser, np.where(splits.common(raw, self.held.together), len(raw) + raw, cell)
 
     def _clears(self, codes: np.ndarray) -> bool:
         return self.passes(self._bounds(codes, _CLIMBING_RISK))

@@ -190,6 +190,7 @@ def _average(runs: list[dict[str, Any]]) -> dict[str, Any]:
     numbers = [key for key in ("leakage", "seconds", *FIGURES) if all(key in run for run in runs)]
     columns = {key: np.array([run[key] for run in runs], float) for key in numbers}
     means = {key: type(runs[0][key])(values.mean()) for key, values in columns.items()}
+    means |= {"bound": float(columns["bound"].max())} if "bound" in means else {}
     points = [run["projected"] for run in runs]
     further = (
         float(np.mean([point.leakage for point in points])),

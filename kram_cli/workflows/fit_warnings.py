@@ -56,6 +56,17 @@ def about_rows(train: LabelledRows) -> Iterator[str]:
                 )
 
 
+def about_held_out(train: LabelledRows, held: LabelledRows) -> Iterator[str]:
+    for known, concept in zip(train.concepts, held.concepts, strict=True):
+        if concept.kind == "vector" and known.labelled.any() and concept.labelled.any():
+            varies, tested = (np.ptp(c.values[c.labelled], axis=0) > 0 for c in (known, concept))
+            for index in np.flatnonzero(varies & ~tested)[:1]:
+                yield (
+                    f"{concept.levels[index]!r} is constant on the held-out rows, so they say "
+                    "nothing of it. Label more rows or groups in which it varies, or leave it out."
+                )
+
+
 def _alike_in_matches(concept: Concept, matches: np.ndarray) -> float:
     """1 less how much matching rows differ in the concept, as a share of how much any two do."""
     rows = np.flatnonzero(concept.labelled & (matches >= 0))

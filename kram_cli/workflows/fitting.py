@@ -29,14 +29,16 @@ def fit_eraser(
 ) -> tuple[Eraser, list[str]]:
     """The eraser, with its held-out figures in its `info`, and warnings for the user."""
     options.criteria.check([concept.name for concept in rows.concepts], rows.groups is not None)
-    if options.gated and rows.doubts:
-        raise GateUndecided(f"No pass could be trusted, so no model was written. {rows.doubts[0]}")
     method = METHODS[options.method]
     train, held = rows.split(options.holdout, seed) if options.holdout else (rows, None)
+    unseen = list(fit_warnings.about_held_out(train, held)) if held is not None else []
+    # Without a gate, a bound is still a claim.
+    for doubt in [*rows.doubts * options.gated, *unseen * (options.gated or method.has_bound)]:
+        raise GateUndecided(f"No pass could be trusted, so no model was written. {doubt}")
     trainer = Trainer(
         train, options.method, options.settings, seed=seed, device=device, progress=progress
     )
-    warnings = list(fit_warnings.about_rows(train))
+    warnings = [*fit_warnings.about_rows(train), *unseen]
     if held is None:
         eraser, figures = trainer.eraser(), None
     else:

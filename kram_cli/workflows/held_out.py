@@ -60,7 +60,7 @@ class HeldOutCheck:
             labels = max(self.criteria.attacker_labels or 0, self.input_labels(index))
             points = self._simulated(eraser, z, index, attempts) if eraser and simulate else []
             more: dict = {"attacker_labels": labels, "simulated": points, "attempts": attempts}
-            more |= self.how | probing | {"progress": self.progress}
+            more |= self.how | probing | {"progress": self.progress, "every_class": True}
             found.append(judge(z, self.held, concept, self.criteria, **more))
         return found
 

@@ -239,3 +239,23 @@ def test_a_closed_stdout_keeps_the_gates_exit_code(words):
     )
     os.close(writer)
     assert (done.returncode, done.stderr) == (3, b"")
+
+
+def test_a_sample_for_pooling_holds_whole_groups():
+    data = InputOptions("x.parquet", ["age"], group="person", max_rows=150).load(
+        0, whole_groups=True
+    )
+    assert set(np.bincount(data.groups)) == {3}
+
+
+def test_the_matches_of_a_trained_row_are_left_out():
+    save_model(slice(0, 600, 3))
+    assert subject("x.parquet", model="m.kram", match="person").data.positions.min() == 600
+
+
+def test_a_class_that_a_model_trained_on_whole_is_not_passed_over(kram):
+    labels = np.where(np.arange(N) < 50, "edge", COLUMNS["coin"])
+    pq.write_table(pa.table({"embedding": list(X), "coin": labels}), "y.parquet")
+    kram_cli.fit(X[:200], {"coin": labels[:200]}, method="leace", holdout=0).save("m.kram")
+    options = "--concept", "coin", "--model", "m.kram", "--max-leakage", 0.5
+    assert "No row of class 'edge'" in kram("audit", "y.parquet", *options, code=4).err

@@ -143,3 +143,19 @@ def test_a_tenth_of_rows_that_are_plain_to_see_shows_in_the_exposure(rng, kind):
     # Right guesses on a tenth leave room for 2.5% of rows at chance, within 90% precision.
     assert exposed.share == pytest.approx(0.125, abs=0.025)
     assert max(clean.share, exposed.chance) < 0.01
+
+
+def test_a_few_large_groups_among_lone_rows_count_by_their_share(rng):
+    person = np.r_[np.repeat(np.arange(60), 20), 60:4860]
+    x = rng.standard_normal((6000, 2))
+    x[:, 0] += 0.3 * (person % 2) * (person < 60) * 3
+    (found,) = kram_cli.audit(x, person % 2, groups=person, pooled=True, max_leakage=0.17).concepts
+    assert found.interval[1] < 0.17 < found.pooled.leakage < 0.3 and found.verdict != "pass"
+
+
+def test_rows_with_no_value_are_a_subgroup_too(rng):
+    x, labels = rng.standard_normal((2000, 2)), rng.integers(2, size=2000)
+    site = np.where(np.arange(2000) < 200, None, np.array(["a", "b"])[np.arange(2000) % 2])
+    x[:200, 0] += 6 * labels[:200] - 3
+    (found,) = kram_cli.audit(x, labels, max_leakage=0.3, by={"site": site}).concepts
+    assert (found.by[0].value, found.by[0].verdict) == ("(no value)", "fail")

@@ -1,0 +1,43 @@
+"""What the held-out rows cannot show must not pass."""
+
+import numpy as np
+import pytest
+
+import kram_cli
+from kram_cli.concepts import make_concept
+from kram_cli.criteria import Criteria
+from kram_cli.errors import GateFailed, GateUndecided
+from kram_cli.measure import probes
+from kram_cli.runtime import no_progress
+from kram_cli.workflows.held_out import HeldOutCheck
+from kram_cli.workflows.labelled_rows import LabelledRows
+
+X = np.random.default_rng(0).standard_normal((2000, 4), "f4")
+
+
+@pytest.mark.parametrize(("first_held", "verdict"), [(0, "pass"), (100, "inconclusive")])
+def test_a_class_with_no_held_out_row_is_taken_to_be_recoverable(first_held, verdict):
+    rows = LabelledRows(X, (make_concept("c", np.r_[[2] * 100, np.arange(1900) % 2]),))
+    train, held = rows.take(slice(100)), rows.take(slice(first_held, None))
+    check = HeldOutCheck(train, held, Criteria(0.3), 0, "cpu", no_progress)
+    assert check.leakages(None, only=[probes.WHITENED_LINEAR])[0].verdict == verdict
+
+
+def test_a_coordinate_that_varies_only_in_training_gets_no_bound():
+    groups = np.arange(2000).clip(1200)  # too large a group to hold out
+    flags = np.c_[np.arange(2000) % 2, np.arange(2000) < 100]
+    with pytest.raises(GateUndecided, match=r"'concept\[1\]' is constant on the held-out"):
+        kram_cli.fit(X, flags, groups=groups, method="certified", cells=2)
+
+
+def test_records_that_recur_on_both_sides_get_no_bound():
+    record = np.arange(3000) % 50
+    with pytest.raises(GateFailed, match=r"bound of 1\.000"):
+        kram_cli.fit(X[record], record % 2, method="certified", max_leakage=0.3)
+
+
+@pytest.mark.parametrize("options", [{"groups": np.zeros(200)}, {"holdout": 0.001}])
+def test_no_held_out_row_leaves_a_model_unchecked(options):
+    with pytest.warns(UserWarning, match="unchecked"):
+        eraser = kram_cli.fit(X[:200], X[:200, 0] > 0, method="leace", **options)
+    assert eraser.info["held_out"] is None
