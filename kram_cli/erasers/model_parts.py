@@ -28,6 +28,12 @@ _METADATA = {
     "versions": dict,
     "stages": [str],
 }
+_HELD_OUT = {
+    "rows": int,
+    "concepts": [{"name": str, "leakage": int | float | None}],
+    "tasks": [{"name": str}],
+    "retrieval": dict | None,
+}
 _PROFILE = {"mean": ("d",), "spread": (), "witness": ("d",), "witness_variances": ("2",)}
 
 
@@ -97,6 +103,9 @@ def _take(
 
 def _check_metadata(info: dict[str, Any]) -> None:
     _check_type(info, _METADATA, "metadata")
+    if info["held_out"] is not None:  # which has no `retrieval` before format 3
+        _check_type({"retrieval": None} | info["held_out"], _HELD_OUT, "metadata.held_out")
+    _need("model" not in info, "its metadata claims a fingerprint")
     for key in ("format_version", "width", "training_rows"):
         _need(info[key] > 0, f"metadata.{key} is {info[key]}")
     _need(info["width"] <= MAX_WIDTH, f"metadata.width is over {MAX_WIDTH:,}")

@@ -120,6 +120,8 @@ def test_no_tensor_is_trusted_because_its_checksum_matches(path):
         ({"format_version": "3"}, "TypeError"),
         ({"method": None}, "method has the wrong type"),
         ({"held_out": []}, "held_out has the wrong type"),
+        ({"held_out": {"rows": 9, "concepts": [1]}}, r"held_out.concepts\[\] has the wrong type"),
+        ({"model": "another's"}, "claims a fingerprint"),
         ({"concepts": []}, "concepts is empty"),
         ({"concepts": [{"name": "a"}]}, "kind is missing"),
         ({"concepts": [{"name": "a", "kind": "vector", "columns": "ab"}]}, "columns has the wrong"),
@@ -132,6 +134,13 @@ def test_metadata_is_not_trusted_because_its_checksum_matches(eraser, edit, said
     tensors, info = model_file.decode(eraser.to_bytes(), "m")
     with pytest.raises(KramError, match=f"m is damaged.*{said}"):
         kram_cli.Eraser.from_bytes(model_file.encode(tensors, info | edit), "m")
+
+
+def test_held_out_figures_as_format_2_wrote_them_are_accepted(eraser):
+    concepts = [{"name": "class", "before": None, "leakage": None, "interval": [0, 1]}]
+    held = {"rows": 20, "a10": 0.5, "max_leakage": None, "concepts": concepts, "tasks": []}
+    data = replace(eraser, info=eraser.info | {"held_out": held}).to_bytes()
+    assert kram_cli.Eraser.from_bytes(data, "m").info["held_out"] == held
 
 
 def test_stages_must_fit_each_other(eraser):
