@@ -69,7 +69,7 @@ def measure_leakage(
     labels, records = int(concept.labelled.sum()), splits.copies(x) if copies is None else copies
     result = Leakage(
         concept.name, concept.kind, "inconclusive", 0.0, (0.0, 1.0), len(x), labels, limit,
-        attacker_labels=max(attacker_labels or 0, labels), classes=class_counts(concept, every_class),
+        max(attacker_labels or 0, labels), classes=class_counts(concept, every_class),
     )  # fmt: skip
     how: dict[str, Any] = {"groups": groups, "seed": seed, "device": device, "copies": records}
     if (cv := CrossValidation.of(x, concept, task=hints, **how)) is None:
