@@ -5,6 +5,7 @@ import pytest
 
 import kram_cli
 from kram_cli.concepts import make_concept
+from kram_cli.erasers.stages import Residual
 from kram_cli.measure.leakage import measure_leakage
 
 SHORT = {"epochs": 25, "batch_size": 256}
@@ -168,3 +169,19 @@ def test_fewer_rows_than_dimensions_work_with_a_warning():
         eraser = kram_cli.fit(x, rng.random(40), holdout=0, **BRIEF)
     fresh = rng.standard_normal((50, 600))
     assert np.corrcoef(fresh.ravel(), eraser.transform(fresh).ravel())[0, 1] > 0.6
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "trained"),
+    [("unit", {}, False), ("unit", {"epochs": 1}, True), ("one-hot", {}, True)],
+)
+def test_the_network_is_skipped_only_for_few_normalised_embeddings(erase, rows, options, trained):
+    rng = np.random.default_rng(8)
+    x, labels = rng.standard_normal((200, 40)), np.arange(200) % 2 == 0
+    x[:, 0] += 3 * labels
+    if rows == "one-hot":
+        x = np.eye(10)[x.reshape(200, 4, 10).argmax(2)].reshape(200, 40)
+    eraser, z = erase(x / np.linalg.norm(x, axis=1, keepdims=True), labels, **options)
+    (residual,) = (stage for stage in eraser.stages if isinstance(stage, Residual))
+    assert residual.second.any() == trained
+    np.testing.assert_allclose(np.linalg.norm(z, axis=1), 1, rtol=1e-5)

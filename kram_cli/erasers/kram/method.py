@@ -29,7 +29,7 @@ BY_STRENGTH: Sequence[Step] = (
     pairing.pair,
     residual.refine,
     linear.decorrelate,
-    transport.move_covariances_again,
+    residual.move_covariances_again,
     transport.equalise_lengths,
     noise.blend,
     noise.add_noise,

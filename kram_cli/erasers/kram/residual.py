@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kram_cli.erasers.kram import losses
+from kram_cli.erasers.kram import losses, transport
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.kram.settings import look_up
 from kram_cli.erasers.stages import Residual, Stage
@@ -34,10 +34,32 @@ Term = Callable[[Batch], Tensor]
 
 
 def refine(z: Tensor, context: Context) -> Iterator[Stage]:
-    residual, some = _train(z, context), slice(None, None, max(1, len(z) // 4000))
+    residual = _train(z, context) if _worth_training(context) else _idle(z)
+    some = slice(None, None, max(1, len(z) // 4000))
     variance = (z[some] + residual.correction(context.problem.x[some])).var(0).mean()
     # Signal and noise together have the input's spread, so distances keep their scale.
     yield replace(residual, gain=(variance * (1 + context.noise**2) + 1e-12).rsqrt())
+
+
+def move_covariances_again(z: Tensor, context: Context) -> Iterator[Stage]:
+    """Keeping neighbours parts the covariances again, by more than a batch can show."""
+    if _worth_training(context):
+        yield from transport.move_covariances(z, context)
+
+
+def _worth_training(context: Context) -> bool:
+    """False for few normalised embeddings with only the concept to learn. It memorises them."""
+    s, (count, width) = context.settings, context.problem.x.shape
+    if s.epochs or context.matches or context.tasks is not None or not context.sphere:
+        return True
+    table = len(_lumpy_coordinates(context.problem.x)) >= min(width / 8, _MOST_LUMPY)
+    return table or count >= s.rows_to_learn * width
+
+
+def _idle(z: Tensor) -> Residual:
+    """A network of one unit that corrects nothing, which is there for its gain."""
+    row, one = z.new_zeros(1, z.shape[1]), z.new_ones(1)
+    return Residual(row.T.clone(), one, row, row[0].clone(), z.new_ones(()))
 
 
 def _terms(start: Tensor, context: Context) -> Iterator[Term]:

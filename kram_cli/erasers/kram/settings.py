@@ -43,7 +43,7 @@ class Settings:
     match_weight: float = 3.0  # more gains 0.01 at most
 
     # Pairing. A row takes the product of the three tables, as a share of its partner.
-    partner_by_strength: Table = ((0.3, 0), (0.5, 0.45), (1, 1.1))  # about 1 merges the two
+    partner_by_strength: Table = ((0.3, 0), (0.5, 0.42), (1, 1.1))  # about 1 merges the two
     partner_by_skill: Table = ((0.05, 0), (0.35, 1))  # a faint concept has no clusters to pair
     partner_by_width: Table = ((32, 0), (100, 0.5), (384, 1))  # in few dimensions it leaves marks
     stride: float = 0.25  # the most that a round adds: short rounds with new anchors pair better
@@ -53,12 +53,13 @@ class Settings:
     truth_in_pairing: float = 0.6  # labels tell apart the clusters that the routes confuse
 
     # The residual network. Weights are against that of keeping neighbours.
+    rows_to_learn: float = 20  # for each dimension; on normalised text, fewer earn it nothing
     steps: Table = ((6000, 200), (12_000, 400))  # by rows: longer training gained nothing
     pressure: Table = ((0, 0.03), (0.2, 0.15), (0.35, 0.8), (0.5, 1.8), (1, 3))  # by strength
     neighbour_weight: float = 1.0
-    rate_weight: float = 4.5  # times the pressure; more costs a small table its neighbours
+    rate_weight: float = 7.0  # times the pressure; 10 gains under 0.01
     marginal_weight: float = 200.0  # times the pressure; large, as HSIC is of the order of 0.01
-    stay_weight: float = 1.0  # without it a small table loses a fifth of its neighbours
+    stay_weight: float = 2.5  # without it a small table loses a fifth of its neighbours
     task_weight: float = 10.0  # enough to outlast the noise at strength 1
 
     # Noise, by strength and in units of the rows' spread.

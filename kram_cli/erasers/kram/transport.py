@@ -28,11 +28,6 @@ def move_covariances(z: Tensor, context: Context) -> Iterator[Stage]:
             yield stage
 
 
-def move_covariances_again(z: Tensor, context: Context) -> Iterator[Stage]:
-    """Pairing and keeping neighbours part the covariances, by more than a batch can show."""
-    return move_covariances(z, context)
-
-
 def match_means(z: Tensor, routes: Tensor) -> Shift:
     """Least squares of z on the (n, r) route weights, of all concepts at once."""
     return Shift(ridge(routes, z))
