@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,18 @@ from kram_cli.measure import exposure, faiss_client, findings, probes, verdict
 from kram_cli.measure.bound import ROWS_PER_VALUE, leakage_bound
 from kram_cli.measure.cross_validation import (
     BLEND,
-    FEWEST_UNITS,
     CrossValidation,
     independent_units,
 )
 from kram_cli.measure.learning_curve import FURTHER, THINNINGS, LearningCurve
-from kram_cli.measure.probe_scores import Guesses, ProbeScores
+from kram_cli.measure.probing import Folds, control, fold_by_fold
+from kram_cli.measure.repeats import Repeats
 from kram_cli.measure.results import Blend, Leakage, Point
-from kram_cli.measure.targets import shuffled
 from kram_cli.measure.verdict import FOLDS, Estimate, Interval
 from kram_cli.runtime import Progress, no_progress
 
 _ENOUGH_TESTED = {False: 2500, True: 2000}
 """Test rows after which the full panel, or the quick one, may leave the other folds unused."""
-_CURVE_PROBES = 3
 
 
 def measure_leakage(
@@ -82,11 +80,11 @@ def measure_leakage(
         units = units if copies is None else independent_units(copies, concept, groups)
         bound = leakage_bound(splits.copies(x), concept, units, verdict.RISK / attempts)
         result = replace(result, bound=bound)
-    repeats = _Repeats.of(cv, records[cv.rows], None if groups is None else groups[cv.rows])
+    repeats = Repeats.of(cv, records[cv.rows], None if groups is None else groups[cv.rows])
     panel += [probes.TABLE] * (result.bound is not None or repeats.share > 0)
 
     curve = not only or result.attacker_labels > labels
-    for done, folds in enumerate(_cross_validate(cv, panel, curve, attempts, parts), 1):
+    for done, folds in enumerate(fold_by_fold(cv, panel, curve, attempts, parts), 1):
         progress(f"Probing for {concept.name}", done / FOLDS)
         if done < FOLDS and (every_fold or len(folds.rows) < _ENOUGH_TESTED[quick]):
             continue
@@ -100,9 +98,7 @@ def measure_leakage(
     found += findings.copies(repeats.share, repeats.lookup, groups is not None)
     if thorough:
         found += findings.near_duplicates(cv, grouped=groups is not None)
-        control = replace(cv, target=shuffled(cv.target, cv.rng))
-        tried = [_guesses(control, control.fold(i), probes.CONTROL) for i in range(done)]
-        result = replace(result, control=ProbeScores.pool(control, tried).best)
+        result = replace(result, control=control(cv, done))
     return _with_verdict(replace(result, findings=tuple(found)))
 
 
@@ -127,82 +123,13 @@ def class_counts(concept: Concept, every: bool) -> dict[str, int] | None:
     return {concept.levels[i]: int(counts[i]) for i in order if counts[i] or every}
 
 
-@dataclass(frozen=True, eq=False)
-class _Folds:
-    """What the folds so far showed."""
-
-    scores: ProbeScores
-    thinned: list[ProbeScores]
-    """With each of THINNINGS that leaves enough rows to train on."""
-    blend: np.ndarray
-    failed: list[str]
-
-    @property
-    def rows(self) -> np.ndarray:
-        return self.scores.tested.rows
-
-
-def _cross_validate(
-    cv: CrossValidation, panel: Sequence[probes.Probe], curve: bool, attempts: int, parts: int
-) -> Iterator[_Folds]:
-    """Test fold after fold. The probes that lead on validation rows train again on fewer labels."""
-    units = len(np.unique(cv.units[cv.labelled]))
-    thinnings = [each for each in THINNINGS if curve and units >= each * FEWEST_UNITS]
-    sizes: list[list[dict[str, Guesses]]] = [[] for _ in range(1 + len(thinnings))]
-    blends, failed = [], set()
-    for fold in map(cv.fold, range(FOLDS)):
-        found = cv.predict(fold, panel)
-        blends.append(found[BLEND].values)
-        failed |= {name for name, each in found.items() if np.isnan(each.quality)}
-        sizes[0].append({name: Guesses.of(each, cv.target) for name, each in found.items()})
-        leaders = sorted(panel, key=lambda p: np.nan_to_num(found[p.name].quality))[-_CURVE_PROBES:]
-        for kept, thin in zip(sizes[1:], cv.thinned(fold, thinnings), strict=True):
-            kept.append({BLEND: _guesses(cv, thin, leaders)[BLEND]})
-        scores, *thinned = (ProbeScores.pool(cv, each, attempts, parts) for each in sizes)
-        yield _Folds(scores, thinned, np.concatenate(blends), sorted(failed))
-
-
-def _guesses(
-    cv: CrossValidation, fold: probes.Fold, panel: Sequence[probes.Probe]
-) -> dict[str, Guesses]:
-    return {name: Guesses.of(each, cv.target) for name, each in cv.predict(fold, panel).items()}
-
-
-@dataclass(frozen=True)
-class _Repeats:
-    """Of the labelled rows whose vector many hold."""
-
-    share: float
-    lookup: float
-    """What a table of those with one label gives away."""
-    unseen: float
-    """The same for those that stay in one fold, where no probe can learn them."""
-
-    @staticmethod
-    def of(cv: CrossValidation, copies: np.ndarray, groups: np.ndarray | None) -> _Repeats:
-        rows = np.flatnonzero(cv.labelled)
-        copies = splits.numbered(copies[rows])
-        many = (
-            splits.holders(copies, None if groups is None else groups[rows]) >= splits.MANY_HOLDERS
-        )
-        together = splits.holders(copies, cv.units[rows]) == 1
-        # Among a few distinct vectors, recurring is the design and the table probe reads it.
-        every, unseen = (
-            float(np.clip(cv.target.table_fit((copies + 1) * each, rows), 0, 1))
-            if each.any()
-            else 0.0
-            for each in (many, many & together)
-        )
-        return _Repeats(float(many.mean()), unseen if many.mean() > 0.95 else every, unseen)
-
-
 def _unprobed(result: Leakage, cv: CrossValidation) -> list[str]:
     probed = set(cv.target.names)
     return [name for name in result.classes or () if name not in probed]
 
 
 def _growth(
-    folds: _Folds, result: Leakage, lookup: float, simulated: Sequence[Point]
+    folds: Folds, result: Leakage, lookup: float, simulated: Sequence[Point]
 ) -> LearningCurve:
     scores, target = folds.scores, folds.scores.cv.target
     rare = len(_unprobed(result, scores.cv))
@@ -224,7 +151,7 @@ def _clear_of(point: Point, limit: float) -> bool:
     return not low <= limit <= high
 
 
-def _with_figures(result: Leakage, folds: _Folds, growth: LearningCurve, labels: int) -> Leakage:
+def _with_figures(result: Leakage, folds: Folds, growth: LearningCurve, labels: int) -> Leakage:
     scores = folds.scores
     fewer = [
         Point(result.labelled_rows // part, each.best.leakage, each.best.interval)

@@ -16,7 +16,8 @@ from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.measure import faiss_client, probes
 from kram_cli.measure.cross_validation import BLEND, FEWEST_UNITS, CrossValidation
-from kram_cli.measure.probe_scores import Guesses, ProbeScores
+from kram_cli.measure.probe_scores import ProbeScores
+from kram_cli.measure.probing import guesses
 from kram_cli.measure.results import Point
 from kram_cli.measure.targets import Target, make_target
 
@@ -74,9 +75,9 @@ class Simulation:
         target = make_target(both, bins=False)
         labelled, answers = np.split(target.values, [len(real)])
         teacher = replace(target, values=labelled)
-        guesses = _teach(x[real], teacher, np.concatenate([x[taught], mixed]), rng, device)
-        target = replace(target, values=np.concatenate([labelled, guesses, answers]))
-        units = np.r_[np.zeros(len(labelled) + len(guesses), int), held_units[test]]
+        told = _teach(x[real], teacher, np.concatenate([x[taught], mixed]), rng, device)
+        target = replace(target, values=np.concatenate([labelled, told, answers]))
+        units = np.r_[np.zeros(len(labelled) + len(told), int), held_units[test]]
         return Simulation(real, taught, mixed, test, target, units, labels, seed, device)
 
     def attack(
@@ -103,8 +104,7 @@ class Simulation:
 
         def read(count: int, panel: Sequence[probes.Probe], labels: int) -> Point:
             fold = cv.split(np.arange(count), rows[checked], rows[~checked])
-            guesses = {k: Guesses.of(p, cv.target) for k, p in cv.predict(fold, panel).items()}
-            best = ProbeScores.pool(cv, [guesses], attempts).best
+            best = ProbeScores.pool(cv, [guesses(cv, fold, panel)], attempts).best
             return Point(labels, best.leakage, best.interval)
 
         # Kernels and neighbours read less once mixtures crowd out real rows. Networks read more.
