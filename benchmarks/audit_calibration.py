@@ -122,19 +122,20 @@ def main():
     parser.add_argument("--clean-runs", type=int, default=3, help="with no leakage")
     parser.add_argument("--unscreened", action="store_true", help="train every probe in every run")
     options = parser.parse_args()
-    print("| case | rows x width | limit | wrong passes | 95% interval | unwarned | clean passes |")
-    print("| --- " * 7 + "|")
+    wrong = "wrong passes | 95% interval | unwarned | against ten times the labels"
+    print(f"| case | rows x width | limit | {wrong} | clean passes |\n{'| --- ' * 8}|")
     for case in options.cases or CASES:
         limit, share, _, _, rows, width, *_ = CASES[case]
         runs, screen = round(share * options.runs), not options.unscreened
         passes = [found for seed in range(runs) if (found := passed(case, limit, seed, screen))]
         silent = sum(not any(more_labels(f.leakage, f.projected, limit)) for f in passes)
+        further = sum(found.projected.interval[1] < limit for found in passes)
         right = sum(bool(passed(case, 0, seed, screen)) for seed in range(options.clean_runs))
         wrong = len(passes)
         low, high = binomtest(wrong, runs).proportion_ci()
         print(
             f"| {case} | {rows:,} x {width:,} | {limit} | {wrong} of {runs} "
-            f"| {low:.1%} to {high:.1%} | {silent} | {right} of {options.clean_runs} |",
+            f"| {low:.1%} to {high:.1%} | {silent} | {further} | {right} of {options.clean_runs} |",
             flush=True,
         )
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kram_cli.measure.results import Point
-from kram_cli.measure.verdict import Estimate, Margins, Scale, unit_interval
+from kram_cli.measure.verdict import RISK, Estimate, Margins, Scale, unit_interval
 
 THINNINGS = (4, 16)
 """The curve's other points train on one in so many of the rows."""
@@ -62,7 +62,9 @@ class LearningCurve:
         # Rows that show neither a leak nor any growth get no estimate of more, only a higher top.
         reach = self.margins.errors() * error
         expected, top = leakage, start + gain + reach
-        if low > 0 or sure.any():
+        blend = self.blends.at(0)
+        leaking = blend.signal > self.margins.errors(len(gain), RISK) * blend.signal_error
+        if low > 0 or leaking.any() or sure.any():
             expected += rise(_bent(start, gain))
             top = np.maximum(top, _bent(start, gain) + _MISFIT * reach)
         high = max(high + rise(start + gain), self.scale(top).max(), expected)
