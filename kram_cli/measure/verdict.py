@@ -18,6 +18,7 @@ TAIL = 0.025
 RISK = 0.05
 """The chance of a wrong pass that a whole search, or a bound, may take."""
 _UNSEEN_GAIN = 1.5
+_NARROW = 0.95
 
 Verdict = Literal["pass", "inconclusive", "fail"]
 Interval = tuple[float, float]
@@ -128,9 +129,10 @@ def shift_top(seen: float, own: float, coefficients: float, left: float, attempt
 
     `seen` is the distance in the sample, of which `own` comes from each unit's product with itself.
     Whitening by the sample leaves only the share `left` of a true shift, and of the variance.
-    A wrong pass must slip under the probes' tops too, so this one may take twice the risk.
+    In narrow rows a wrong pass must slip under the probes' tops too, so this takes twice the risk.
     """
-    errors, top, each = -float(ndtri(2 * RISK / attempts)), 0.0, own / coefficients
+    risk = 2 * RISK if left > _NARROW else RISK
+    errors, top, each = -float(ndtri(risk / attempts)), 0.0, own / coefficients
     for _ in range(4):  # the variance grows with the shift
         top = max((seen - own + errors * math.sqrt(left * each * (2 * own + 4 * top))) / left, 0)
     return top
