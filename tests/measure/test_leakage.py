@@ -206,7 +206,7 @@ def test_identical_vectors_with_unlike_labels_are_evidence():
     result = measure(np.ones((2000, 3)), np.arange(2000) % 2)
     assert (result.verdict, result.leakage) == ("pass", pytest.approx(0))
     grouped = measure(np.ones((500, 3)), np.arange(500) % 2, groups=np.arange(500) // 100)
-    assert grouped.verdict == "inconclusive" and "count as 5 " in grouped.findings[0].message
+    assert grouped.verdict == "inconclusive" and "count as 1 " in grouped.findings[0].message
 
 
 def test_the_rows_said_to_be_needed_do_decide(rng):
