@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
 
@@ -90,8 +90,22 @@ class ShardJob:
         )
 
     def spec(self) -> OutputSpec:
+        spec = self._spec_of(self.source.files[0] if self.in_folder else self.source.sample_file)
+        if spec.copies_lines and not self.in_folder:  # each shard's lines have keys of their own
+            dropped = (each for file in self.source.files for each in self._spec_of(file).dropped)
+            return replace(spec, dropped=tuple(dict.fromkeys(dropped)))
+        return spec
+
+    def for_shard(self, spec: OutputSpec, file: File) -> OutputSpec:
+        """With all the columns that are copied from one of the job's files."""
+        if not spec.copies_lines:
+            return spec
+        folders = {each.name: each for each in spec.inputs if each.name in spec.carried}
+        own = {each.name: each for each in self._spec_of(file).inputs}
+        return replace(spec, inputs=pa.schema((own | folders).values()))
+
+    def _spec_of(self, file: File) -> OutputSpec:
         source = self.source
-        file = source.files[0] if self.in_folder else source.sample_file
         with source.open(file) as table:
             if source.has_vectors(file, table):
                 return self._spec(file, table)
@@ -183,11 +197,11 @@ def _read(job: ShardJob, spec: OutputSpec, eraser: Eraser, result: ShardResult) 
             result.dropped |= dict.fromkeys(_dropped(job, table, spec))
             result.warnings |= dict.fromkeys(_losses(job, table, spec))
             result.warnings |= dict.fromkeys(_erased_before(job, table))
-            scan.add_table(table, spec)
-            for rows, others in _good_rows(job, file, table, spec, result):
+            scan.add_table(table, own := job.for_shard(spec, file))
+            for rows, others in _good_rows(job, file, table, own, result):
                 result.rows += len(rows)
                 result.zero_rows += len(rows) - int(np.count_nonzero(rows.any(1)))
-                for name, column in spec.copied(others):
+                for name, column in own.copied(others):
                     scan.add(name, column, rows)
                 result.warnings |= dict.fromkeys(writers.changes(spec, others))
                 yield rows, others
