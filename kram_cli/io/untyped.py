@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -11,40 +12,39 @@ from kram_cli.io.readers.table import UNTYPED
 from kram_cli.io.source import Source
 
 _INTEGER = r"^(0|-?[1-9]\d{0,17})$"  # not 007, which is an id
-_FLOAT = r"^-?(0|[1-9]\d{0,14})(\.\d+)?(e[+-]\d+)?$"
+_FLOAT = r"^-?(0|[1-9]\d{0,14})(\.\d+([eE]\d\d?$)?)?([eE][+-]\d\d?)?$"  # not 12e3
+_DIGITS = r"^-?(0\.0*)?(\d\.?){1,17}0*$|[eE]"
+"""No more than a float has, unless they are np.savetxt's, before an exponent."""
 
 
 def plain_numbers(source: Source) -> dict[str, pa.DataType]:
-    """A type for each untyped column whose every cell is empty, or a number as Python spells it.
+    """A type for each untyped column whose every cell is empty, or a number in one style.
 
     So no two cells become one, as the ids 1.1 and 1.10 would.
     """
     untyped = {each.name for each in source.schema if UNTYPED in (each.metadata or {})}
-    seen: dict[str, set[str]] = {name: set() for name in untyped - set(source.choice.columns)}
-    for name, cells in _cells(source, list(seen)):
-        if "text" not in seen[name]:
-            seen[name] |= _spellings(cells.filter(pc.not_equal(cells, "")))
-    return {
-        name: pa.int64() if kinds <= {"1", "long"} else pa.float64()
-        for name, kinds in seen.items()
-        if kinds <= {"1", "long"} or kinds <= {"1", "1.5"} or kinds <= {"1.0", "1.5"}
-    }
+    styles: dict[str, set[str | int]] = {}
+    for name, cells in _cells(source, list(untyped - set(source.choice.columns))):
+        if styles.get(name, True) and len(cells := cells.filter(pc.not_equal(cells, ""))):
+            found = _styles(cells)
+            styles[name] = styles.get(name, found) & found
+    fitting = {n: styles.get(n, {"whole"}) for n in untyped - set(source.choice.columns)}
+    return {n: pa.int64() if "whole" in fit else pa.float64() for n, fit in fitting.items() if fit}
 
 
-def _spellings(cells: pa.Array) -> set[str]:
-    """Examples of the kinds of cell there are. A long integer has more digits than a float."""
-    whole = pc.match_substring_regex(cells, _INTEGER)
-    floats, rest = pc.match_substring_regex(cells, _FLOAT), cells.filter(pc.invert(whole))
-    if pc.or_(whole, floats).false_count or any(repr(float(c)) != c for c in rest.to_pylist()):
-        return {"text"}
-    rounded = pc.ends_with(rest, ".0")
-    counts = {
-        "1": whole.true_count,
-        "long": floats.false_count,
-        "1.0": rounded.true_count,
-        "1.5": rounded.false_count,
-    }
-    return {kind for kind, count in counts.items() if count}
+def _styles(cells: pa.Array) -> set[str | int]:
+    """The ways of printing numbers that give all these cells. A number is a count of decimals."""
+
+    def every(pattern: str) -> bool:
+        return not pc.match_substring_regex(cells, pattern).false_count
+
+    fits: dict[str | int, bool] = {"whole": every(_INTEGER)}
+    if every(_FLOAT) and every(_DIGITS) and not pc.equal(cells, "-0").true_count:
+        decimals = len(re.sub(r"^[^.]*\.?|[eE].*", "", cells[0].as_py()))
+        fits["1 and 1.5"] = every(r"^[^.]*$|\.\d*[1-9]([eE]|$)")
+        fits["1.0 and 1.5"] = every(r"\.(0|\d*[1-9])([eE]|$)|^[^.]*[eE]")
+        fits[decimals] = every(rf"\.\d{{{min(decimals, 99)}}}([eE]|$)")
+    return {style for style, fit in fits.items() if fit}
 
 
 def _cells(source: Source, names: list[str]) -> Iterator[tuple[str, pa.Array]]:
