@@ -78,7 +78,8 @@ def _stand_apart(values: np.ndarray, counts: np.ndarray, n: int) -> bool:
     negative = (values[:n] < 0).all() and rest.min() >= 0
     if negative and (values[n - 1] < -1 or rest[0] > 0 or counts[n - 1] > 2 * counts[n]):
         return bool(gap > 1 or counts[:n].max() > 2 * counts[n])
-    return bool(gap > 3 * np.median(np.abs(np.diff(rest[:6]))) and counts[:n].sum() > counts[n] / 4)
+    step = max(np.median(np.abs(np.diff(rest[:6]))), 0.2)  # -1 beside -0.8 is the end of a scale
+    return bool(gap > 3 * step and counts[:n].sum() > counts[n] / 4)
 
 
 def _odd_classes(concept: Concept) -> Iterator[str]:

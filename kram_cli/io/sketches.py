@@ -32,6 +32,7 @@ _FAMILY = 32
 _LONGEST = 256
 """Characters of a cell that are compared."""
 _DECIMAL = r"-?\d*\.\d+(?:e[+-]?\d{1,2})?|-?\d+e[+-]\d{1,2}"
+_DAY = r"\d{4}-\d\d-\d\d"
 _YES_NO = pa.array(["true", "false", "yes", "no", "y", "n", "t", "f"], pa.large_string())
 _FORMS = {
     "without its folders and extension": r"^.*[/\\]|\.[a-z][a-z0-9]{1,6}$",
@@ -144,7 +145,11 @@ def _plain(cells: pa.Array) -> pa.Array:
     if not (vectors.is_text(cells.type) or pa.types.is_timestamp(cells.type)):
         cells = pa.array(as_text(cells), pa.large_string())
     text = pc.utf8_slice_codeunits(cells.cast(pa.large_string()), 0, _LONGEST)
-    return pc.utf8_lower(pc.utf8_trim_whitespace(text))
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
+    if pc.match_substring_regex(text[:256], f"^{_DAY}").true_count:  # times, to the second
+        time = rf"^({_DAY})(?:[t ]00:00:00|[t ](\d\d:\d\d:\d\d))?(?:\.\d+)?(?:z|[+-]00:?00)?$"
+        return pc.replace_substring_regex(text, time, r"\1 \2")
+    return text
 
 
 class _Column:

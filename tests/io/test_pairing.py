@@ -49,6 +49,8 @@ KEYS = {
     "bytes in capitals": ({"a": NAMES.astype("S")}, {"b": np.char.upper(NAMES)}),
     "uuids": ({"a": pa.array([u.bytes for u in UUIDS], pa.uuid())}, {"b": UUIDS}),
     "times": ({"a": TIMES}, {"b": TIMES}),
+    "days": ({"a": TIMES.floor("D")}, {"b": TIMES.floor("D")}),
+    "times in ISO": ({"a": TIMES}, {"b": TIMES.strftime("%Y-%m-%dT%H:%M:%S.000Z")}),
     "measurements": ({"a": X[:, 0]}, {"b": X[:, 0]}),
     "paths": ({"path": [f"img/{u}.jpg" for u in UUIDS]}, {"image": UUIDS}),
     "a prefix": ({"custom_id": [f"request-{i}" for i in SPARSE]}, {"doc": SPARSE}),

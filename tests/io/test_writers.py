@@ -261,3 +261,42 @@ def test_polars_text_survives_dropped_rows_and_is_written_once(apply, people):
     kept = frame.drop("embedding").filter(~np.isnan(rows[:, 0]))
     assert pl.read_ipc("out.arrow").drop("embedding").equals(kept)
     assert Path("out.arrow").stat().st_size < 2 * Path("in.arrow").stat().st_size
+
+
+@pytest.mark.parametrize("cells", [["1.50", "2.25"], ["1.000e-01", "2.500e+00"], ["1E-07", "2"]])
+def test_csv_numbers_in_any_one_style_stay_numbers(apply, people, cells):
+    Path("in.csv").write_text("c,v\n" + "".join(f'{c},"{people.x[0].tolist()}"\n' for c in cells))
+    apply("in.csv", "out.parquet")
+    assert [row["c"] for row in load("out.parquet")] == list(map(float, cells))
+
+
+@pytest.mark.parametrize("richer", ["in/0.jsonl", "in/2.jsonl"])
+def test_keys_that_only_some_merged_lines_have_are_dropped_or_named(apply, people, richer):
+    Path("in").mkdir()
+    row = {"embedding": people.x[1].tolist()}
+    save("in/1.jsonl", [row])
+    save(richer, [row | {"metadata": {"gender": "male"}, "a": 1, "raw": row["embedding"]}])
+    run = apply("in", "out.jsonl", "--drop", "a", "--embedding", "embedding")
+    assert "'raw' also holds vectors" in run.err
+    (line,) = (each for each in load("out.jsonl") if "raw" in each)
+    assert line.keys() == {"embedding", "metadata", "raw"} and line["metadata"] == {}
+
+
+def test_a_stray_quote_among_proper_ones_swallows_no_rows(apply, people):
+    lines = [[*people.x[i], note] for i, note in enumerate(['"a,b"', '"open', "x", 'close"'])]
+    rows = [[*(f"d{j}" for j in range(12)), "note"], *lines]
+    Path("in.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    assert "quote mark before 'open" in apply("in.csv", "out.csv", code=2).err
+
+
+def test_a_shard_under_an_unknown_name_is_named(apply, people):
+    Path("in").mkdir()
+    for name in "in/0.parquet", "in/1.snappy":
+        pq.write_table(people.table(), name)
+    assert "1.snappy" in apply("in", "out.parquet").err
+
+
+def test_a_pile_at_the_end_of_a_scale_is_no_code(people):
+    mood = np.resize([-1, -0.8, -0.75, -0.7, -0.69, -0.65, -0.6, 0, 0.5, 1], 60)
+    pq.write_table(people.table(mood=mood), "x.parquet")
+    assert not load_dataset("x.parquet", concepts=["mood"]).doubts

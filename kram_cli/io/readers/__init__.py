@@ -88,8 +88,21 @@ def data_files(path: str, besides: Collection[File] = ()) -> tuple[list[File], l
                 raise KramError(f"{name} is {what}.")
     if not shards:
         raise KramError(f"None of {listed(files, 'or', 4)} is {_KINDS} file. Check the path.")
-    left = set(files).difference(shards, (file for file in notes if formats[file] not in chosen))
-    return shards, [file for file in files if file in left and _may_hold_data(file)]
+    kin = set() if chosen & _SIGNATURES.keys() else set(map(_pattern, shards))
+    left = set(files).difference(shards)
+
+    def suspect(file: File) -> bool:
+        if file in notes and formats[file] not in chosen:
+            return file.place.base.lower().endswith(".txt") and _pattern(file) in kin
+        bare = not PurePosixPath(file.place.base).suffix
+        return _may_hold_data(file) or (bare and _pattern(file) in kin)
+
+    return shards, [file for file in files if file in left and suspect(file)]
+
+
+def _pattern(file: File) -> str:
+    """What the names of one job's shards have in common."""
+    return re.sub(r"\d+|\..*", "", file.place.base)
 
 
 def _shard_format(file: File) -> str | None:
@@ -107,7 +120,9 @@ def _may_hold_data(file: File) -> bool:
     name = file.place.base
     if name.endswith((".crc", ".md5", ".sha256")):
         return False
-    return any(map(_stated, PurePosixPath(name).suffixes)) or bool(foreign.by_name(name))
+    if any(map(_stated, PurePosixPath(name).suffixes)) or foreign.by_name(name):
+        return True
+    return bool(re.match(rb"PAR1|\x93NUMPY|\x89HDF|ARROW1", _head(file)))
 
 
 def _head(file: File) -> bytes:

@@ -54,8 +54,24 @@ def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
 @once_per_file
 def _rows(file: File) -> tuple[int, int]:
     """Without the blank ones, and with them."""
-    sizes = [(len(_without_blank_rows(b)), len(b)) for b in _blocks(file, dialect_of(file))]
-    return sum(size[0] for size in sizes), sum(size[1] for size in sizes)
+    dialect, filled, rows = dialect_of(file), 0, 0
+    for block in _blocks(file, dialect):
+        _check_no_row_in_a_cell(file, dialect, block)
+        filled, rows = filled + len(_without_blank_rows(block)), rows + len(block)
+    return filled, rows
+
+
+def _check_no_row_in_a_cell(file: File, dialect: Dialect, block: pa.RecordBatch) -> None:
+    """A stray quote mark, among proper ones, takes in the lines of coordinates that follow it."""
+    run = min(block.num_columns // 2, 32)
+    row = rf"\n(\S.*)?(\d\.\d+(e-\d+)?[{dialect.delimiter}]-?\d*){{{run}}}"
+    for column in block.columns if run >= 4 else ():
+        if b"\n" in bytes(column.buffers()[2] or b""):
+            for cell in column.filter(pc.match_substring_regex(column, row)):
+                raise KramError(
+                    f"{file}: the quote mark before {cell.as_py()[:40]!r} does not close on its "
+                    "line, so the rows after it would be one cell. Remove it, or quote the cell."
+                )
 
 
 def _blocks(file: File, dialect: Dialect) -> Iterator[pa.RecordBatch]:
