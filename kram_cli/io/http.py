@@ -7,14 +7,17 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import shutil
 import tempfile
 import threading
 import time
 from collections.abc import Callable
 from functools import cache, lru_cache
+from html import unescape
 from http.client import responses
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote, urljoin, urlsplit
 
 import pyarrow as pa
 import requests
@@ -33,6 +36,7 @@ _ADVICE = {
     401: "Check the credentials.",
     403: "Check the credentials, and that a signed URL is whole and has not expired.",
 }
+_RESERVED = str.maketrans({"%": "%25", "#": "%23", "?": "%3F"})
 _DOWNLOADING = threading.Lock()
 
 
@@ -42,14 +46,8 @@ class Version(NamedTuple):
     ranged: bool
     size: int | None
     tag: str | None
-
-
-def open_url(url: str, *, whole: bool) -> pa.NativeFile:
-    """By ranges, unless the `whole` file is wanted or the server sends no less."""
-    file = HttpFile(url)
-    if file.has_ranges and not (whole and file.size):
-        return pa.PythonFile(io.BufferedReader(file, _BUFFER), "r")
-    return pa.OSFile(os.fsencode(file.download()))
+    page: str
+    """Where it was served from, if it is a web page."""
 
 
 class HttpFile(io.RawIOBase):
@@ -61,6 +59,26 @@ class HttpFile(io.RawIOBase):
         self.size, self.has_ranges = self._version.size or 0, self._version.ranged
         if self.has_ranges and self._version.size is None:
             raise Outage(f"The server does not give the size of {self}. Download the file.")
+
+    @property
+    def is_index(self) -> bool:
+        """Whether it is the page that a server makes of a folder."""
+        return unquote(self._version.page) == unquote(urlsplit(self._url).path).rstrip("/") + "/"
+
+    def links(self) -> set[str]:
+        """The names of what an index lists, as they go in a URL."""
+        folder = safe_name(urlsplit(self._url)._replace(path=self._version.page).geturl())
+        with open(self.download(), encoding="utf-8", errors="replace") as page:
+            hrefs = re.findall(r"""(?i)<a\s[^>]*href=["']([^"'?#]+)["']""", page.read())
+        inside = (urljoin(folder, unescape(each)).partition(folder)[2] for each in hrefs)
+        names = (unquote(each.rstrip("/")) for each in inside)
+        return {name.translate(_RESERVED) for name in names if name and "/" not in name}
+
+    def opened(self, *, whole: bool) -> pa.NativeFile:
+        """By ranges, unless the `whole` file is wanted or the server sends no less."""
+        if self.has_ranges and not (whole and self.size):
+            return pa.PythonFile(io.BufferedReader(self, _BUFFER), "r")
+        return pa.OSFile(os.fsencode(self.download()))
 
     def readable(self) -> bool:
         return True
@@ -139,7 +157,8 @@ def _version(reply: requests.Response) -> Version:
     headers, ranged = reply.headers, reply.status_code != 200
     size = headers.get("Content-Range" if ranged else "Content-Length", "").rpartition("/")[2]
     tag = headers.get("ETag", headers.get("Last-Modified"))
-    return Version(ranged, int(size) if size.isdigit() else None, tag)
+    page = urlsplit(reply.url).path if "text/html" in headers.get("Content-Type", "") else ""
+    return Version(ranged, int(size) if size.isdigit() else None, tag, page)
 
 
 def _root_cause(error: BaseException) -> str:

@@ -54,7 +54,7 @@ def list_files(path: str) -> list[File]:
     if (info := root.info()).kind not in (Entry.FOLDER, Entry.NOTHING):
         return [_file(root, "", info)]
     patterns: list[str] = []
-    while not root.is_web and _GLOB.search(root.path) and not root.exists():
+    while _GLOB.search(root.path) and not root.exists():
         root, patterns = root.parent, [root.base, *patterns]
     if not root.is_folder():
         status = " (the server answered 404 or 410)" if root.is_web else ""

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -23,6 +23,9 @@ from pyarrow import fs as arrow_fs
 
 from kram_cli.errors import KramError
 from kram_cli.io.urls import safe_name, without_secrets
+
+if TYPE_CHECKING:
+    from kram_cli.io.http import HttpFile
 
 _ARROW_SCHEMES = {"s3", "gs", "hdfs", "viewfs"}
 _SYNONYMS = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "local": "file"}
@@ -80,7 +83,7 @@ class Location:
 
     @property
     def is_web(self) -> bool:
-        """A single file, which can only be read."""
+        """It can only be read."""
         return self.store.startswith(("http:", "https:"))
 
     @property
@@ -108,7 +111,9 @@ class Location:
             if not self.is_web:
                 return _remote_info(self.fs.get_file_info(self.path))
             try:
-                with self._open() as file:
+                if (found := self._on_web()).is_index:
+                    return Info(Entry.FOLDER)
+                with found.opened(whole=False) as file:
                     return Info(Entry.FILE, file.size())
             except FileNotFoundError:
                 return Info(Entry.NOTHING)
@@ -117,11 +122,14 @@ class Location:
         return self.info().kind not in (Entry.NOTHING, Entry.BROKEN_LINK)
 
     def is_folder(self) -> bool:
-        return not self.is_web and self.info().kind is Entry.FOLDER
+        return self.info().kind is Entry.FOLDER
 
     def children(self) -> dict[str, Info]:
         """What a folder holds, by name; nothing where there is no folder."""
         with failing_to("list", self):
+            if self.is_web:
+                links = self._on_web().links() if self.is_folder() else ()
+                return {name: (self / name).info() for name in links}
             if self.store:
                 found = self.fs.get_file_info(arrow_fs.FileSelector(self.path, True))
                 return {each.base_name: _remote_info(each) for each in found}
@@ -148,9 +156,12 @@ class Location:
             return pa.OSFile(os.fsencode(self.path))
         if not self.is_web:
             return self.fs.open_input_file(self.path)
-        from kram_cli.io.http import open_url
+        return self._on_web().opened(whole=whole)
 
-        return open_url(urlsplit(self.store)._replace(path=self.path).geturl(), whole=whole)
+    def _on_web(self) -> HttpFile:
+        from kram_cli.io.http import HttpFile
+
+        return HttpFile(urlsplit(self.store)._replace(path=self.path).geturl())
 
     def delete(self) -> None:
         """Delete a file, or a link and not what it leads to."""

@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 import traceback
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import h5py
@@ -129,3 +129,12 @@ def test_apply_stores_no_signature_and_writes_to_no_server(site, people, kram):
 )
 def test_safe_names(text, shown):
     assert safe_name(text) == shown
+
+
+def test_a_folder_is_listed_by_its_index_pages(site, people):
+    site.RequestHandlerClass = SimpleHTTPRequestHandler
+    Path("in/day=1").mkdir(parents=True)
+    np.save("in/a #1.npy", people.x[:20]), np.save("in/day=1/b.npy", people.x[20:])
+    for path, rows in ("in", 60), ("in/", 60), ("in/*.npy", 20):
+        data = load_dataset(f"http://127.0.0.1:{site.server_port}/{path}")
+        np.testing.assert_array_equal(data.vectors, people.x[:rows])
