@@ -31,7 +31,9 @@ STAGING = ".kram-new"
 _EDGE = 1 << 16
 _CHANGES = {"model": "the model", "settings": "an option or kram's version", "inputs": "the input"}
 _NOTES = re.compile(
-    r"(?i)(^|/)(readme|license|notice)$|\.(md|rst|txt|log|html|pdf|png|json|ya?ml|toml|sh|py|kram)$"
+    r"(?i)(^|/)(readme|license|notice|version|makefile|dockerfile|(md5|sha256)sums)$"
+    r"|\.(md|rst|txt|log|html|pdf|docx|png|jpg|svg|json|ya?ml|toml|ini|cfg|sh|py|ipynb|sql|dvc"
+    r"|md5|sha256|kram|onnx)$"
 )
 """What people keep beside shards. Any other visible file would be read as one by some tool."""
 

@@ -86,7 +86,7 @@ def test_force_never_deletes_what_kram_did_not_write(apply):
     Path("out").mkdir()
     Path("out/notes.txt").write_text("mine"), np.save("out/raw.npy", X)
     assert "'raw.npy', which kram did not write" in apply("--force", code=2).err
-    os.remove("out/raw.npy")
+    os.remove("out/raw.npy"), Path("out/Makefile").touch(), Path("out/all.sha256").touch()
     apply("--force")
     assert Path("out/notes.txt").read_text() == "mine"
 
