@@ -5,7 +5,7 @@ import pytest
 
 import kram_cli
 from kram_cli.concepts import make_concept
-from kram_cli.erasers.stages import Residual
+from kram_cli.erasers.stages import Residual, Transport
 from kram_cli.measure.leakage import measure_leakage
 
 SHORT = {"epochs": 25, "batch_size": 256}
@@ -185,3 +185,11 @@ def test_the_network_is_skipped_only_for_few_normalised_embeddings(erase, rows, 
     (residual,) = (stage for stage in eraser.stages if isinstance(stage, Residual))
     assert residual.second.any() == trained
     np.testing.assert_allclose(np.linalg.norm(z, axis=1), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "transports"), [(10, 2), (40, 1)])
+def test_covariances_are_matched_twice_only_with_many_rows_for_the_width(erase, width, transports):
+    x, labels = np.random.default_rng(9).standard_normal((600, width)), np.arange(600) % 2 == 0
+    x[:, 0] += 3 * labels
+    eraser = erase(x, labels, epochs=1)[0]
+    assert sum(isinstance(stage, Transport) for stage in eraser.stages) == transports

@@ -43,17 +43,21 @@ def refine(z: Tensor, context: Context) -> Iterator[Stage]:
 
 def move_covariances_again(z: Tensor, context: Context) -> Iterator[Stage]:
     """Keeping neighbours parts the covariances again, by more than a batch can show."""
-    if _worth_training(context):
+    if _can_generalise(context):  # otherwise it only writes its sampling error into fresh rows
         yield from transport.move_covariances(z, context)
 
 
 def _worth_training(context: Context) -> bool:
     """False for few normalised embeddings with only the concept to learn. It memorises them."""
-    s, (count, width) = context.settings, context.problem.x.shape
-    if s.epochs or context.matches or context.tasks is not None or not context.sphere:
-        return True
+    asked = context.settings.epochs or context.matches or context.tasks is not None
+    return bool(asked) or not context.sphere or _can_generalise(context)
+
+
+def _can_generalise(context: Context) -> bool:
+    """Whether the rows are many for their width, or a table, whose concept is in few columns."""
+    count, width = context.problem.x.shape
     table = len(_lumpy_coordinates(context.problem.x)) >= min(width / 8, _MOST_LUMPY)
-    return table or count >= s.rows_to_learn * width
+    return table or count >= context.settings.rows_to_learn * width
 
 
 def _idle(z: Tensor) -> Residual:

@@ -53,7 +53,7 @@ class Settings:
     truth_in_pairing: float = 0.6  # labels tell apart the clusters that the routes confuse
 
     # The residual network. Weights are against that of keeping neighbours.
-    rows_to_learn: float = 20  # for each dimension; on normalised text, fewer earn it nothing
+    rows_to_learn: float = 20  # for each dimension; with fewer, it mostly fits their noise
     steps: Table = ((6000, 200), (12_000, 400))  # by rows: longer training gained nothing
     pressure: Table = ((0, 0.03), (0.2, 0.15), (0.35, 0.8), (0.5, 1.8), (1, 3))  # by strength
     neighbour_weight: float = 1.0
