@@ -99,7 +99,7 @@ class ProbeScores:
     def best(self) -> Reading:
         probe, column = self.leader
         name = BINS if self.binned[column] else list(self.guesses)[probe]
-        leakage = max(float(self.estimate.value[probe, column]), 0.0)
+        leakage = float(self.estimate.value[probe, column].clip(0, 1))
         return Reading(name, leakage, unit_interval(*self.reading(name, np.array(True)).interval))
 
     @cached_property

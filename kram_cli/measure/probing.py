@@ -37,8 +37,10 @@ def fold_by_fold(
     cv: CrossValidation, panel: Sequence[probes.Probe], curve: bool, attempts: int, parts: int
 ) -> Iterator[Folds]:
     """Test fold after fold. The probes that lead on validation rows train again on fewer labels."""
-    units = len(np.unique(cv.units[cv.labelled]))
-    thinnings = [each for each in THINNINGS if curve and units >= each * FEWEST_UNITS]
+    units, strata = cv.units[cv.labelled], cv.target.strata[cv.labelled]
+    pairs = len(np.unique(units * (strata.max() + 1) + strata))  # a group may hold every class
+    most = min(len(np.unique(units)) // 4, pairs // FEWEST_UNITS) * curve
+    thinnings = [each for each in THINNINGS if each <= most]
     sizes: list[list[dict[str, Guesses]]] = [[] for _ in range(1 + len(thinnings))]
     blends, failed = [], set()
     for fold in map(cv.fold, range(FOLDS)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,11 @@ def plain(text: str, style: str = "") -> Text:
 
 
 class _Console(Console):
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, stderr=stderr)
+        if isinstance(self.file, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+            self.file.reconfigure(errors="backslashreplace")
+
     def on_broken_pipe(self) -> None:
         """Nobody is reading, as after `| head`. The exit code must still be the gate's."""
         self.quiet = True
@@ -34,8 +40,8 @@ class Terminal:
     def __init__(self, *, as_json: bool = False, quiet: bool = False) -> None:
         self.as_json = as_json
         self.quiet = quiet
-        self._out = _Console(markup=False, highlight=False, emoji=False)
-        self._err = _Console(markup=False, highlight=False, emoji=False, stderr=True)
+        self._out = _Console()
+        self._err = _Console(stderr=True)
 
     def result(self, data: dict[str, Any], *views: RenderableType) -> None:
         """Print `data` under --json, and otherwise its views."""

@@ -18,7 +18,7 @@ from kram_cli.measure.bound import leakage_bound, table_leakage
 from kram_cli.measure.verdict import RISK, round_up
 from kram_cli.workflows.labelled_rows import LabelledRows
 
-_LADDER = (0, 0.2, 0.4, 0.55, 0.7, 0.85, 1, 1.17, 1.37, 1.6, 1.9)
+_LADDER = (0, *(0.15 * 1.2**step for step in range(15)))
 """The numbers of cells to climb through, as multiples of the most that these rows could certify if
 they fell into cells at random. Cells that keep a group's classes together do better than that."""
 _CLIMBING_RISK = 0.8 * RISK

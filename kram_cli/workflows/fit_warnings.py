@@ -145,6 +145,12 @@ def about_cells(eraser: Eraser) -> Iterator[str]:
 
 def about_findings(after: Sequence[Leakage]) -> Iterator[str]:
     for found in after:
+        if len(found.curve) == 1 and found.bound is None:
+            yield (
+                f"{found.name!r} has too few independent held-out rows or groups to show how its "
+                "leakage grows with labels, so the interval reaches 1. Label more rows, or raise "
+                "--holdout."
+            )
         told = (f for f in found.findings if f.kind in ("copies", "exposed-class", "probe-failed"))
         yield from (f"{found.name}: {finding.message}" for finding in told)
 

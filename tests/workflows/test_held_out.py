@@ -41,3 +41,12 @@ def test_no_held_out_row_leaves_a_model_unchecked(options):
     with pytest.warns(UserWarning, match="unchecked"):
         eraser = kram_cli.fit(X[:200], X[:200, 0] > 0, method="leace", **options)
     assert eraser.info["held_out"] is None
+
+
+@pytest.mark.parametrize("rows_each", [2, 6])
+def test_thirty_held_out_groups_give_a_useful_top_or_a_reason(rows_each, recwarn):
+    message, language = np.divmod(np.arange(150 * rows_each), rows_each)
+    x = X[: len(message)] + X[message + 1000]
+    info = kram_cli.fit(x, language, groups=message, method="leace").info
+    told = any("too few independent" in str(warning.message) for warning in recwarn)
+    assert told == (rows_each == 2) == (info["held_out"]["concepts"][0]["interval"][1] > 0.6)

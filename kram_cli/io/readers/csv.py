@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import reduce
@@ -23,6 +24,10 @@ from kram_cli.io.readers.table import (
     once_per_file,
 )
 from kram_cli.io.readers.text import BLOCK, line_blocks, not_utf8
+
+_RECENT: deque[arrow_csv.ParseOptions] = deque(maxlen=64)
+"""Arrow lets go of its options on a thread of its own. Were it the last to hold their Python
+callback, and the interpreter were exiting, the process would abort."""
 
 
 def open_file(file: File, hints: Hints, stack: ExitStack) -> Table:
@@ -89,6 +94,14 @@ def _blocks(file: File, dialect: Dialect) -> Iterator[pa.RecordBatch]:
         )
         return "error"
 
+    parsing = arrow_csv.ParseOptions(
+        delimiter=delimiter,
+        quote_char='"' if dialect.quoted else False,
+        newlines_in_values=dialect.quoted,
+        ignore_empty_lines=len(names) > 1,
+        invalid_row_handler=on_uneven,
+    )
+    _RECENT.append(parsing)
     for part, skipped in _parts(file, dialect):
         try:
             yield from arrow_csv.open_csv(
@@ -96,13 +109,7 @@ def _blocks(file: File, dialect: Dialect) -> Iterator[pa.RecordBatch]:
                 arrow_csv.ReadOptions(
                     use_threads=False, block_size=BLOCK, skip_rows=skipped, column_names=names
                 ),
-                arrow_csv.ParseOptions(
-                    delimiter=delimiter,
-                    quote_char='"' if dialect.quoted else False,
-                    newlines_in_values=dialect.quoted,
-                    ignore_empty_lines=len(names) > 1,
-                    invalid_row_handler=on_uneven,
-                ),
+                parsing,
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid as error:
