@@ -9,11 +9,14 @@ simulated attacker, which can erase as many rows as it likes, are tested on the 
 import argparse
 from dataclasses import replace
 
+import numpy as np
 import sets
+import torch
 
 from kram_cli.criteria import Criteria
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.erasers.stages import Noise, SmoothNoise
+from kram_cli.rowhash import word_stream
 from kram_cli.runtime import no_progress
 from kram_cli.workflows.held_out import HeldOutCheck
 from kram_cli.workflows.labelled_rows import LabelledRows
@@ -28,10 +31,9 @@ def rows_of(data_set: sets.DataSet) -> list[list[str]]:
     check, rows = HeldOutCheck(train, fresh, Criteria(), 0, "cpu", no_progress), []
     for strength in (0.5, 1):
         smooth = trainer.at_strength(strength)
+        keys = torch.from_numpy(word_stream(0, smooth.width).view(np.int32)).view(2, -1)
         stages = [
-            Noise.seeded(float(s.scale), smooth.width, 0, bool(s.level))
-            if isinstance(s, SmoothNoise)
-            else s
+            Noise(s.scale, s.level, keys) if isinstance(s, SmoothNoise) else s
             for s in smooth.stages
         ]
         for name, eraser in (("smooth", smooth), ("hashed", replace(smooth, stages=tuple(stages)))):

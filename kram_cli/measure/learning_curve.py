@@ -18,7 +18,7 @@ FURTHER = 10
 _SLOPES = {1: np.zeros(1), 2: np.array([1, -1]) / 2, 3: np.array([3, -2, -1]) / 8}
 """By the number of points, their weights in the gain for each doubling of the labels."""
 _PACE, _MISFIT = 1.15, 1.25
-"""Fitted to curves of erased word and sentence vectors: see benchmarks/projection.py."""
+"""Fitted to curves of erased word and sentence vectors. benchmarks/projection.py tests them."""
 _LEAST_KEPT = 0.5
 """Curves flatten, so the bottom of a projection counts only this share of the gain."""
 
