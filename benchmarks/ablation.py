@@ -18,6 +18,7 @@ import torch
 
 import kram_cli
 from kram_cli.concepts import make_concept
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.kram import method
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.kram.settings import Settings
@@ -26,7 +27,6 @@ from kram_cli.erasers.profile import Profile
 from kram_cli.erasers.stages import Origin
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
-from kram_cli.workflows.labelled_rows import LabelledRows
 
 MATCH_STEPS = ("regress_on_matches", "weigh_directions")
 NOT_CHOICES = ("blend", "restore_length")
@@ -47,21 +47,25 @@ def variants(matched: bool) -> Iterator[tuple[str, Settings]]:
         yield f"the {term} term", Settings(**{f"{term}_weight": 0})
 
 
-def ablate(rows: LabelledRows, seed: int, options: argparse.Namespace) -> dict[str, list[float]]:
+def ablate(rows: Dataset, seed: int, options: argparse.Namespace) -> dict[str, list[float]]:
     """By what is left out: leakage, and A_10 or, with matches, nDCG@10."""
     if len(rows) > options.rows:
         rows = rows.split(options.rows / len(rows), seed)[1]
     train, held = rows.split(0.4, seed)
-    profile, generator = Profile.of(train.x), torch.Generator().manual_seed(seed)
+    profile, generator = Profile.of(train.vectors), torch.Generator().manual_seed(seed)
     problem = Problem(
-        profile.standardise(train.x), -profile.mean / profile.spread, train.concepts, generator,
-        groups=train.together, matches=train.matches,
-    )  # fmt: skip
+        profile.standardise(train.vectors),
+        -profile.mean / profile.spread,
+        train.concepts,
+        generator,
+        groups=train.together,
+        matches=train.matches,
+    )
     context, found = Context.of(problem, Settings()), {}  # every variant shares the predictor
     whole = None
     for name, settings in variants(rows.matches is not None):
         generator.manual_seed(seed)
-        z = profile.standardise(held.x)
+        z = profile.standardise(held.vectors)
         origin = Origin(z, torch.empty(0), [])
         for stage in method.prepare_from(replace(context, settings=settings))(options.strength):
             z = stage(z, origin)
@@ -75,20 +79,20 @@ def ablate(rows: LabelledRows, seed: int, options: argparse.Namespace) -> dict[s
     return found
 
 
-def measure(z: np.ndarray, held: LabelledRows) -> list[float]:
+def measure(z: np.ndarray, held: Dataset) -> list[float]:
     panel = {"groups": held.together, "quick": True, "only": probes.QUICK}
     leakage = measure_leakage(z, held.concepts[0], limit=1, **panel).leakage
-    kept = kram_cli.align(held.x, z, match=held.matches)
+    kept = kram_cli.align(held.vectors, z, match=held.matches)
     return [leakage, kept.retrieval.ndcg if kept.retrieval else kept.scores[0].score]
 
 
-def inputs(options: argparse.Namespace) -> Iterator[tuple[str, LabelledRows]]:
+def inputs(options: argparse.Namespace) -> Iterator[tuple[str, Dataset]]:
     for each in sets.chosen(options):
-        yield each.name, LabelledRows.of(each.load("fit", matched=True))
+        yield each.name, each.load("fit", matched=True)
     for name, make in generated.KINDS.items():
         if name in options.names or not options.names:
             x, labels = make(np.random.default_rng(0))
-            yield name, LabelledRows(np.float32(x), (make_concept(name, labels),))
+            yield name, Dataset(np.float32(x), (make_concept(name, labels),))
 
 
 def main() -> None:

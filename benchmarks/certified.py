@@ -20,6 +20,7 @@ import sets
 from sklearn.cluster import KMeans
 
 from kram_cli.criteria import Criteria
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.limits import FEWEST_IN_A_CELL
 from kram_cli.measure import probes
@@ -28,7 +29,6 @@ from kram_cli.measure.neighbours import align
 from kram_cli.measure.tasks import measure_task
 from kram_cli.runtime import no_progress
 from kram_cli.workflows.certification import Certifier
-from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 FAIRNESS_WEIGHTS = (0.5, 0.9, 0.99)
@@ -39,10 +39,10 @@ NEIGHBOUR_ROWS = 3000
 class Tree:
     """Grown best split first, so that its first k - 1 splits are the tree of k leaves."""
 
-    def __init__(self, train: LabelledRows, goal: np.ndarray, weight: float) -> None:
-        self.x, self.splits, self.queue, self.ticket = train.x, [], [], count()
-        self.edges = np.quantile(train.x, np.arange(1, THRESHOLDS) / THRESHOLDS, axis=0)
-        self.bins = (train.x[:, None] > self.edges).sum(1)
+    def __init__(self, train: Dataset, goal: np.ndarray, weight: float) -> None:
+        self.x, self.splits, self.queue, self.ticket = train.vectors, [], [], count()
+        self.edges = np.quantile(train.vectors, np.arange(1, THRESHOLDS) / THRESHOLDS, axis=0)
+        self.bins = (train.vectors[:, None] > self.edges).sum(1)
         self.labels = ((goal, 1 - weight), (train.concepts[0].values, -weight))
         self.offer(0, np.arange(len(train)))
 
@@ -82,21 +82,21 @@ class Tree:
 
 
 def rows_of(data_set: sets.DataSet, limit: float) -> list[list[str]]:
-    rows, fresh = (LabelledRows.of(data_set.load(half)) for half in ("fit", "fresh"))
+    rows, fresh = (data_set.load(half) for half in ("fit", "fresh"))
     train, held = rows.split(0.5, 0)
     settings = resolve_settings("certified", {})
     trainer = Trainer(train, "certified", settings, seed=0, device="cpu", progress=no_progress)
     encoders = {"`certified`": trainer.at_cells}
     if train.concepts[0].categorical:
-        cluster = partial(KMeans(32, n_init=1, random_state=0).fit_predict, train.x)
+        cluster = partial(KMeans(32, n_init=1, random_state=0).fit_predict, train.vectors)
         goal = train.tasks[0].values if train.tasks else cluster()
         encoders |= {f"tree, g = {g}": Tree(train, goal, g).at_cells for g in FAIRNESS_WEIGHTS}
     table = []
     for name, at_cells in encoders.items():
         found = Certifier(at_cells, held, Criteria(limit), 0, "cpu").most(len(train))
-        z, how = found.eraser.transform(fresh.x), {"groups": fresh.groups, "every_fold": True}
+        z, how = found.eraser.transform(fresh.vectors), {"groups": fresh.groups, "every_fold": True}
         attack = measure_leakage(z, fresh.concepts[0], only=[probes.WHITENED_LINEAR], **how)
-        kept = align(fresh.x[:NEIGHBOUR_ROWS], z[:NEIGHBOUR_ROWS]).scores[0].score
+        kept = align(fresh.vectors[:NEIGHBOUR_ROWS], z[:NEIGHBOUR_ROWS]).scores[0].score
         figures = [f"{value:.3f}" for value in (found.bounds[0], attack.leakage, kept)]
         task = [measure_task(z, each, (), groups=fresh.groups).score for each in fresh.tasks]
         cells = str(len(np.unique(z, axis=0)))

@@ -14,18 +14,18 @@ import sets
 import torch
 
 from kram_cli.criteria import Criteria
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.erasers.stages import Noise, SmoothNoise
 from kram_cli.rowhash import word_stream
 from kram_cli.runtime import no_progress
 from kram_cli.workflows.held_out import HeldOutCheck
-from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 
 def rows_of(data_set: sets.DataSet) -> list[list[str]]:
     halves = (data_set.load(half) for half in ("fit", "fresh"))
-    train, fresh = (LabelledRows(d.vectors, d.concepts, groups=d.groups) for d in halves)
+    train, fresh = (Dataset(d.vectors, d.concepts, groups=d.groups) for d in halves)
     settings = resolve_settings("kram", {})
     trainer = Trainer(train, "kram", settings, seed=0, device="cpu", progress=no_progress)
     check, rows = HeldOutCheck(train, fresh, Criteria(), 0, "cpu", no_progress), []

@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from kram_cli.concepts import Concept, make_concept
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.io import load_dataset
 from kram_cli.measure.fairness import demographic_parity, generalised_parity
@@ -23,7 +24,6 @@ from kram_cli.measure.geometry import rank
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
 from kram_cli.runtime import no_progress
-from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 METHODS = (
@@ -40,15 +40,15 @@ METHODS = (
 FILES = ("crimes", "glove", "dialect", "hatexplain")
 
 
-def synthetic(spread: bool) -> tuple[LabelledRows, np.ndarray]:
+def synthetic(spread: bool) -> tuple[Dataset, np.ndarray]:
     """a ~ U(0, 1) and x ~ N(a 1, I), or N(a 1, a I) with `spread`; the last fifth is tested."""
     rng = np.random.default_rng(0)
     a = rng.random(10_000)
     x = a[:, None] + rng.standard_normal((10_000, 100)) * (np.sqrt(a)[:, None] if spread else 1)
-    return LabelledRows(np.float32(x), (make_concept("a", a),)), np.arange(10_000) >= 8_000
+    return Dataset(np.float32(x), (make_concept("a", a),)), np.arange(10_000) >= 8_000
 
 
-def from_files(data_set: sets.DataSet) -> tuple[LabelledRows, np.ndarray]:
+def from_files(data_set: sets.DataSet) -> tuple[Dataset, np.ndarray]:
     """Both halves together, and which rows to test on: fold 1 of crimes, else the second half."""
     halves = [data_set.load(half) for half in ("fit", "fresh")]
 
@@ -57,7 +57,7 @@ def from_files(data_set: sets.DataSet) -> tuple[LabelledRows, np.ndarray]:
         values = np.concatenate([first.values, second.values])
         return Concept(first.name, first.kind, values, first.levels, first.columns)
 
-    sample = LabelledRows(
+    sample = Dataset(
         np.concatenate([half.vectors for half in halves]),
         (joined(half.concepts[0] for half in halves),),
         (joined(half.tasks[0] for half in halves),) if data_set.task else (),
@@ -81,11 +81,11 @@ def weak_probe(z: np.ndarray, concept: Concept, test: np.ndarray) -> tuple[str, 
     return "MSE", float(np.square(guess - y[test]).mean()), guess
 
 
-def figures(method: str, sample: LabelledRows, test: np.ndarray, device: str) -> dict[str, str]:
-    (concept,), z = sample.concepts, sample.x
+def figures(method: str, sample: Dataset, test: np.ndarray, device: str) -> dict[str, str]:
+    (concept,), z = sample.concepts, sample.vectors
     if method != "original":
         train, settings = (
-            LabelledRows(z[~test], (concept.take(~test),)),
+            Dataset(z[~test], (concept.take(~test),)),
             resolve_settings(method, {}),
         )
         trainer = Trainer(train, method, settings, seed=0, device=device, progress=no_progress)
@@ -98,7 +98,7 @@ def figures(method: str, sample: LabelledRows, test: np.ndarray, device: str) ->
             row["DP"] = f"{demographic_parity(guess, tested.values):.2f}"
         elif letter == "y":
             row["GDP"] = f"{max(generalised_parity(guess, a) for a in tested.values.T):.3f}"
-    kept = align(sample.x[test], z[test], ["50%"], queries=300).scores[0].score
+    kept = align(sample.vectors[test], z[test], ["50%"], queries=300).scores[0].score
     found = measure_leakage(z[test], tested, quick=True, device=device)
     audit = "{:.2f} ({:.2f} to {:.2f})".format(found.leakage, *found.interval)
     return row | {"A_k": f"{kept:.2f}", "rank": str(rank(z)), "audit": audit}

@@ -12,10 +12,10 @@ import numpy as np
 import sets
 
 from kram_cli import splits
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.runtime import no_progress
-from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 STRENGTHS = (0.25, 0.5, 1.0)
@@ -23,9 +23,9 @@ PARTS = 8
 
 
 def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
-    train, fresh = (LabelledRows.of(data_set.load(half)) for half in ("fit", "fresh"))
-    train, (concept,) = LabelledRows(train.x, train.concepts, groups=train.groups), fresh.concepts
-    units = splits.units(fresh.x, fresh.groups)
+    train, fresh = (data_set.load(half) for half in ("fit", "fresh"))
+    train, (concept,) = Dataset(train.vectors, train.concepts, groups=train.groups), fresh.concepts
+    units = splits.units(fresh.vectors, fresh.groups)
     part = splits.deal(units, 0 * units, PARTS, np.random.default_rng(0))
 
     def trainer(method: str) -> Trainer:
@@ -35,7 +35,7 @@ def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
     default, rows = trainer("kram"), []
     for strength in (None, *STRENGTHS):
         eraser = default.at_strength(strength) if strength else trainer("leace").eraser()
-        z = eraser.transform(fresh.x)
+        z = eraser.transform(fresh.vectors)
         truth = measure_leakage(z, concept, groups=units, quick=True).leakage
         few = [
             measure_leakage(z[own], concept.take(own), groups=units[own], quick=True)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kram_cli.io import Dataset, load_dataset
+from kram_cli.dataset import Dataset
+from kram_cli.io import load_dataset
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import sys
 import matplotlib.pyplot as plt
 import sets
 
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.methods import METHODS, resolve_settings
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
 from kram_cli.runtime import no_progress
-from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 STRENGTHS = (0.25, 0.5, 1.0)
@@ -35,7 +35,7 @@ def measure(data_set: sets.DataSet, device: str) -> dict[str | float, tuple[floa
     x = fresh.vectors
 
     def trainer(method: str) -> Trainer:
-        sample = LabelledRows(train.vectors, train.concepts, groups=train.groups)
+        sample = Dataset(train.vectors, train.concepts, groups=train.groups)
         settings = resolve_settings(method, {"cells": CELLS if METHODS[method].has_bound else None})
         return Trainer(sample, method, settings, seed=0, device=device, progress=no_progress)
 

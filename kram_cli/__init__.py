@@ -6,7 +6,9 @@ The names in `__all__` are the public API. Every module under this package is pr
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from kram_cli.api import align, audit, fit, load
+from kram_cli.api.aligning import align
+from kram_cli.api.auditing import audit
+from kram_cli.api.fitting import fit, load
 from kram_cli.errors import KramError
 
 if TYPE_CHECKING:

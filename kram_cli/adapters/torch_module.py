@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kram_cli import api
+from kram_cli.api import fitting as api
 from kram_cli.erasers.eraser import Eraser
 
 _FILE = "eraser.kram"

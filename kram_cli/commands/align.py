@@ -10,7 +10,7 @@ from kram_cli.errors import GATE_CODES, KramError
 
 if TYPE_CHECKING:
     from kram_cli.io.pairing import Pairing
-    from kram_cli.measure.neighbours import Side
+    from kram_cli.measure.neighbours import VectorSpace
     from kram_cli.measure.retrieval import Retrieval
     from kram_cli.report.terminal import Terminal
 
@@ -105,19 +105,19 @@ def _paired(
     return pairs
 
 
-def _sides(pairs: "Pairing") -> "tuple[Side, Side]":
-    from kram_cli.measure.neighbours import Side
+def _sides(pairs: "Pairing") -> "tuple[VectorSpace, VectorSpace]":
+    from kram_cli.measure.neighbours import VectorSpace
 
     ours, theirs = pairs.numbered()
     return (
-        Side(lambda: (batch.vectors for batch in pairs.first.batches()), ours),
-        Side(lambda: (batch.vectors for batch in pairs.second.batches()), theirs),
+        VectorSpace(lambda: (batch.vectors for batch in pairs.first.batches()), ours),
+        VectorSpace(lambda: (batch.vectors for batch in pairs.second.batches()), theirs),
     )
 
 
 def _retrieval(
     pairs: "Pairing",
-    sides: "tuple[Side, Side]",
+    sides: "tuple[VectorSpace, VectorSpace]",
     match: str,
     concepts: list[str],
     queries: int | None,

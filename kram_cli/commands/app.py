@@ -44,12 +44,20 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**options)
         except KramError as error:
-            from kram_cli.report.terminal import Terminal
-
-            Terminal().error(str(error))
-            raise typer.Exit(error.exit_code) from error
+            _exit_with(str(error), error.exit_code)
+        except MemoryError:
+            _exit_with(
+                "Out of memory. Use fewer rows or fewer workers, or a machine with more memory.", 1
+            )
 
     return run
+
+
+def _exit_with(message: str, code: int) -> None:
+    from kram_cli.report.terminal import Terminal
+
+    Terminal().error(message)
+    raise typer.Exit(code)
 
 
 for _command in (

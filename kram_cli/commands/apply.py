@@ -72,8 +72,7 @@ def apply(
     from kram_cli.applying.plan import make_plan
     from kram_cli.applying.run import run_plan
     from kram_cli.erasers.eraser import Eraser
-    from kram_cli.io import check_output, read_bytes
-    from kram_cli.io.urls import safe_name
+    from kram_cli.io import check_output, read_bytes, safe_name
     from kram_cli.report.terminal import Terminal, plain
 
     terminal = Terminal(as_json=as_json, quiet=quiet)

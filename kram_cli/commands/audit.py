@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from kram_cli.api import load
+from kram_cli.api.fitting import load
 from kram_cli.commands import options as shared
 from kram_cli.commands.options import InputOptions, Report, RunOptions, grouped
 from kram_cli.criteria import Criteria, parse_limits
@@ -15,8 +15,8 @@ from kram_cli.errors import GATE_CODES, KramError
 if TYPE_CHECKING:
     import numpy as np
 
+    from kram_cli.dataset import Dataset
     from kram_cli.erasers.eraser import Eraser
-    from kram_cli.io import Dataset
 
 _OWN_FILE = 0.01
 """A larger share of training rows than this is no false match: the model was fitted on the file."""
@@ -72,14 +72,13 @@ def audit(
     terminal.tell(data.notes, data.warnings)
 
     from kram_cli import io
-    from kram_cli.io.urls import safe_name
+    from kram_cli.io import safe_name
     from kram_cli.report import audit as shown
     from kram_cli.workflows import auditing
-    from kram_cli.workflows.labelled_rows import LabelledRows
 
     with terminal.progress() as progress:
         result = auditing.audit(
-            LabelledRows.of(data), criteria, original=data.original, eraser=eraser,
+            data, criteria, original=data.original, eraser=eraser,
             pictures=bool(report), seed=run.seed, device=run.device, progress=progress,
         )  # fmt: skip
     trained = data.skipped_rows if eraser else None
@@ -100,7 +99,7 @@ def audit(
 def erased(source: InputOptions, eraser: "Eraser", run: RunOptions, **columns: Any) -> "Dataset":
     """The rows that a model never trained on, erased by it."""
     from kram_cli import splits
-    from kram_cli.io.urls import safe_name
+    from kram_cli.io import safe_name
 
     def trained_on(x: "np.ndarray") -> "np.ndarray":
         eraser.check_width(x.shape[1], safe_name(source.path))
@@ -122,7 +121,7 @@ def erased(source: InputOptions, eraser: "Eraser", run: RunOptions, **columns: A
         vectors=vectors,
         original=data.vectors,
         warnings=warnings,
-        doubts=(*data.doubts, *doubts),
+        blocking_warnings=(*data.blocking_warnings, *doubts),
     )
 
 

@@ -43,16 +43,14 @@ def compare(
     data = source.load(run.seed, tasks=[*kept, *filter(None, [task])])
     terminal.tell(data.notes, data.warnings)
 
-    from kram_cli.io import write_bytes
-    from kram_cli.io.urls import safe_name
+    from kram_cli.io import safe_name, write_bytes
     from kram_cli.report import comparison as shown
     from kram_cli.workflows import comparison
-    from kram_cli.workflows.labelled_rows import LabelledRows
 
     scored = data.tasks[-1] if task else next((t for t in data.tasks if t.kind != "vector"), None)
     with terminal.progress() as progress:
         result = comparison.compare(
-            replace(LabelledRows.of(data), tasks=data.tasks[: len(kept)]),
+            replace(data, tasks=data.tasks[: len(kept)]),
             list(dict.fromkeys(methods or METHODS)), task=scored, attacker_labels=attacker_labels,
             seeds=seeds, seed=run.seed, device=run.device, progress=progress,
         )  # fmt: skip

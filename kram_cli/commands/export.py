@@ -30,9 +30,8 @@ def export(
     if not output.lower().endswith(".onnx"):
         raise KramError("kram exports only ONNX. Give -o a name that ends in .onnx.")
     from kram_cli.adapters import onnx_graph
-    from kram_cli.api import load
-    from kram_cli.io import check_output, write_bytes
-    from kram_cli.io.urls import safe_name
+    from kram_cli.api.fitting import load
+    from kram_cli.io import check_output, safe_name, write_bytes
     from kram_cli.report.terminal import Terminal, plain
 
     terminal = Terminal(as_json=as_json, quiet=quiet)

@@ -83,15 +83,13 @@ def fit(
     data = source.load(run.seed, tasks=preserve, whole_groups=pooled)
     terminal.tell(data.notes, data.warnings)
 
-    from kram_cli.io import write_bytes
-    from kram_cli.io.urls import safe_name
+    from kram_cli.io import safe_name, write_bytes
     from kram_cli.report.fitting import fit_views
     from kram_cli.workflows.fitting import fit_eraser
-    from kram_cli.workflows.labelled_rows import LabelledRows
 
     with terminal.progress() as progress:
         eraser, warnings = fit_eraser(
-            LabelledRows.of(data), options, seed=run.seed, device=run.device, progress=progress
+            data, options, seed=run.seed, device=run.device, progress=progress
         )
     write_bytes(output, eraser.to_bytes(), force=run.force)
     terminal.tell((), warnings)
@@ -101,7 +99,7 @@ def fit(
 
 def model_name(path: str) -> str:
     """`emb.kram` for `data/emb.parquet`, `s3://bucket/emb/` or `emb/*.npy`."""
-    from kram_cli.io.urls import safe_name
+    from kram_cli.io import safe_name
 
     parts = [part for part in re.split(r"[/\\]", safe_name(path)) if part.strip(".")]
     names = [part for part in parts if not re.search(r"[*?\[]", part)] or ["model"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from kram_cli.io import Dataset
+    from kram_cli.dataset import Dataset
     from kram_cli.report.terminal import Terminal
 
 Input = Annotated[

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kram_cli.concepts import Concept
+from kram_cli.dataset import strata_of
 from kram_cli.runtime import Progress, no_progress
 from kram_cli.splits import holdout
 
@@ -61,11 +61,3 @@ def design_matrix(concept: Concept) -> Tensor:
     design = np.zeros((len(concept), values.shape[1]))
     design[labelled] = (values - values.mean(0)) / values.std(0)
     return torch.from_numpy(design)
-
-
-def strata_of(concepts: Sequence[Concept]) -> np.ndarray:
-    """(n,) codes to balance a split over: the first categorical concept, else having a label."""
-    for concept in concepts:
-        if concept.categorical:
-            return concept.values + 1
-    return concepts[0].labelled.astype(np.int64)

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from kram_cli.concepts import Concept
+from kram_cli.dataset import Dataset
 from kram_cli.errors import KramError
 from kram_cli.io import doubts, pairing
 from kram_cli.io.columns import Column, Columns, mentioned
 from kram_cli.io.doubts import Remark
 from kram_cli.io.labels import ByFolder, Inline, Join, LabelFile, Wanted
 from kram_cli.io.names import counted, listed
+from kram_cli.io.provenance import erased_by
 from kram_cli.io.readers.table import UNTYPED
 from kram_cli.io.sampling import Draws, Reservoir
 from kram_cli.io.source import Source, open_source
@@ -26,48 +28,13 @@ _FALSE_MATCHES = 1e-3
 """The most of a fresh file's rows that a model's record of its training rows wrongly claims."""
 
 
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    vectors: np.ndarray
-    """(n, d) finite, C-contiguous float32."""
-    concepts: tuple[Concept, ...]
-    """In a sample, each is labelled only on a fair sample of its own labelled rows."""
-    tasks: tuple[Concept, ...]
-    groups: np.ndarray | None
-    """(n,) int64 codes. A row without a group has a code of its own."""
-    ids: np.ndarray | None
-    """(n,) str; empty where a row has none."""
-    positions: np.ndarray
-    """(n,) int64, ascending: each row's index in the whole input."""
-    total_rows: int
-    labelled_rows: dict[str, int]
-    """For each concept, over the whole input."""
-    embedding: str
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
-    doubts: tuple[str, ...] = ()
-    """Those of the warnings that are reasons not to trust a pass."""
-    original: np.ndarray | None = None
-    """The same rows before erasure, at any width."""
-    by: tuple[Concept, ...] = ()
-    matches: np.ndarray | None = None
-    """(n,) int64 codes; -1 where a row has no value."""
-    skipped_rows: int = 0
-    """Over the whole input: those that `skip` named, with their groups."""
-
-    def take(self, rows: np.ndarray) -> Dataset:
-        """Some of the rows. The counts over the whole input stay."""
-        held: dict = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
-        for name in ("concepts", "tasks", "by"):
-            held[name] = tuple(concept.take(rows) for concept in getattr(self, name))
-        return replace(self, **held)
-
-    def with_remarks(self, remarks: Sequence[Remark]) -> Dataset:
-        return replace(
-            self,
-            warnings=(*self.warnings, *(each.message for each in remarks)),
-            doubts=(*self.doubts, *(each.message for each in remarks if each.blocks_pass)),
-        )
+def with_remarks(data: Dataset, remarks: Sequence[Remark]) -> Dataset:
+    blocking = (each.message for each in remarks if each.blocks_pass)
+    return replace(
+        data,
+        warnings=(*data.warnings, *(each.message for each in remarks)),
+        blocking_warnings=(*data.blocking_warnings, *blocking),
+    )
 
 
 @dataclass(frozen=True)
@@ -87,6 +54,7 @@ class Request:
     whole_groups: bool = False
     """Sample groups and not rows, for an attacker who pools them."""
     match: str | None = None
+    text: str | None = None
     skip: Callable[[np.ndarray], np.ndarray] | None = None
     """Given vectors, True for those that a model trained on. They are left out of the sample."""
     max_rows: int | None = None
@@ -109,7 +77,7 @@ def load_dataset(path: str, **keywords: Any) -> Dataset:
     loader = Loader(source, files, request)
     order = pairing.check_order(loader.sides(), request.by_position)
     data = loader.load()
-    return data.with_remarks([*order.remarks, *loader.about_vectors(data, source)])
+    return with_remarks(data, [*order.remarks, *loader.about_vectors(data, source)])
 
 
 class Loader:
@@ -131,8 +99,10 @@ class Loader:
             )
         self._group = names.key(request.group) if request.group else None
         self._match = names.key(request.match) if request.match else None
+        self._text = names.key(request.text) if request.text else None
         every = [c for spec in (*self._concepts, *self._tasks, *self._by) for c in spec.columns]
-        self._columns = list(dict.fromkeys(filter(None, [self._group, self._match, *every])))
+        keys = [self._group, self._match, self._text]
+        self._columns = list(dict.fromkeys(filter(None, [*keys, *every])))
         self._joins = _joins(source, files, self._columns, request.missing, their_id)
 
     def sides(self) -> list[pairing.Side]:
@@ -237,21 +207,22 @@ class Loader:
             for specs in (self._tasks, self._by)
         )
         remarks += [Remark(r.message) for t in tasks for r in doubts.about_concept(t, stated=True)]
-        return Dataset(
+        data = Dataset(
             vectors=sample.pop_matrix("vectors"),
             concepts=tuple(concepts),
             tasks=tasks,
             by=by,
             groups=as_codes(values[self._group], alone=True) if self._group else None,
             matches=as_codes(values[self._match]) if self._match else None,
+            texts=values[self._text] if self._text else None,
             ids=np.concatenate(sample.pop("ids")) if self._id else None,
             positions=np.concatenate(sample.pop("positions")),
             total_rows=offered,
-            labelled_rows={},
             embedding=self._source.embedding,
-            notes=(),
+            provenance=tuple(erased_by(self._source.sample_file, self._source.schema)),
             warnings=(*self._source.warnings, *(w for j in self._joins for w in j.warnings)),
-        ).with_remarks(remarks)
+        )
+        return with_remarks(data, remarks)
 
     def about_vectors(self, data: Dataset, source: Source) -> Iterator[Remark]:
         """`source` is where the dataset's vectors came from."""
@@ -278,12 +249,12 @@ class Loader:
             if column.file is not None and column.name in source.schema.names:
                 file = self._files[column.file]
                 yield f"{column.name!r} is taken from {file.name}, not from the input's own column."
-        if len(data.positions) < offered:
+        if len(data) < offered:
             partly = any(n < total for n in data.labelled_rows.values())
             shares = (f"{c.labelled.sum():,} for {c.name!r}" for c in data.concepts)
             each = f": {', '.join(shares)}" if partly and len(data.concepts) > 1 else ""
             yield (
-                f"Sampled {len(data.positions):,} of {offered:,} rows with seed "
+                f"Sampled {len(data):,} of {offered:,} rows with seed "
                 f"{self._request.seed}{', labelled ones first' * partly}{each}."
             )
 

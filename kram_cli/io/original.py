@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from kram_cli.dataset import Dataset
 from kram_cli.io import doubts, pairing
-from kram_cli.io.dataset import Dataset, Loader, Request
+from kram_cli.io.dataset import Loader, Request, with_remarks
 from kram_cli.io.doubts import Remark
 from kram_cli.io.labels import LabelFile
 from kram_cli.io.names import expand
+from kram_cli.io.provenance import erased_by
 from kram_cli.io.source import Source
 
 
@@ -25,7 +27,7 @@ def load_beside_original(path: str, original: str, **keywords: Any) -> Dataset:
     ours, theirs = pairing.id_names(request.id_column, request.by_position)
     known = [*erased.schema.names, *before.schema.names]
     columns = [part for name in request.named for part in expand(name, known)]
-    columns += filter(None, [request.group, request.match, ours])
+    columns += filter(None, [request.group, request.match, request.text, ours])
 
     def alone(source: Source, *others: Source | LabelFile) -> bool:
         return any(source.find(n) and not any(other.find(n) for other in others) for n in columns)
@@ -46,9 +48,11 @@ def load_beside_original(path: str, original: str, **keywords: Any) -> Dataset:
     remarks, confirmed = pairing.check_order(sides, request.by_position)
 
     data = loader.load(allowed=pairs.partners >= 0)
+    assert data.positions is not None
     others = follow.gather(pairs.partners[data.positions])
     after, raw = (data.vectors, others) if lead is erased else (others, data.vectors)
-    data = replace(data, vectors=after, original=raw)
+    provenance = tuple(erased_by(erased.sample_file, erased.schema))
+    data = replace(data, vectors=after, original=raw, provenance=provenance)
     remarks += map(Remark, (*follow.warnings, *pairs.warnings))
     if key:
         note = f"Matched {pairs.matched:,} rows to the original by id."
@@ -62,4 +66,4 @@ def load_beside_original(path: str, original: str, **keywords: Any) -> Dataset:
             "they stand, add --by-position."
         )
         remarks.append(Remark(message, blocks_pass=lead is before or bool(files)))
-    return data.with_remarks([*remarks, *loader.about_vectors(data, erased)])
+    return with_remarks(data, [*remarks, *loader.about_vectors(data, erased)])

@@ -83,7 +83,7 @@ class Alignment:
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class VectorSpace:
     """One space, which need not fit in memory."""
 
     batches: Callable[[], Iterable[np.ndarray]]
@@ -92,9 +92,11 @@ class Side:
     """For each row, a number from 0 that it shares with its partner; -1 where it has none."""
 
     @staticmethod
-    def of(x: np.ndarray) -> Side:
+    def of(x: np.ndarray) -> VectorSpace:
         step = max(1, _BLOCK_VALUES // x.shape[1])
-        return Side(lambda: (x[i : i + step] for i in range(0, len(x), step)), np.arange(len(x)))
+        return VectorSpace(
+            lambda: (x[i : i + step] for i in range(0, len(x), step)), np.arange(len(x))
+        )
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         start = 0
@@ -152,13 +154,13 @@ def align(
             f"before has {len(before):,} rows and after has {len(after):,}. "
             "Give the same rows in the same order."
         )
-    sides = Side.of(before), Side.of(after)
+    sides = VectorSpace.of(before), VectorSpace.of(after)
     return align_sides(*sides, ks, metric=metric, queries=queries, seed=seed)
 
 
 def align_sides(
-    before: Side,
-    after: Side,
+    before: VectorSpace,
+    after: VectorSpace,
     ks: Sequence[int | str],
     *,
     metric: str = "l2",
@@ -206,7 +208,12 @@ def align_sides(
 
 
 def nearest_rows(
-    side: Side, chosen: np.ndarray, k: int, n: int, metric: str, advance: Callable[[int], None]
+    side: VectorSpace,
+    chosen: np.ndarray,
+    k: int,
+    n: int,
+    metric: str,
+    advance: Callable[[int], None],
 ) -> np.ndarray:
     """(queries, k) pair numbers, nearest first, each query itself left out."""
     queries = side.gather(chosen)

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
-from kram_cli.measure.neighbours import Side, nearest_rows
+from kram_cli.measure.neighbours import VectorSpace, nearest_rows
 from kram_cli.measure.verdict import TAIL, Interval, unit_interval
 
 QUERIES = 3000
@@ -57,11 +57,11 @@ def check_matches(matches: np.ndarray) -> None:
 
 
 def retrieval(
-    side: Side,
+    side: VectorSpace,
     matches: np.ndarray,
     concepts: Sequence[Concept] = (),
     *,
-    before: Side | None = None,
+    before: VectorSpace | None = None,
     queries: int | None = None,
     seed: int = 0,
 ) -> Retrieval:
@@ -72,7 +72,7 @@ def retrieval(
     sets, gains = matches[chosen], 1 / np.log2(2 + np.arange(min(_DEPTH, n - 1)))
     ideal = gains.cumsum()[np.minimum(np.bincount(matches + 1)[sets + 1] - 1, len(gains)) - 1]
 
-    def score(rows: Side) -> Retrieval:
+    def score(rows: VectorSpace) -> Retrieval:
         found = nearest_rows(rows, chosen, len(gains), n, "cosine", lambda _: None)
         right = matches[found] == sets[:, None]
         hit, ndcg, classes = right[:, 0], right @ gains / ideal, []

@@ -11,12 +11,12 @@ import numpy as np
 
 from kram_cli import splits
 from kram_cli.criteria import Criteria
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import GateFailed, GateUndecided, KramError
 from kram_cli.limits import FEWEST_IN_A_CELL, MAX_CELLS
 from kram_cli.measure.bound import leakage_bound, table_leakage
 from kram_cli.measure.verdict import RISK, round_up
-from kram_cli.workflows.labelled_rows import LabelledRows
 
 _LADDER = (0, *(0.15 * 1.2**step for step in range(15)))
 """The numbers of cells to climb through, as multiples of the most that these rows could certify if
@@ -39,7 +39,7 @@ class Certifier:
     """The cells are made without the held-out rows. docs/certified.md accounts for the risk."""
 
     at_cells: Callable[[int], Eraser]
-    held: LabelledRows
+    held: Dataset
     criteria: Criteria
     seed: int
     device: str
@@ -81,7 +81,9 @@ class Certifier:
 
     def _encoded(self, cells: int) -> tuple[Eraser, np.ndarray]:
         eraser = self.at_cells(cells)
-        cell, raw = map(splits.copies, (eraser.transform(self.held.x, self.device), self.held.x))
+        cell, raw = map(
+            splits.copies, (eraser.transform(self.held.vectors, self.device), self.held.vectors)
+        )
         # A vector that recurs may be a training row too. As a cell of its own it only adds.
         return eraser, np.where(splits.common(raw, self.held.together), len(raw) + raw, cell)
 
@@ -97,7 +99,7 @@ class Certifier:
 
     @cached_property
     def _units(self) -> np.ndarray:
-        return splits.units(self.held.x, self.held.together)
+        return splits.units(self.held.vectors, self.held.together)
 
     def unreached(self, found: Certificate, holdout: float) -> KramError:
         """The allowance for luck, and the best table's own luck, both fall as 1 / sqrt(rows)."""

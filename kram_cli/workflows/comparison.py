@@ -11,6 +11,7 @@ import numpy as np
 
 from kram_cli.concepts import Concept
 from kram_cli.criteria import Criteria
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import METHODS, resolve_settings
 from kram_cli.errors import KramError
@@ -23,7 +24,6 @@ from kram_cli.runtime import Progress, no_progress
 from kram_cli.workflows.certification import Certifier
 from kram_cli.workflows.fit_options import BOUND_LIMIT
 from kram_cli.workflows.held_out import HeldOutCheck
-from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 ORIGINAL = "original"
@@ -86,7 +86,7 @@ class Comparison:
 
 
 def compare(
-    rows: LabelledRows,
+    rows: Dataset,
     methods: Sequence[str],
     *,
     task: Concept | None = None,
@@ -155,7 +155,10 @@ def _measure(
     task: Concept | None,
     bounds: list[float] | None = None,
 ) -> dict[str, Any]:
-    held, z = check.held, eraser.transform(check.held.x, check.device) if eraser else check.held.x
+    held, z = (
+        check.held,
+        eraser.transform(check.held.vectors, check.device) if eraser else check.held.vectors,
+    )
     if eraser and bounds:
         leakages = check.of_cells(eraser, bounds)
     else:
@@ -169,7 +172,7 @@ def _measure(
     further = [found.at(check.most_labels(i)) for i, found in enumerate(leakages)]
     figures: dict[str, Any] = {"leakage": worst.leakage, "interval": worst.interval}
     figures["projected"] = max(further, key=lambda point: point.leakage)
-    figures |= {key: metric.measure(held.x, z, check.seed) for key, metric in METRICS.items()}
+    figures |= {key: metric.measure(held.vectors, z, check.seed) for key, metric in METRICS.items()}
     if eraser and bounds:
         figures |= {"bound": max(bounds), "cells": eraser.info["settings"]["cells"]}
     if found := check.retrieval(z, before=False):

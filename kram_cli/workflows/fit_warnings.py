@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kram_cli.concepts import Concept
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.splits import numbered
-from kram_cli.workflows.labelled_rows import LabelledRows
 
 if TYPE_CHECKING:  # the probes take seconds to import, and --holdout 0 needs none
     from kram_cli.measure.results import Leakage
@@ -21,8 +21,8 @@ _ENTANGLED = 0.1
 _ALIKE = 0.9
 
 
-def about_rows(train: LabelledRows) -> Iterator[str]:
-    width = train.x.shape[1]
+def about_rows(train: Dataset) -> Iterator[str]:
+    width = train.vectors.shape[1]
     for concept in train.concepts:
         values = concept.values[concept.labelled]
         if len(values) < width:
@@ -56,7 +56,7 @@ def about_rows(train: LabelledRows) -> Iterator[str]:
                 )
 
 
-def about_held_out(train: LabelledRows, held: LabelledRows) -> Iterator[str]:
+def about_held_out(train: Dataset, held: Dataset) -> Iterator[str]:
     for known, concept in zip(train.concepts, held.concepts, strict=True):
         if concept.kind == "vector" and known.labelled.any() and concept.labelled.any():
             varies, tested = (np.ptp(c.values[c.labelled], axis=0) > 0 for c in (known, concept))
@@ -170,9 +170,9 @@ def about_more_labels(figures: dict[str, Any] | None) -> Iterator[str]:
                 yield f"{each['name']}: {finding.message}"
 
 
-def about_leakage(train: LabelledRows, after: Sequence[Leakage]) -> Iterator[str]:
+def about_leakage(train: Dataset, after: Sequence[Leakage]) -> Iterator[str]:
     for concept, found in zip(train.concepts, after, strict=True):
-        rows, width = int(concept.labelled.sum()), train.x.shape[1]
+        rows, width = int(concept.labelled.sum()), train.vectors.shape[1]
         if found.interval[0] > 0.05 and width <= rows < _ROWS_PER_DIMENSION * width:
             yield (
                 f"Some of {concept.name!r} is left, and {rows:,} labelled rows are few for width "

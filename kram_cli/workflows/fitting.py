@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import METHODS
 from kram_cli.errors import GateUndecided, KramError
 from kram_cli.runtime import Progress, no_progress
 from kram_cli.workflows import fit_warnings
 from kram_cli.workflows.fit_options import FitOptions
-from kram_cli.workflows.labelled_rows import LabelledRows
 from kram_cli.workflows.trainer import Trainer
 
 if TYPE_CHECKING:  # the probes take seconds to import, and --holdout 0 needs none
@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # the probes take seconds to import, and --holdout 0 needs no
 
 
 def fit_eraser(
-    rows: LabelledRows,
+    rows: Dataset,
     options: FitOptions,
     *,
     seed: int,
@@ -33,7 +33,10 @@ def fit_eraser(
     train, held = rows.split(options.holdout, seed) if options.holdout else (rows, None)
     unseen = list(fit_warnings.about_held_out(train, held)) if held is not None else []
     # Without a gate, a bound is still a claim.
-    for doubt in [*rows.doubts * options.gated, *unseen * (options.gated or method.has_bound)]:
+    for doubt in [
+        *rows.blocking_warnings * options.gated,
+        *unseen * (options.gated or method.has_bound),
+    ]:
         raise GateUndecided(f"No pass could be trusted, so no model was written. {doubt}")
     trainer = Trainer(
         train, options.method, options.settings, seed=seed, device=device, progress=progress
@@ -56,10 +59,10 @@ def fit_eraser(
             )
     eraser = replace(eraser, info=eraser.info | {"held_out": figures})
     if not method.has_bound:
-        return eraser, [*warnings, *fit_warnings.about_collapse(eraser, train.x)]
+        return eraser, [*warnings, *fit_warnings.about_collapse(eraser, train.vectors)]
     from kram_cli.workflows.certification import with_cell_sizes
 
-    eraser = with_cell_sizes(eraser, train.x, device)
+    eraser = with_cell_sizes(eraser, train.vectors, device)
     return eraser, [*warnings, *fit_warnings.about_cells(eraser)]
 
 

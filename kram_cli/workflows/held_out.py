@@ -11,21 +11,21 @@ import numpy as np
 from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.criteria import Criteria
+from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.learning_curve import FURTHER
 from kram_cli.measure.metrics import METRICS
-from kram_cli.measure.neighbours import Side
+from kram_cli.measure.neighbours import VectorSpace
 from kram_cli.measure.plain_data import plain_data
 from kram_cli.measure.results import Leakage, Point
 from kram_cli.measure.retrieval import Retrieval, has_partner, retrieval
 from kram_cli.measure.simulation import Simulation
 from kram_cli.measure.tasks import measure_task
 from kram_cli.runtime import Progress
-from kram_cli.workflows.auditing import judge
-from kram_cli.workflows.labelled_rows import LabelledRows
+from kram_cli.workflows.judging import judge
 
 _NEIGHBOURS = 10
 
@@ -34,8 +34,8 @@ _NEIGHBOURS = 10
 class HeldOutCheck:
     """The attacker has as many labels as the whole input, or more if the criteria say so."""
 
-    train: LabelledRows
-    held: LabelledRows
+    train: Dataset
+    held: Dataset
     criteria: Criteria
     seed: int
     device: str
@@ -49,13 +49,20 @@ class HeldOutCheck:
 
     @cached_property
     def how(self) -> dict[str, Any]:
-        return {"copies": splits.copies(self.held.x), "seed": self.seed, "device": self.device}
+        return {
+            "copies": splits.copies(self.held.vectors),
+            "seed": self.seed,
+            "device": self.device,
+        }
 
     def leakages(
         self, eraser: Eraser | None, *, simulate: bool = True, attempts: int = 1, **probing: Any
     ) -> list[Leakage]:
         """Of the untouched rows, if there is no eraser. `probing` is for `judge`."""
-        z, found = eraser.transform(self.held.x, self.device) if eraser else self.held.x, []
+        z, found = (
+            eraser.transform(self.held.vectors, self.device) if eraser else self.held.vectors,
+            [],
+        )
         for index, concept in enumerate(self.held.concepts):
             labels = max(self.criteria.attacker_labels or 0, self.input_labels(index))
             points = self._simulated(eraser, z, index, attempts) if eraser and simulate else []
@@ -71,11 +78,11 @@ class HeldOutCheck:
 
     @cached_property
     def _simulations(self) -> list[Simulation | None]:
-        units = splits.units(self.held.x, self.held.together)
+        units = splits.units(self.held.vectors, self.held.together)
         how: dict[str, Any] = {"mixing": True, "seed": self.seed, "device": self.device}
         return [
             Simulation.of(
-                self.train.x, known, self.held.concepts[i], units, self.most_labels(i), **how
+                self.train.vectors, known, self.held.concepts[i], units, self.most_labels(i), **how
             )
             for i, known in enumerate(self.train.concepts)
         ]
@@ -85,29 +92,31 @@ class HeldOutCheck:
         if not (simulation := self._simulations[index]):
             return []
         erase, labels = partial(eraser.transform, device=self.device), self.input_labels(index)
-        return simulation.attack(lambda rows: erase(self.train.x[rows]), z, erase, labels, attempts)
+        return simulation.attack(
+            lambda rows: erase(self.train.vectors[rows]), z, erase, labels, attempts
+        )
 
     def retrieval(self, z: np.ndarray, before: bool = True) -> Retrieval | None:
         held = self.held
         if held.matches is None or not has_partner(held.matches).any():
             return None
-        raw = Side.of(held.x) if before else None
-        return retrieval(Side.of(z), held.matches, held.concepts, before=raw, seed=self.seed)
+        raw = VectorSpace.of(held.vectors) if before else None
+        return retrieval(VectorSpace.of(z), held.matches, held.concepts, before=raw, seed=self.seed)
 
     def figures(self, eraser: Eraser, after: list[Leakage], gated: bool) -> dict[str, Any] | None:
         """As the model file records them. None where the rows are too few to measure."""
         held = self.held
         if len(held) <= _NEIGHBOURS or not any(found.tested_rows for found in after):
             return None
-        z = eraser.transform(held.x, self.device)
+        z = eraser.transform(held.vectors, self.device)
         tasks = [
-            {"name": t.name, "before": self._score(held.x, t), "score": self._score(z, t)}
+            {"name": t.name, "before": self._score(held.vectors, t), "score": self._score(z, t)}
             for t in held.tasks
         ]
         return {
             "rows": len(held),
             "max_leakage": self.criteria.limit if gated else None,
-            "a10": METRICS["a10"].measure(held.x, z, self.seed),
+            "a10": METRICS["a10"].measure(held.vectors, z, self.seed),
             "concepts": [self._concept(i, found, gated) for i, found in enumerate(after)],
             "tasks": tasks,
             "retrieval": plain_data(self.retrieval(z)),
@@ -116,7 +125,10 @@ class HeldOutCheck:
     def _concept(self, index: int, found: Leakage, gated: bool) -> dict[str, Any]:
         held, labels = self.held, self.input_labels(index)
         how: dict = self.how | {"groups": held.together, "quick": True, "progress": self.progress}
-        before, closing = measure_leakage(held.x, held.concepts[index], **how), found.at(labels)
+        before, closing = (
+            measure_leakage(held.vectors, held.concepts[index], **how),
+            found.at(labels),
+        )
         figures = {
             "leakage": closing.leakage if found.tested_rows else None,
             "interval": closing.interval,

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from kram_cli import __version__
+from kram_cli.dataset import Dataset
 from kram_cli.erasers import training_rows
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import METHODS
@@ -23,7 +24,6 @@ from kram_cli.errors import KramError
 from kram_cli.limits import MAX_FIT_WIDTH
 from kram_cli.measure.retrieval import check_matches
 from kram_cli.runtime import Progress, resolve_device
-from kram_cli.workflows.labelled_rows import LabelledRows
 
 FEWEST_ROWS = 10
 _WITNESS_ROWS = 2000
@@ -34,7 +34,7 @@ class Trainer:
 
     def __init__(
         self,
-        train: LabelledRows,
+        train: Dataset,
         method: str,
         settings: dict[str, Any],
         *,
@@ -44,10 +44,10 @@ class Trainer:
     ) -> None:
         _check(train, settings)
         self._train, self._method, self._settings, self._seed = train, method, settings, seed
-        self._profile = profile = Profile.of(train.x)
+        self._profile = profile = Profile.of(train.vectors)
         where = resolve_device(device)
         self._problem = Problem(
-            profile.standardise(train.x).to(where),
+            profile.standardise(train.vectors).to(where),
             (-profile.mean / profile.spread).to(where),
             train.concepts,
             torch.Generator().manual_seed(seed),
@@ -87,14 +87,14 @@ class Trainer:
                 {"name": c.name, "kind": c.kind, "columns": [*c.columns], "levels": [*c.levels]}
                 for c in train.concepts
             ],
-            "width": train.x.shape[1],
+            "width": train.vectors.shape[1],
             "training_rows": len(train),
             "versions": {"kram": __version__, "numpy": np.__version__, "torch": torch.__version__},
             "held_out": None,
         }
         frozen = tuple(stage.to("cpu") for stage in stages)
-        eraser = Eraser(info, self._profile, frozen, training_rows.remember(train.x))
-        rows = train.x[:: max(1, len(train) // _WITNESS_ROWS)]
+        eraser = Eraser(info, self._profile, frozen, training_rows.remember(train.vectors))
+        rows = train.vectors[:: max(1, len(train) // _WITNESS_ROWS)]
         try:
             erased = eraser.transform(rows)
         except KramError as overflow:
@@ -102,8 +102,8 @@ class Trainer:
         return replace(eraser, profile=self._profile.with_witness(rows, erased))
 
 
-def _check(train: LabelledRows, settings: dict[str, Any]) -> None:
-    width = train.x.shape[1]
+def _check(train: Dataset, settings: dict[str, Any]) -> None:
+    width = train.vectors.shape[1]
     if not 2 <= width <= MAX_FIT_WIDTH:
         raise KramError(
             f"The vectors have width {width:,}, and fit takes widths from 2 to {MAX_FIT_WIDTH:,}. "

@@ -36,11 +36,11 @@ def load(x=X[:, :8], spec="c", c=AGE, **options):
 )
 def test_a_code_for_no_answer_is_a_doubt(values, codes):
     c = np.where(SOME, np.resize(codes, N), values)
-    (doubt,) = load(c=c).doubts
+    (doubt,) = load(c=c).blocking_warnings
     assert " ".join(f"--missing {code}" for code in codes) + ";" in doubt
     assert not load(c=c, missing=list(map(str, codes))).warnings
     stated = load(c=c, spec="c:continuous")
-    assert stated.warnings and not stated.doubts
+    assert stated.warnings and not stated.blocking_warnings
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_zero_vectors_are_counted_and_their_class_is_named():
     ],
 )
 def test_packed_bits_are_a_doubt(x):
-    assert "np.unpackbits" in load(x).doubts[0]
+    assert "np.unpackbits" in load(x).blocking_warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -110,8 +110,8 @@ def test_quantised_vectors_are_not_packed_bits(x):
 def test_a_coordinate_that_is_left_out_is_a_doubt(name):
     frame = pd.DataFrame(X[:, :8], columns=[name, *(f"d{i}" for i in range(1, 8))])
     frame.assign(income=AGE * 1000.5, c=AGE).to_parquet("x.parquet")
-    (doubt,) = load_dataset("x.parquet", concepts=["c"]).doubts
+    (doubt,) = load_dataset("x.parquet", concepts=["c"]).blocking_warnings
     assert f"--embedding '{name},d*'" in doubt and "income" not in doubt
-    assert not load_dataset("x.parquet", concepts=["c"], embedding="d[1-7]").doubts
-    assert not load_dataset("x.parquet", concepts=[name]).doubts
+    assert not load_dataset("x.parquet", concepts=["c"], embedding="d[1-7]").blocking_warnings
+    assert not load_dataset("x.parquet", concepts=[name]).blocking_warnings
     assert load_dataset("x.parquet", embedding=f"{name},d*").vectors.shape[1] == 8

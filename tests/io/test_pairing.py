@@ -135,7 +135,7 @@ def test_a_label_file_that_only_lists_the_ids_is_heard():
 def test_a_shuffled_index_beside_a_bare_matrix_is_a_doubt():
     np.save("x.npy", X)
     pd.DataFrame({"sex": SEX}).iloc[SHUFFLE].to_csv("l.csv")
-    assert "another order" in load("x.npy").doubts[0]
+    assert "another order" in load("x.npy").blocking_warnings[0]
     assert not load("x.npy", by_position=True).warnings
 
 
@@ -155,7 +155,10 @@ def test_without_ids_the_vectors_show_that_the_original_is_in_another_order():
     raw = vectors("raw.parquet", sex=SEX)
     np.save("z.npy", np.sign(X[:, :3])), np.save("shuffled.npy", X[SHUFFLE])
     assert not load_beside_original("z.npy", raw, concepts=["sex"]).warnings
-    assert "another order" in load_beside_original("shuffled.npy", raw, concepts=["sex"]).doubts[0]
+    assert (
+        "another order"
+        in load_beside_original("shuffled.npy", raw, concepts=["sex"]).blocking_warnings[0]
+    )
 
 
 def test_only_rows_with_an_original_are_sampled():

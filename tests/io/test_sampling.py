@@ -71,7 +71,7 @@ def test_each_concept_gets_the_sample_that_it_would_get_alone(seed, monkeypatch)
 def test_a_rare_class_is_not_sampled_away_in_silence(spec):
     job = np.where(ROWS % 20, np.where(ROWS % 3, "cook", "nurse"), "judge")
     path = write(job=job, flag=(job == "judge") * 1, half=ROWS // 500)
-    (doubt,) = load_dataset(path, concepts=[spec], max_rows=200).doubts
+    (doubt,) = load_dataset(path, concepts=[spec], max_rows=200).blocking_warnings
     assert "--max-rows" in doubt and ("judge" if "job" in spec else "'1") in doubt
     assert not load_dataset(path, concepts=[spec], max_rows=800).warnings
 

@@ -299,4 +299,4 @@ def test_a_shard_under_an_unknown_name_is_named(apply, people):
 def test_a_pile_at_the_end_of_a_scale_is_no_code(people):
     mood = np.resize([-1, -0.8, -0.75, -0.7, -0.69, -0.65, -0.6, 0, 0.5, 1], 60)
     pq.write_table(people.table(mood=mood), "x.parquet")
-    assert not load_dataset("x.parquet", concepts=["mood"]).doubts
+    assert not load_dataset("x.parquet", concepts=["mood"]).blocking_warnings

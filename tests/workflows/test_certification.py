@@ -7,8 +7,8 @@ import pytest
 
 from kram_cli.concepts import make_concept
 from kram_cli.criteria import Criteria
+from kram_cli.dataset import Dataset
 from kram_cli.workflows.certification import Certifier
-from kram_cli.workflows.labelled_rows import LabelledRows
 
 
 def at_cells(cells):
@@ -26,7 +26,7 @@ def certifier(rng, leakage, limit, people, share=0.5, concepts=1):
     person = np.repeat(np.arange(people), 2)
     x = np.float32(shown[person] + rng.random((2 * people, 40)) / 2)
     named = tuple(make_concept(f"c{i}", labels[person]) for i in range(concepts))
-    return Certifier(at_cells, LabelledRows(x, named, groups=person), Criteria(limit), 0, "cpu")
+    return Certifier(at_cells, Dataset(x, named, groups=person), Criteria(limit), 0, "cpu")
 
 
 @pytest.mark.parametrize("share", [0.5, 0.1])

@@ -6,18 +6,18 @@ import pytest
 import kram_cli
 from kram_cli.concepts import make_concept
 from kram_cli.criteria import Criteria
+from kram_cli.dataset import Dataset
 from kram_cli.errors import GateFailed, GateUndecided
 from kram_cli.measure import probes
 from kram_cli.runtime import no_progress
 from kram_cli.workflows.held_out import HeldOutCheck
-from kram_cli.workflows.labelled_rows import LabelledRows
 
 X = np.random.default_rng(0).standard_normal((2000, 4), "f4")
 
 
 @pytest.mark.parametrize(("first_held", "verdict"), [(0, "pass"), (100, "inconclusive")])
 def test_a_class_with_no_held_out_row_is_taken_to_be_recoverable(first_held, verdict):
-    rows = LabelledRows(X, (make_concept("c", np.r_[[2] * 100, np.arange(1900) % 2]),))
+    rows = Dataset(X, (make_concept("c", np.r_[[2] * 100, np.arange(1900) % 2]),))
     train, held = rows.take(slice(100)), rows.take(slice(first_held, None))
     check = HeldOutCheck(train, held, Criteria(0.3), 0, "cpu", no_progress)
     assert check.leakages(None, only=[probes.WHITENED_LINEAR])[0].verdict == verdict
