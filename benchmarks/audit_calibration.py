@@ -17,7 +17,7 @@ from kram_cli.errors import GateFailed, GateUndecided
 from kram_cli.measure import probes
 from kram_cli.measure.findings import more_labels
 from kram_cli.measure.leakage import measure_leakage
-from kram_cli.workflows.gate import gentlest
+from kram_cli.workflows.gate import lowest_passing
 
 LINEAR = [probes.WHITENED_LINEAR]
 QUADRATIC = [*LINEAR, *(probe for probe in probes.FULL if probe.name == "quadratic")]
@@ -110,7 +110,7 @@ def passed(case, leakage, seed, screen):
         (found,) = audit(x)
         return found if found.verdict == "pass" else None
     try:
-        return gentlest(lambda strength: x[:, round(20 * strength)].copy(), audit)[1][0]
+        return lowest_passing(lambda strength: x[:, round(20 * strength)].copy(), audit)[1][0]
     except (GateFailed, GateUndecided):
         return None
 

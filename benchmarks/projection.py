@@ -26,7 +26,7 @@ def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
     train, fresh = (data_set.load(half) for half in ("fit", "fresh"))
     train, (concept,) = Dataset(train.vectors, train.concepts, groups=train.groups), fresh.concepts
     units = splits.units(fresh.vectors, fresh.groups)
-    part = splits.deal(units, 0 * units, PARTS, np.random.default_rng(0))
+    part = splits.folds(units, 0 * units, PARTS, np.random.default_rng(0))
 
     def trainer(method: str) -> Trainer:
         settings = resolve_settings(method, {})

@@ -31,6 +31,8 @@ class Concept:
     """The names of the classes, sorted, or of the k coordinates."""
     columns: tuple[str, ...]
     """The columns that it was read from."""
+    parts: tuple[Concept, ...] = ()
+    """For `a+b`, the concepts whose combinations are its classes."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -53,7 +55,8 @@ class Concept:
 
     def take(self, rows: np.ndarray) -> Concept:
         """The concept on some rows. `levels` is kept, so a class may be left with no row."""
-        return replace(self, values=self.values[rows])
+        parts = tuple(part.take(rows) for part in self.parts)
+        return replace(self, values=self.values[rows], parts=parts)
 
 
 def parse_spec(spec: str) -> tuple[str, Kind | None]:
@@ -112,7 +115,7 @@ def combine(name: str, parts: Sequence[Concept]) -> Concept:
     values = np.full(len(codes), None, object)
     values[known] = np.array(names, object)[index.ravel()]
     columns = dict.fromkeys(column for part in parts for column in part.columns)
-    return make_concept(name, values, "categorical", list(columns))
+    return replace(make_concept(name, values, "categorical", list(columns)), parts=tuple(parts))
 
 
 def missing_labels(array: np.ndarray) -> np.ndarray:

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
 
 from kram_cli.errors import KramError
+
+if TYPE_CHECKING:
+    from kram_cli.concepts import Concept
 
 DEFAULT_LIMIT = 0.05
 Limits = float | Mapping[str | None, float] | Mapping[str, float]
@@ -43,11 +47,17 @@ class Criteria:
     def limit_of(self, concept: str) -> float:
         return self.own_limits.get(concept, self.limit)
 
-    def check(self, concepts: Sequence[str], grouped: bool) -> None:
-        if strange := [name for name in self.own_limits if name not in concepts]:
+    def with_parts(self, concept: Concept) -> list[tuple[Concept, float]]:
+        """The concept and each of its parts, with its limit. A part's is the whole's by default."""
+        limit = self.limit_of(concept.name)
+        return [(concept, limit), *((p, self.own_limits.get(p.name, limit)) for p in concept.parts)]
+
+    def check(self, concepts: Sequence[Concept], grouped: bool) -> None:
+        names = [each.name for concept in concepts for each in (concept, *concept.parts)]
+        if unknown := [name for name in self.own_limits if name not in names]:
             raise KramError(
-                f"--max-leakage names {strange[0]!r}, which is not a concept here. "
-                f"Name one of {', '.join(map(repr, concepts))}, without its kind."
+                f"--max-leakage names {unknown[0]!r}, which is not a concept here. "
+                f"Name one of {', '.join(map(repr, names))}, without its kind."
             )
         if self.pooled and not grouped:
             raise KramError(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kram_cli import splits
+from kram_cli import duplicates, splits
 from kram_cli.concepts import Concept
 
 
@@ -48,23 +48,50 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     blocking_warnings: tuple[str, ...] = ()
     """Those of the warnings that are reasons to withhold a pass."""
+    known_records: np.ndarray | None = None
+    """`records`, once `with_records` has fixed them."""
+    ties: np.ndarray | None = None
+    """(n,) codes of more rows to keep together, besides groups and matches."""
 
     def __len__(self) -> int:
         return len(self.vectors)
 
     @cached_property
+    def records(self) -> np.ndarray:
+        """(n,) codes, equal for copies of one record. Erasure may hide that, so raw rows decide."""
+        if self.known_records is not None:
+            return self.known_records
+        return duplicates.records(self.vectors if self.original is None else self.original)
+
+    def with_records(self, always_together: bool = False) -> Dataset:
+        """Fix `records`, so that every subset and every erased version counts them alike.
+
+        `always_together` also keeps a common vector's rows together, unless their labels differ.
+        """
+        if not always_together:
+            return replace(self, known_records=self.records)
+        mixed = splits.mixed(self.records, self.together, self.concepts)
+        return replace(self, known_records=self.records, ties=splits.separate(self.records, mixed))
+
+    @cached_property
     def together(self) -> np.ndarray | None:
-        """Codes, equal for rows that a chain of groups and matches joins."""
-        if self.matches is None:
-            return self.groups
-        return splits.link(splits.parted(self.matches, self.matches < 0), self.groups)
+        """Codes, equal for rows that a chain of groups, matches and ties joins."""
+        codes = self.groups
+        if self.matches is not None:
+            codes = splits.link(splits.separate(self.matches, self.matches < 0), codes)
+        return codes if self.ties is None else splits.link(self.ties, codes)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """(n,) codes, equal for rows that no split may separate."""
+        return splits.units(self.records, self.together, self.concepts)
 
     def take(self, rows: np.ndarray) -> Dataset:
         """Some of the rows. The counts over the whole input stay."""
         taken: dict[str, Any] = {}
-        for name in ("vectors", "groups", "matches", "original", "ids", "texts", "positions"):
-            if getattr(self, name) is not None:
-                taken[name] = getattr(self, name)[rows]
+        for each in fields(self):
+            if isinstance(values := getattr(self, each.name), np.ndarray):
+                taken[each.name] = values[rows]
         for name in ("concepts", "tasks", "by"):
             taken[name] = tuple(concept.take(rows) for concept in getattr(self, name))
         return replace(self, **taken)
@@ -72,13 +99,7 @@ class Dataset:
     def held_out(self, fraction: float, seed: int) -> np.ndarray:
         """(n,) True for about `fraction` of the rows. Groups, matches and copies stay together."""
         strata = strata_of(self.concepts) if self.concepts else None
-        return splits.holdout(
-            self.vectors, fraction, groups=self.together, strata=strata, seed=seed
-        )
-
-    def split(self, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
-        held = self.held_out(fraction, seed)
-        return self.take(~held), self.take(held)
+        return splits.holdout(self.units, fraction, strata, seed)
 
 
 def strata_of(concepts: Sequence[Concept]) -> np.ndarray:

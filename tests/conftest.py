@@ -1,7 +1,9 @@
 import json
 import os
+import sys
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +15,26 @@ import kram_cli
 from kram_cli.commands.app import app
 from kram_cli.runtime import set_threads
 
+TESTS = Path(__file__).parent
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     set_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--reseed", type=int, help="draw every test's random data with other seeds")
+
+
+def pytest_configure(config):
+    """A statistical test must pass under any --reseed."""
+    if offset := config.getoption("--reseed"):
+        usual = np.random.default_rng
+
+        def reseeded(seed=None):
+            from_a_test = Path(sys._getframe(1).f_code.co_filename).is_relative_to(TESTS)
+            return usual([seed, offset] if from_a_test and isinstance(seed, int) else seed)
+
+        np.random.default_rng = reseeded
 
 
 @dataclass
@@ -43,10 +62,10 @@ def kram():
 
 @pytest.fixture(scope="session")
 def erase():
-    """Fit on the first half of the rows, and give the model and the erased second half."""
+    """Fit on the first half of the rows, or the first `train`. Give it and the rest, erased."""
 
-    def run(x, labels, **options):
-        half = len(x) // 2
+    def run(x, labels, train=None, **options):
+        half = train or len(x) // 2
         named = labels if isinstance(labels, dict) else {"concept": labels}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
@@ -59,19 +78,28 @@ def erase():
 
 @pytest.fixture(scope="session")
 def readable():
-    """Leakage by probes that share no code with kram. `labels` may be longer: its end is used."""
-    from sklearn.kernel_ridge import KernelRidge
-    from sklearn.metrics import balanced_accuracy_score, r2_score
+    """Leakage by probes that share no code with kram. `labels` may be longer: its end is used.
 
-    def run(z, labels, linear=False):
-        labels, cut = np.asarray(labels)[-len(z) :], len(z) * 3 // 5
-        z = (z - z.mean(0)) / (z - z.mean(0)).std()
+    The probes train on at most 1,500 rows, and are tested on all the others.
+    """
+    from sklearn.ensemble import HistGradientBoostingRegressor
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.linear_model import Ridge
+    from sklearn.metrics import balanced_accuracy_score, r2_score
+    from sklearn.multioutput import MultiOutputRegressor
+
+    def run(z, labels, linear=False, trees=False):
+        labels, cut = np.asarray(labels)[-len(z) :], min(len(z) * 3 // 5, 1500)
+        z = np.float64((z - z.mean(0)) / (z - z.mean(0)).std())
         classes = labels.dtype.kind in "Ub"
         y = np.float64(labels[:, None] == np.unique(labels)) if classes else labels
-        y = y / y.mean(0) - 1 if classes else y - y.mean(0)
-        probes = [KernelRidge(alpha=1, kernel="linear")]
-        probes += [] if linear else [KernelRidge(alpha=1, kernel="rbf", gamma=1 / z.shape[1])]
-        guesses = [p.fit(np.float64(z[:cut]), y[:cut]).predict(z[cut:]) for p in probes]
+        y = (y / y.mean(0) - 1 if classes else y - y.mean(0)).reshape(len(y), -1)
+        probes = [Ridge(fit_intercept=False)]
+        if not linear:
+            probes.append(KernelRidge(alpha=1, kernel="rbf", gamma=1 / z.shape[1]))
+        if trees:
+            probes.append(MultiOutputRegressor(HistGradientBoostingRegressor(max_iter=40)))
+        guesses = [p.fit(z[:cut], y[:cut]).predict(z[cut:]) for p in probes]
         if classes:
             truth = y[cut:].argmax(1)
             return max(balanced_accuracy_score(truth, g.argmax(1), adjusted=True) for g in guesses)

@@ -27,7 +27,7 @@ def as_dataset(
 ) -> Dataset:
     from kram_cli.arrays import as_rows
     from kram_cli.dataset import Dataset
-    from kram_cli.splits import parted
+    from kram_cli.splits import separate
 
     n = len(rows := as_rows(x))
     grouped = as_codes(groups, "groups", n)
@@ -35,7 +35,7 @@ def as_dataset(
         rows,
         as_concepts({} if concepts is None else concepts, "concept", n),
         as_concepts(tasks, "task", n),
-        None if grouped is None else parted(grouped, grouped < 0),
+        None if grouped is None else separate(grouped, grouped < 0),
         as_codes(match, "match", n),
         as_concepts(by, "by", n, "categorical"),
     )
@@ -71,7 +71,7 @@ def as_codes(values: ArrayLike | None, name: str, rows: int) -> np.ndarray | Non
 
     from kram_cli.arrays import untensored
     from kram_cli.concepts import missing_labels
-    from kram_cli.splits import numbered
+    from kram_cli.splits import factorize
 
     if values is None:
         return None
@@ -79,4 +79,4 @@ def as_codes(values: ArrayLike | None, name: str, rows: int) -> np.ndarray | Non
     array = np.asarray(values) if hasattr(values, "dtype") else np.array(values, dtype=object)
     if array.shape != (rows,):
         raise KramError(f"{name} has shape {array.shape}. Give one for each row of x.")
-    return np.where(missing_labels(array), -1, numbered(array))
+    return np.where(missing_labels(array), -1, factorize(array))

@@ -98,13 +98,13 @@ def audit(
 
 def erased(source: InputOptions, eraser: "Eraser", run: RunOptions, **columns: Any) -> "Dataset":
     """The rows that a model never trained on, erased by it."""
-    from kram_cli import splits
+    from kram_cli import duplicates, splits
     from kram_cli.io import safe_name
 
     def trained_on(x: "np.ndarray") -> "np.ndarray":
         eraser.check_width(x.shape[1], safe_name(source.path))
         # A vector that recurs, such as all zeros, is in every file and is no one's training row.
-        return eraser.trained_on(x) & ~splits.common(splits.copies(x))
+        return eraser.trained_on(x) & ~splits.common(duplicates.identical(x))
 
     data = source.load(run.seed, skip=trained_on, **columns)
     doubts = tuple(_lost_classes(data, eraser))

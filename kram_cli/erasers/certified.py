@@ -48,7 +48,7 @@ def prepare(problem: Problem) -> Callable[[int], list[Stage]]:
     """Do the work that every number of cells shares."""
     x, strata = problem.x, strata_of(problem.concepts)
     rng = np.random.default_rng(problem.new_seed())
-    folds = splits.deal(splits.units(x.cpu().numpy(), problem.groups), strata, _FOLDS, rng)
+    folds = splits.folds(problem.units, strata, _FOLDS, rng)
     classes = as_classes(problem, _BINS)
     task_classes = as_classes(replace(problem, concepts=problem.preserve), _BINS)
     concepts = [_cross_fitted(problem, codes, folds, 1) for codes in classes]
@@ -155,8 +155,7 @@ def _with_centres(
     problem: Problem, stages: Sequence[Stage], keys: Tensor, affinity: Tensor
 ) -> Cell:
     """Each centre is the mean of the distinct rows that its cell is served. Small cells close."""
-    distinct = np.unique(splits.copies(problem.x.cpu().numpy()), return_index=True)[1]
-    z = x = problem.x[torch.from_numpy(np.sort(distinct)).to(keys.device)]
+    z = x = problem.x[problem.distinct_rows()]
     if len(x) < FEWEST_IN_A_CELL:
         raise KramError(
             f"A cell is the mean of at least {FEWEST_IN_A_CELL} distinct training rows, and there "

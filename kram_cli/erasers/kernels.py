@@ -58,12 +58,17 @@ class Kernel:
         return self.between(rows, rows).fill_diagonal_(1)
 
 
+def kernel_name(concept: Concept, name: str) -> str:
+    if name != "auto":
+        return name
+    return "delta" if concept.categorical else "rbf"
+
+
 def make_kernel(
     concept: Concept, name: str, bandwidth: float | None, device: torch.device
 ) -> Kernel:
     """Without a `bandwidth`, take one from the distances between unequal labels."""
-    if name == "auto":
-        name = "delta" if concept.categorical else "rbf"
+    name = kernel_name(concept, name)
     if name == "delta" and not concept.categorical:
         known = concept.values[concept.labelled]
         if len(np.unique(known, axis=0)) > 0.8 * len(known):

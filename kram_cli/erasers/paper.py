@@ -122,6 +122,7 @@ def _train(
     epochs: int | None,
 ) -> None:
     x, schedule = problem.x, schedule_of(problem, batch_size, epochs)
+    problem.notes["network_trained"] = True
     kernels = [make_kernel(concept, kernel, bandwidth, x.device) for concept in problem.concepts]
     # R(X) hardly varies between batches of one size, so it is measured once and not at each step.
     sample = schedule.epoch()[:16]

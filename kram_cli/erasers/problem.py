@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.dataset import strata_of
 from kram_cli.runtime import Progress, no_progress
-from kram_cli.splits import holdout
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +21,23 @@ class Problem:
     zero: Tensor  # (d,) where the input's origin lies in those coordinates
     concepts: tuple[Concept, ...]
     generator: torch.Generator  # on the CPU, so that every device starts from the same weights
+    records: np.ndarray  # (n,) codes, equal for copies of one record
     preserve: tuple[Concept, ...] = ()
     groups: np.ndarray | None = None  # (n,) rows with one code stay on one side of a split
     progress: Progress = no_progress
     matches: np.ndarray | None = field(default=None, kw_only=True)
     """(n,) int64 codes, -1 for none. Rows with one code belong together, as translations do."""
+    notes: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    """What the method did, which it adds here for the model file's `training`."""
+
+    @property
+    def units(self) -> np.ndarray:
+        return splits.units(self.records, self.groups)
+
+    def distinct_rows(self) -> Tensor:
+        """The index of one row of each record."""
+        first = np.unique(self.records, return_index=True)[1]
+        return torch.from_numpy(np.sort(first)).to(self.x.device)
 
     def randn(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator).to(self.x.device)
@@ -39,8 +52,7 @@ class Problem:
 
     def validation_slice(self, fraction: float) -> np.ndarray:
         """(n,) True for rows to choose settings on, apart from their duplicates and groups."""
-        x, strata = self.x.cpu().numpy(), strata_of(self.concepts)
-        return holdout(x, fraction, groups=self.groups, strata=strata, seed=self.new_seed())
+        return splits.holdout(self.units, fraction, strata_of(self.concepts), self.new_seed())
 
     def device_generator(self) -> torch.Generator:
         """For draws that a training step makes, which must not cross from the CPU."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from kram_cli import splits
+from kram_cli import duplicates, splits
 from kram_cli.concepts import Concept
 from kram_cli.measure.probes import Fold, Probe
 from kram_cli.measure.targets import Numbers, Target, Tested, make_target
@@ -59,21 +59,23 @@ class CrossValidation:
         groups: np.ndarray | None,
         seed: int,
         device: str,
-        copies: np.ndarray | None = None,
+        records: np.ndarray | None = None,
         bins: bool = True,
         task: np.ndarray | None = None,
         every_row: bool = False,
     ) -> CrossValidation | None:
         """None if there is too little to learn from. `every_row` predicts unlabelled rows too."""
         where, rng = resolve_device(device), np.random.default_rng(seed)
-        units = independent_units(splits.copies(x) if copies is None else copies, concept, groups)
+        units = splits.units(
+            duplicates.records(x) if records is None else records, groups, [concept]
+        )
         labelled = _learnable(concept, units)
         known = concept.take(labelled)
         if len(np.unique(units[labelled])) < FEWEST_UNITS or not np.ptp(known.values, axis=0).any():
             return None
         target = make_target(known, bins=bins)
         fold_of_unit = rng.integers(FOLDS, size=len(x))
-        fold_of_unit[units[labelled]] = splits.deal(units[labelled], target.strata, FOLDS, rng)
+        fold_of_unit[units[labelled]] = splits.folds(units[labelled], target.strata, FOLDS, rng)
         folds = np.where(labelled | every_row, fold_of_unit[units], -1)
         rows, spare = np.flatnonzero(folds >= 0), np.flatnonzero(folds < 0)
         if len(spare) > len(rows) / 2:  # fewer would teach little beside the labelled ones
@@ -97,9 +99,9 @@ class CrossValidation:
     def fold(self, index: int) -> Fold:
         rest = np.flatnonzero((self.folds != index) & self.labelled)
         step = max(7, len(rest) // _VALIDATION_ROWS)
-        checked = splits.skim(self.units[rest], self.target.strata[rest], step, self.rng)
+        checked = splits.every_nth(self.units[rest], self.target.strata[rest], step, self.rng)
         if checked.mean() > 0.5:  # so few units that most strata have only one
-            checked = splits.skim(self.units[rest], np.zeros(len(rest)), step, self.rng)
+            checked = splits.every_nth(self.units[rest], np.zeros(len(rest)), step, self.rng)
         return self.split(rest[~checked], rest[checked], np.flatnonzero(self.folds == index))
 
     def split(self, train: np.ndarray, validation: np.ndarray, test: np.ndarray) -> Fold:
@@ -120,7 +122,7 @@ class CrossValidation:
     def thinned(self, fold: Fold, parts: Sequence[int]) -> list[Fold]:
         """The fold with one in so many of its training units, each set within the one before."""
         train, cut = fold.train, len(fold.validation_y)
-        hands = splits.deal(
+        hands = splits.folds(
             self.units[train], self.target.strata[train], max(parts, default=1), self.rng
         )
         kept = (train[hands % each == 0] for each in parts)
@@ -145,20 +147,7 @@ class CrossValidation:
         }
 
     def tested(self, rows: np.ndarray) -> Tested:
-        return Tested(rows, splits.numbered(self.units[rows]), self.folds[rows])
-
-
-def independent_units(
-    copies: np.ndarray, concept: Concept, groups: np.ndarray | None
-) -> np.ndarray:
-    """As `splits.units`. A vector that many hold with unlike labels is no copied record either."""
-    splits.check_groups(groups, len(copies))
-    rows = np.flatnonzero(concept.labelled)
-    values, last = np.column_stack([concept.values])[rows], np.zeros(len(copies), int)
-    last[copies[rows]] = np.arange(len(rows))
-    mixed = np.isin(copies, copies[rows][(values != values[last[copies[rows]]]).any(1)])
-    shared = mixed & (splits.holders(copies, groups) >= splits.MANY_HOLDERS)
-    return splits.link(splits.parted(copies, shared | splits.common(copies, groups)), groups)
+        return Tested(rows, splits.factorize(self.units[rows]), self.folds[rows])
 
 
 def _learnable(concept: Concept, units: np.ndarray) -> np.ndarray:

@@ -6,14 +6,11 @@ import numpy as np
 
 from kram_cli.measure.probe_scores import BINS, ProbeScores
 from kram_cli.measure.results import Exposure, Reading
-from kram_cli.measure.targets import Classes, Numbers
+from kram_cli.measure.targets import Numbers
 from kram_cli.measure.verdict import TAIL, rate_bounds, unit_interval
 
 PRECISION = 0.9
 _SHUFFLES = 20
-_RARE = 0.2
-"""R^2 understates how well a 0/1 coordinate is read if under this share of rows has one value."""
-_ALARM_SHARES = np.array([0.02, 0.05, 0.1, 0.2, 0.35])
 
 
 def worst_part(scores: ProbeScores, exposed_over: float) -> Reading | None:
@@ -31,24 +28,6 @@ def worst_part(scores: ProbeScores, exposed_over: float) -> Reading | None:
     alarms = np.stack([np.bincount(g, shares * (g != codes), count) for g in every]) / (count - 1)
     others = (count - 1) ** 2 / ((1 / units.clip(1)).sum() - 1 / units.clip(1))
     return _most_exposed(target.names, hits, units, alarms, others, exposed_over)
-
-
-def worst_flag(scores: ProbeScores, exposed_over: float) -> Reading | None:
-    """The most exposed of the rare 0/1 coordinates, each scored as two classes."""
-    target, found = scores.cv.target, []
-    for column in np.flatnonzero(~scores.binned) if isinstance(target, Numbers) else ():
-        values, counts = np.unique(target.values[scores.tested.rows, column], return_counts=True)
-        if len(values) != 2 or counts.min() > _RARE * counts.sum():
-            continue
-        rare = values[counts.argmin()]
-        flag = Classes((target.values[:, column] == rare).astype(int), ("common", "rare"))
-        truth, units = flag.values[scores.tested.rows] > 0, flag.shares(scores.tested)[1]
-        leanings = np.stack([g[:, column] for g in scores.guesses.values()]) * np.sign(rare)
-        raised = leanings > np.quantile(leanings, 1 - _ALARM_SHARES, axis=1)[..., None]
-        hits, alarms = (raised[..., rows].mean(-1).reshape(-1, 1) for rows in (truth, ~truth))
-        name = target.names[column]
-        found.append(_most_exposed((name,), hits, units[1], alarms, units[0], exposed_over))
-    return max(found, key=lambda f: f.leakage * (f.interval[0] > 0), default=None)
 
 
 def _most_exposed(

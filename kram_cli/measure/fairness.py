@@ -66,7 +66,7 @@ RATES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
 
 def demographic_parity(predictions: np.ndarray, classes: np.ndarray) -> float:
     """DP: the widest gap between groups' rates of a predicted class, summed over those classes."""
-    predictions, groups = splits.numbered(predictions), splits.numbered(classes)
+    predictions, groups = splits.factorize(predictions), splits.factorize(classes)
     table = np.zeros((groups.max() + 1, predictions.max() + 1))
     np.add.at(table, (groups, predictions), 1)
     return float(np.ptp(table / table.sum(1, keepdims=True), axis=0).sum())
@@ -78,7 +78,7 @@ def true_positive_gap(
     """The widest gap between two groups' recall of any one class of the task."""
     gaps = []
     for label in np.unique(truth):
-        groups = splits.numbered(classes[truth == label])
+        groups = splits.factorize(classes[truth == label])
         sizes, hits = np.bincount(groups), np.bincount(groups, predictions[truth == label] == label)
         if len(rates := (hits / sizes)[sizes >= fewest]) > 1:
             gaps.append(float(np.ptp(rates)))
@@ -176,8 +176,8 @@ def fairness(
 
 def _bands(column: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     cuts = np.quantile(column, np.arange(1, _BANDS) / _BANDS, method="lower")
-    codes = splits.numbered(np.searchsorted(np.unique([column.min(), *cuts])[1:], column))
-    codes = codes if codes.any() else splits.numbered(column > column.min())
+    codes = splits.factorize(np.searchsorted(np.unique([column.min(), *cuts])[1:], column))
+    codes = codes if codes.any() else splits.factorize(column > column.min())
     ends = [(column[codes == i].min(), column[codes == i].max()) for i in range(codes.max() + 1)]
     return codes, tuple(f"{a:.4g}" + f" to {b:.4g}" * bool(a < b) for a, b in ends)
 

@@ -8,14 +8,11 @@ import numpy as np
 
 from kram_cli.measure import faiss_client
 from kram_cli.measure.cross_validation import FEWEST_UNITS, FOLDS, CrossValidation
-from kram_cli.measure.exposure import worst_flag
 from kram_cli.measure.probe_scores import BINS, ProbeScores
 from kram_cli.measure.probes import WHITENED_LINEAR
-from kram_cli.measure.results import Finding, Point, Reading
+from kram_cli.measure.results import Finding, Point, Question
 from kram_cli.measure.targets import Numbers
 
-EXPOSED = 0.5
-"""The leakage of one class against the rest at which no average may excuse it."""
 _TELLING = 0.05
 _NEAR = 0.3
 """Rows nearer than this share of a neighbourhood's radius are near-duplicates."""
@@ -74,7 +71,7 @@ def more_labels(leakage: float, projected: Point, limit: float) -> Iterator[Find
         )
 
 
-def about(scores: ProbeScores, worst: Reading | None, limit: float) -> Iterator[Finding]:
+def about(scores: ProbeScores) -> Iterator[Finding]:
     """Findings in the probes' guesses."""
     target, linear = scores.cv.target, scores.of_probe(WHITENED_LINEAR.name)
     margin = scores.margins.errors(len(linear.signal), tail=0.001) * linear.signal_error
@@ -99,15 +96,14 @@ def about(scores: ProbeScores, worst: Reading | None, limit: float) -> Iterator[
                 f"than its value (R² {max(plain, 0):.2f}): the vectors tell {told}. The leakage "
                 "given is that of its quantile bins.",
             )
-    part = worst if target.categorical else worst_flag(scores, limit)
-    enough = max(limit, EXPOSED) if target.categorical else limit
-    if part and part.leakage > enough and part.interval[0] > 0 and scores.interval[0] <= limit:
-        hiding = f"the average over {len(target.names):,} classes" if target.categorical else "R²"
+
+
+def exposed(question: Question | None) -> Iterator[Finding]:
+    if question and question.exposed:
         yield Finding(
             "exposed-class",
-            f"{'Class' if target.categorical else 'The rare flag'} {part.name!r} can be told from "
-            f"the rest (leakage {part.leakage:.2f}), which {hiding} hides. Erase and audit it as "
-            "a concept of its own.",
+            f"The concept's figure is an average, which hides that {question.sentence}. Erase and "
+            "audit that question as a concept of its own.",
             blocks_pass=True,
         )
 

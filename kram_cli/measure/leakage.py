@@ -8,19 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from kram_cli import splits
+from kram_cli import duplicates, splits
 from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
 from kram_cli.limits import MAX_FIT_WIDTH
 from kram_cli.measure import exposure, faiss_client, findings, probes, verdict
-from kram_cli.measure.bound import ROWS_PER_VALUE, leakage_bound
-from kram_cli.measure.cross_validation import (
-    BLEND,
-    CrossValidation,
-    independent_units,
-)
+from kram_cli.measure.bound import ROWS_PER_VALUE, Bound, leakage_bound
+from kram_cli.measure.cross_validation import BLEND, CrossValidation
 from kram_cli.measure.learning_curve import FURTHER, THINNINGS, LearningCurve
 from kram_cli.measure.probing import Folds, control, fold_by_fold
+from kram_cli.measure.question import allowed, worst_question
 from kram_cli.measure.repeats import Repeats
 from kram_cli.measure.results import Blend, Leakage, Point
 from kram_cli.measure.verdict import FOLDS, Estimate, Interval
@@ -35,12 +32,13 @@ def measure_leakage(
     concept: Concept,
     *,
     groups: np.ndarray | None = None,
-    copies: np.ndarray | None = None,
+    records: np.ndarray | None = None,
     limit: float = 0.05,
     attacker_labels: int | None = None,
     simulated: Sequence[Point] = (),
+    bound: Bound | None = None,
     attempts: int = 1,
-    parts: int = 1,
+    subgroups: int = 1,
     every_fold: bool = False,
     every_class: bool = False,
     seed: int = 0,
@@ -53,9 +51,9 @@ def measure_leakage(
 ) -> Leakage:
     """Probe (n, d) rows for a concept.
 
-    `copies` marks rows that were identical before erasure, `hints` holds other models' predictions
-    for the rows, and `attempts` and `parts` are as in `Margins`. With `every_class`, one that has
-    no row counts as too rare to probe.
+    `records` marks copies of one record, `hints` holds other models' predictions for the rows, and
+    `attempts` and `subgroups` are as in `Margins`. With `every_class`, one that has no row counts
+    as too rare to probe. A caller that searched among erasers gives the `bound` of its search.
 
     `quick` takes a smaller panel and, unless `careful`, few test rows however near the limit is.
     `only` takes a panel of the caller's, which must hold the whitened linear probe, and skips the
@@ -64,27 +62,28 @@ def measure_leakage(
     check_audit(x, [concept], limit)
     if thorough := not (quick or only):
         faiss_client.start()
-    labels, records = int(concept.labelled.sum()), splits.copies(x) if copies is None else copies
+    labels = int(concept.labelled.sum())
+    records = duplicates.records(x) if records is None else records
+    units = splits.units(records, groups, [concept])
+    cells = duplicates.identical(x)
+    if bound is None and len(np.unique(cells[concept.labelled])) * ROWS_PER_VALUE <= labels:
+        bound = leakage_bound(cells, concept, units, risk=verdict.RISK / attempts)
     result = Leakage(
         concept.name, concept.kind, "inconclusive", 0.0, (0.0, 1.0), len(x), labels, limit,
         max(attacker_labels or 0, labels), classes=class_counts(concept, every_class),
     )  # fmt: skip
-    how: dict[str, Any] = {"groups": groups, "seed": seed, "device": device, "copies": records}
+    if bound:
+        result = replace(result, bound=bound.leakage, split_bound=bound.split)
+    how: dict[str, Any] = {"groups": groups, "seed": seed, "device": device, "records": records}
     if (cv := CrossValidation.of(x, concept, task=hints, **how)) is None:
-        return _unmeasured(result, independent_units(records, concept, groups)[concept.labelled])
+        return _unmeasured(result, units[concept.labelled])
     panel = [*(only or (probes.QUICK if quick else probes.FULL))]
     panel += [probes.TASK] * (hints is not None) + [probes.SPREADING] * (not cv.labelled.all())
-    if len(np.unique(cv.views.cells[cv.labelled])) * ROWS_PER_VALUE <= labels:
-        # Only the rows before erasure can tell copied records from others that share a value.
-        units = splits.link(np.arange(len(x)), groups)
-        units = units if copies is None else independent_units(copies, concept, groups)
-        bound = leakage_bound(splits.copies(x), concept, units, verdict.RISK / attempts)
-        result = replace(result, bound=bound)
     repeats = Repeats.of(cv, records[cv.rows], None if groups is None else groups[cv.rows])
     panel += [probes.TABLE] * (result.bound is not None or repeats.share > 0)
 
     curve = not only or result.attacker_labels > labels
-    for done, folds in enumerate(fold_by_fold(cv, panel, curve, attempts, parts), 1):
+    for done, folds in enumerate(fold_by_fold(cv, panel, curve, attempts, subgroups), 1):
         progress(f"Probing for {concept.name}", done / FOLDS)
         if done < FOLDS and (every_fold or len(folds.rows) < _ENOUGH_TESTED[quick]):
             continue
@@ -94,7 +93,8 @@ def measure_leakage(
 
     result = _with_figures(result, folds, growth, attacker_labels or FURTHER * labels)
     found = [*findings.failed(folds.failed), *findings.rare_classes(_unprobed(result, cv))]
-    found += findings.about(folds.scores, result.worst, limit)
+    result = replace(result, question=worst_question(folds.scores, folds.blend, concept, limit))
+    found += [*findings.about(folds.scores), *findings.exposed(result.question)]
     found += findings.copies(repeats.share, repeats.lookup, groups is not None)
     if thorough:
         found += findings.near_duplicates(cv, grouped=groups is not None)
@@ -164,12 +164,12 @@ def _with_figures(result: Leakage, folds: Folds, growth: LearningCurve, labels: 
         tested_rows=len(folds.rows),
         best_probe=scores.best.name,
         probes=scores.readings,
-        worst=exposure.worst_part(scores, max(result.limit, findings.EXPOSED)),
+        worst=exposure.worst_part(scores, allowed(result.limit)),
         auc=scores.auc,
         curve=(*reversed(fewer), growth.measured),
         projected=growth.at(labels),
         exposure=exposure.surest_rows(scores),
-        growth=growth,
+        growth=growth.at,
         blend=Blend(scores.cv.rows[folds.rows], folds.blend),
     )
 
@@ -178,6 +178,9 @@ def _with_verdict(result: Leakage) -> Leakage:
     judged, limit = result.at(result.attacker_labels), result.limit
     blocked = any(finding.blocks_pass for finding in result.findings)
     result = replace(result, verdict=verdict.decide(judged.interval, limit, blocked))
+    question = result.question
+    if question and question.exposed and question.interval[0] > question.allowed:
+        return replace(result, verdict="fail")
     if result.verdict != "inconclusive" or blocked:
         return result
     # Probes that fell below chance by luck leave a top that other rows would not repeat.

@@ -54,7 +54,7 @@ class LearningCurve:
         variances, start = self.blends.signal_error**2, self.best.clip(0, 0.999)
         gain, gain_error = (weights @ self.blends.signal).clip(0), np.sqrt(weights**2 @ variances)
         error = np.sqrt((weights + (np.arange(len(weights)) == 0)) ** 2 @ variances)
-        sure = (gain - self.margins.errors(len(gain) * self.margins.parts) * gain_error).clip(0)
+        sure = (gain - self.margins.errors(len(gain) * self.margins.subgroups) * gain_error).clip(0)
 
         def rise(signal: np.ndarray) -> float:
             return float(self.scale(signal).max() - self.scale(start).max())

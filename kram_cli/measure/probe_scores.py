@@ -51,14 +51,16 @@ class ProbeScores:
         cv: CrossValidation,
         folds: Sequence[Mapping[str, Guesses]],
         attempts: int = 1,
-        parts: int = 1,
+        subgroups: int = 1,
     ) -> ProbeScores:
         """Join each probe's guesses, given fold by fold."""
         tested = cv.tested(
             np.concatenate([np.flatnonzero(cv.folds == i) for i in range(len(folds))])
         )
         joined = ({k: np.concatenate([f[k][i] for f in folds]) for k in folds[0]} for i in (0, 1))
-        return ProbeScores(cv, tested, Margins.of(tested, len(folds), attempts, parts), *joined)
+        return ProbeScores(
+            cv, tested, Margins.of(tested.independent, len(folds), attempts, subgroups), *joined
+        )
 
     def of_probe(self, name: str) -> Estimate:
         return self.estimate.at(list(self.guesses).index(name))

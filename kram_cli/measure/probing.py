@@ -34,7 +34,7 @@ class Folds:
 
 
 def fold_by_fold(
-    cv: CrossValidation, panel: Sequence[probes.Probe], curve: bool, attempts: int, parts: int
+    cv: CrossValidation, panel: Sequence[probes.Probe], curve: bool, attempts: int, subgroups: int
 ) -> Iterator[Folds]:
     """Test fold after fold. The probes that lead on validation rows train again on fewer labels."""
     units, strata = cv.units[cv.labelled], cv.target.strata[cv.labelled]
@@ -51,7 +51,7 @@ def fold_by_fold(
         leaders = sorted(panel, key=lambda p: np.nan_to_num(found[p.name].quality))[-_CURVE_PROBES:]
         for kept, thin in zip(sizes[1:], cv.thinned(fold, thinnings), strict=True):
             kept.append({BLEND: guesses(cv, thin, leaders)[BLEND]})
-        scores, *thinned = (ProbeScores.pool(cv, each, attempts, parts) for each in sizes)
+        scores, *thinned = (ProbeScores.pool(cv, each, attempts, subgroups) for each in sizes)
         yield Folds(scores, thinned, np.concatenate(blends), sorted(failed))
 
 

@@ -23,16 +23,16 @@ class Repeats:
     """The same for those that stay in one fold, where no probe can learn them."""
 
     @staticmethod
-    def of(cv: CrossValidation, copies: np.ndarray, groups: np.ndarray | None) -> Repeats:
+    def of(cv: CrossValidation, records: np.ndarray, groups: np.ndarray | None) -> Repeats:
         rows = np.flatnonzero(cv.labelled)
-        copies = splits.numbered(copies[rows])
+        records = splits.factorize(records[rows])
         many = (
-            splits.holders(copies, None if groups is None else groups[rows]) >= splits.MANY_HOLDERS
+            splits.holders(records, None if groups is None else groups[rows]) >= splits.MANY_HOLDERS
         )
-        together = splits.holders(copies, cv.units[rows]) == 1
+        together = splits.holders(records, cv.units[rows]) == 1
         # Among a few distinct vectors, recurring is the design and the table probe reads it.
         every, unseen = (
-            float(np.clip(cv.target.table_fit((copies + 1) * each, rows), 0, 1))
+            float(np.clip(cv.target.table_fit((records + 1) * each, rows), 0, 1))
             if each.any()
             else 0.0
             for each in (many, many & together)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from kram_cli.measure.verdict import Interval, Verdict
-
-if TYPE_CHECKING:
-    from kram_cli.measure.learning_curve import LearningCurve
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,26 @@ class Point:
     labels: int
     leakage: float
     interval: Interval
+
+
+@dataclass(frozen=True)
+class Question:
+    """The yes-or-no question that is answered best, with its leakage as two classes."""
+
+    text: str
+    leakage: float
+    interval: Interval
+    allowed: float
+    """The most leakage that the concept's limit allows such a question."""
+    exposed: bool = False
+    """Whether it is clearly over that."""
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f'the question "{self.text}" is answered rightly {(1 + self.leakage) / 2:.0%} of the '
+            f"time (leakage {self.leakage:.2f}, where the limit allows {self.allowed:.2f})"
+        )
 
 
 @dataclass(frozen=True)
@@ -102,6 +120,9 @@ class Leakage:
     """The best of a few probes on shuffled labels."""
     worst: Reading | None = None
     """The most exposed of three or more classes, or of a vector's coordinates."""
+    question: Question | None = None
+    parts: tuple[Leakage, ...] | None = None
+    """For `a+b`, the audit of each part."""
     auc: float | None = None
     classes: dict[str, int] | None = None
     curve: tuple[Point, ...] = ()
@@ -109,11 +130,13 @@ class Leakage:
     pooled: Pooled | None = None
     by: tuple[Subgroup, ...] = ()
     bound: float | None = None
+    split_bound: float | None = None
+    """On the two-class leakage of every split of the classes in two."""
     exposure: Exposure | None = None
     findings: tuple[Finding, ...] = ()
     before: Leakage | None = None
     """The same rows before erasure, where they were given."""
-    growth: LearningCurve | None = field(default=None, compare=False, repr=False)
+    growth: Callable[[int], Point] | None = field(default=None, compare=False, repr=False)
     blend: Blend | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -122,11 +145,8 @@ class Leakage:
 
     def at(self, labels: int) -> Point:
         """The leakage to an attacker with so many labels."""
-        return self.growth.at(labels) if self.growth else Point(labels, self.leakage, self.interval)
+        return self.growth(labels) if self.growth else Point(labels, self.leakage, self.interval)
 
-    def bounded(self, bound: float) -> Leakage:
-        """With a bound that was found apart, in place of this audit's own."""
-        growth = self.growth
-        if growth and self.kind == "categorical":
-            growth = replace(growth, bound=bound)
-        return replace(self, bound=bound, growth=growth)
+    @property
+    def is_exposed(self) -> bool:
+        return bool(self.question and self.question.exposed)

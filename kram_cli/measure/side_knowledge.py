@@ -30,7 +30,7 @@ def with_pooling(
     """A group with one label is read from its mean, and any other from its rows less their mean."""
     if not found.blend:
         return found
-    groups, hints = splits.numbered(groups), _hints(found, len(x))
+    groups, hints = splits.factorize(groups), _hints(found, len(x))
     sizes, rows = np.bincount(groups), np.flatnonzero(concept.labelled)
     averaging = csr_array((np.float32(1 / sizes[groups]), (groups, np.arange(len(x)))))
     means, mean_hints = averaging @ x, averaging @ hints
@@ -81,13 +81,13 @@ def with_subgroups(
     concept: Concept,
     columns: Sequence[Concept],
     groups: np.ndarray | None,
-    copies: np.ndarray | None,
+    records: np.ndarray | None,
     **how: Any,
 ) -> Leakage:
     """Probes learn within each value, where the concept may be written in another way."""
     if not found.blend:
         return found
-    hints, parts = _hints(found, len(x)), sum(len(column.levels) for column in columns)
+    hints, subgroups = _hints(found, len(x)), sum(len(column.levels) for column in columns)
 
     def within(column: Concept) -> Iterator[Subgroup]:
         for code in np.unique(column.values[concept.labelled]):
@@ -102,8 +102,8 @@ def with_subgroups(
             each = measure_leakage(
                 x[rows], labels, limit=found.limit, attacker_labels=_share(found, len(rows)),
                 groups=None if groups is None else groups[rows],
-                copies=None if copies is None else splits.numbered(copies[rows]),
-                hints=hints[rows], parts=parts, only=probes.FULL, **how,
+                records=None if records is None else splits.factorize(records[rows]),
+                hints=hints[rows], subgroups=subgroups, only=probes.FULL, **how,
             )  # fmt: skip
             yield Subgroup(*named, each.leakage, each.interval, each.verdict)
 

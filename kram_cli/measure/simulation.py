@@ -98,7 +98,7 @@ class Simulation:
         rng, x = np.random.default_rng(self.seed), np.concatenate(parts)
         cv = CrossValidation.unsplit(x, self.target, self.units, rng, self.device)
         rows, real = np.arange(len(x) - len(self.test), len(x)), len(self.real)
-        checked = splits.deal(self.units[rows], self.target.strata[rows], 7, rng) == 0
+        checked = splits.folds(self.units[rows], self.target.strata[rows], 7, rng) == 0
         cv.folds[:] = -1
         cv.folds[rows[~checked]] = 0
 

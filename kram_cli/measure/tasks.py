@@ -49,7 +49,7 @@ def learn_task(
     concepts: Sequence[Concept],
     *,
     groups: np.ndarray | None = None,
-    copies: np.ndarray | None = None,
+    records: np.ndarray | None = None,
     fed: np.ndarray | None = None,
     seed: int = 0,
     device: str = "cpu",
@@ -64,7 +64,7 @@ def learn_task(
         raise KramError(
             f"The task {task.name!r} is a vector. Name each column as a task of its own."
         )
-    how: dict[str, Any] = {"groups": groups, "copies": copies, "seed": seed, "device": device}
+    how: dict[str, Any] = {"groups": groups, "records": records, "seed": seed, "device": device}
     cv = CrossValidation.of(x, task, bins=False, every_row=True, **how)
     if cv is None:
         raise KramError(
@@ -105,7 +105,7 @@ def _score(
 ) -> tuple[str, float, Interval]:
     tested = cv.tested(rows)
     estimate = cv.target.estimate(guesses[rows], tested)
-    reach = Margins.of(tested, FOLDS).errors() * estimate.error
+    reach = Margins.of(tested.independent, FOLDS).errors() * estimate.error
     figures = (estimate.value + reach * np.array([0, -1, 1])).clip(max=1)
     if not cv.target.categorical:
         return "R2", float(figures[0]), (float(figures[1]), float(figures[2]))

@@ -5,13 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
-
-if TYPE_CHECKING:
-    from kram_cli.measure.targets import Tested
 
 FOLDS = 5
 TAIL = 0.025
@@ -47,15 +44,15 @@ class Margins:
     inflation: float
     attempts: int = 1
     """Erasers that may be tried on these rows until one passes. The top pays for them all."""
-    parts: int = 1
+    subgroups: int = 1
     """Subgroups of which any may fail the audit. The bottom pays for them all."""
 
     @staticmethod
-    def of(tested: Tested, folds: int, attempts: int = 1, parts: int = 1) -> Margins:
+    def of(units: float, folds: int, attempts: int = 1, subgroups: int = 1) -> Margins:
         # Two folds that each train on the other's test rows share their luck. At chance this adds
         # 1 / (FOLDS - 1) of the variance for each further fold, and with a clear signal less.
         inflation = math.sqrt(1 + (folds - 1) / (FOLDS - 1))
-        return Margins(max(tested.independent - 1, 1), inflation, attempts, parts)
+        return Margins(max(units - 1, 1), inflation, attempts, subgroups)
 
     def errors(self, tries: int = 1, tail: float = TAIL) -> float:
         """Enough that the luckiest of `tries` estimates strays so far with probability `tail`."""
@@ -71,7 +68,7 @@ class Margins:
 
 def best_of(scores: Estimate, margins: Margins, scale: Scale) -> Interval:
     """The bottom allows for the choice. The top need not: the highest is at least the best's."""
-    low = scores.value - margins.errors(scores.value.size * margins.parts) * scores.error
+    low = scores.value - margins.errors(scores.value.size * margins.subgroups) * scores.error
     high = np.maximum(scale(margins.top_signal(scores)), scores.value)
     return max(float(low.max()), -1), min(float(high.max()), 1)
 

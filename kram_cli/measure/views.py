@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from kram_cli import splits
+from kram_cli import duplicates
 from kram_cli.measure import faiss_client
 from kram_cli.measure.geometry import blocks, covariance
 
@@ -41,7 +41,7 @@ class Views:
     @cached_property
     def cells(self) -> np.ndarray:
         """(n,) codes, equal for identical rows."""
-        return splits.copies(self.x)
+        return duplicates.identical(self.x)
 
     @cached_property
     def graph(self) -> np.ndarray:

@@ -7,16 +7,25 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from kram_cli.report.tables import figure, headline, span, table
+from kram_cli.report.tables import estimate, figure, headline, span, table
 from kram_cli.report.terminal import plain
 
 Figures = dict[str, Any]
+_NETWORK = {
+    True: "The rate-distortion network was trained.",
+    False: "The rate-distortion network was not trained, as it would memorise so few normalised "
+    "rows. The closed-form steps did the erasing.",
+}
 
 
 def fit_views(info: Figures, path: str) -> Iterator[RenderableType]:
     strength, held, cells = info["settings"].get("strength"), info["held_out"], info.get("cells")
     method = info["method"] + ("" if strength is None else f" at strength {strength:g}")
     yield plain(f"Wrote {path}: {method}, trained on {info['training_rows']:,} rows.")
+    if kernels := info["training"]["kernels"]:
+        names = (concept["name"] for concept in info["concepts"])
+        used = ", ".join(f"{k} for {name}" for k, name in zip(kernels, names, strict=True))
+        yield plain(f"Kernel: {used}. {_NETWORK[info['training']['network_trained']]}")
     if cells:
         yield plain(
             f"It has {cells['count']:,} cells. Each centre is the mean of at least "
@@ -27,6 +36,12 @@ def fit_views(info: Figures, path: str) -> Iterator[RenderableType]:
     headers = [f"On {held['rows']:,} held-out rows", "Before", "After", "95% interval"]
     yield from ("", table(headers, _rows(held)), "")
     for concept, described in zip(held["concepts"], info["concepts"], strict=True):
+        question = concept["question"]
+        if question and (described["kind"] != "categorical" or len(described["levels"]) > 2):
+            yield plain(
+                f'The question that is answered best is "{question["text"]}": a leakage of '
+                f"{span(question['interval'])}."
+            )
         if cells:
             yield from _certificate(concept, described)
         elif concept["limit"] is not None:
@@ -45,12 +60,14 @@ def fit_views(info: Figures, path: str) -> Iterator[RenderableType]:
 
 def _rows(held: Figures) -> Iterator[tuple[str, ...]]:
     def cells(point: Figures) -> tuple[str, str]:
-        return figure(point["leakage"]), span(point["interval"])
+        return estimate(point["leakage"], point["interval"]), span(point["interval"])
 
     for c in held["concepts"]:
         yield f"Leakage of {c['name']}, {c['labels']:,} labels", figure(c["before"]), *cells(c)
         if c["projected"]["labels"] > c["labels"]:
             yield f"  with {c['projected']['labels']:,} labels", "", *cells(c["projected"])
+        for part in c["parts"] or ():
+            yield f"  {part['name']} alone", "", *cells(part)
         if c["pooled"]:
             yield "  with each group pooled", "", *cells(c["pooled"])
     for task in held["tasks"]:
@@ -73,6 +90,8 @@ def _certificate(concept: Figures, described: Figures) -> Iterator[RenderableTyp
     )
     limit = concept["limit"]
     yield plain(claim) if limit is None else headline("pass", f"{claim} The limit is {limit:g}.")
+    if classes != 2 or described["kind"] != "categorical":
+        yield plain(f"For any split of them in two, the bound is {concept['split_bound']:.3f}.")
     # The best rule's accuracy bounds the total variation between any two classes' cells.
     between = (
         "any two classes" if described["kind"] == "categorical" else "the lower and upper half"

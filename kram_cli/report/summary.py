@@ -58,11 +58,11 @@ def _deciding(result: Audit) -> list[Leakage]:
 
 
 def _tested(result: Audit, scope: Scope) -> str:
-    names, day = ", ".join(repr(concept.name) for concept in result.concepts), scope.day
-    of = f" of the {scope.total_rows:,}" * (result.rows < scope.total_rows)
+    targets = [f"{c.name!r} from {c.labelled_rows:,} labelled rows" for c in result.concepts]
+    day = scope.day
     text = (
-        f"On {day.day} {day:%B %Y}, models were trained to guess {names} from {result.rows:,}{of} "
-        f"rows of {scope.name}"
+        f"On {day.day} {day:%B %Y}, models were trained to predict {' and '.join(targets)} of "
+        f"{scope.name}"
     )
     if (trained := scope.trained_rows) is None:
         return f"{text}."
@@ -90,8 +90,13 @@ def _meaning(concept: Leakage, pooled: bool) -> Iterator[str]:
     )
     yield (
         f"For {concept.name!r} the best attacker we built, with {concept.labelled_rows:,} labels, "
-        f"{_skill(concept, concept.leakage)}; guessing gives {guessing}."
+        f"{_skill(concept, concept.leakage)}; guessing gives {guessing}. At the top of the 95% "
+        f"interval it {_skill(concept, concept.interval[1])}."
     )
+    if concept.question and concept.probed_classes != 2:
+        yield f"At worst, {concept.question.sentence}."
+    for part in concept.parts or ():
+        yield f"For {part.name!r} alone it {_skill(part, part.leakage)}."
     if (before := concept.before) and before.probes:
         yield f"Before erasure it {_skill(before, before.leakage)}."
     if (more := concept.projected) and more.leakage > concept.leakage + 0.005:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.criteria import Criteria
 from kram_cli.dataset import Dataset
@@ -73,9 +72,8 @@ def audit(
     """`original` holds the same rows, at any width, before `eraser` or another erased them."""
     x, sides = rows.vectors, [rows.vectors] if original is None else [rows.vectors, original]
     _check(rows, criteria, sides)
-    # Noise may make copies differ, and they still give each other away.
-    copies = None if original is None else splits.copies(original)
-    how: dict[str, Any] = {"copies": copies, "seed": seed, "device": device}
+    rows = replace(rows, original=original).with_records()
+    how: dict[str, Any] = {"seed": seed, "device": device}
     steps = iter(range(count := len(sides) * (len(rows.concepts) + len(rows.tasks))))
 
     def step() -> Progress:
@@ -86,7 +84,7 @@ def audit(
         z: np.ndarray, known: Dataset, simulate: Callable[[Concept], Sequence[Point]], fed: Any
     ) -> tuple[list[Leakage], list[TaskResult]]:
         learn = partial(learn_task, z, concepts=rows.concepts, groups=rows.together, fed=fed, **how)
-        learned = [learn(task=task, progress=step()) for task in rows.tasks]
+        learned = [learn(task=task, records=rows.records, progress=step()) for task in rows.tasks]
         hints = np.hstack([predictions for _, predictions in learned]) if learned else None
         probe = partial(judge, z, known, criteria=criteria, hints=hints, **how)
         found = [probe(concept=c, simulated=simulate(c), progress=step()) for c in rows.concepts]
@@ -118,7 +116,7 @@ def _check(rows: Dataset, criteria: Criteria, sides: list[np.ndarray]) -> None:
             f"The original has {len(sides[-1]):,} rows and the erased has {len(rows):,}. "
             "Give the same rows in the same order."
         )
-    criteria.check([concept.name for concept in rows.concepts], rows.groups is not None)
+    criteria.check(rows.concepts, rows.groups is not None)
     side_knowledge.check_subgroups(rows.by, rows.concepts)
     if rows.matches is not None:
         check_matches(rows.matches)

@@ -15,6 +15,7 @@ from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import METHODS, resolve_settings
 from kram_cli.errors import KramError
+from kram_cli.measure.bound import Bound
 from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.metrics import METRICS
 from kram_cli.measure.results import Point
@@ -28,7 +29,7 @@ from kram_cli.workflows.trainer import Trainer
 
 ORIGINAL = "original"
 STRENGTHS = (0.25, 0.5, 0.75, 1.0)
-HOLDOUT = 0.4
+HOLDOUT = 0.5
 _FEWEST_ROWS = 100
 FIGURES = {"bound": "Bound", "ndcg": "nDCG", "hit": "Hit"}
 FIGURES |= {key: each.title for key, each in METRICS.items()} | {"task": "Task"}
@@ -97,6 +98,7 @@ def compare(
     progress: Progress = no_progress,
 ) -> Comparison:
     """The rows' tasks and matches go to the methods that can use them. `task` is scored."""
+    rows = rows.with_records()
     held = rows.held_out(HOLDOUT, seed)
     if min(concept.labelled[held].sum() for concept in rows.concepts) < _FEWEST_ROWS * HOLDOUT:
         raise KramError(
@@ -116,7 +118,7 @@ def compare(
             for offset in range(seeds):
                 progress(f"{method}: Fitting", done + offset / seeds / len(choices))
                 started = time.perf_counter()
-                eraser, bounds = _fit(check, method, strength, seed + offset)
+                eraser, bounds = _fit(check, rows, held, method, strength, seed + offset)
                 seconds = time.perf_counter() - started
                 runs.append(_measure(eraser, check, task, bounds) | {"seconds": seconds})
             entries.append(Entry(method, strength, **_average(runs)))
@@ -132,8 +134,13 @@ def compare(
 
 
 def _fit(
-    check: HeldOutCheck, name: str, strength: float | None, seed: int
-) -> tuple[Eraser, list[float] | None]:
+    check: HeldOutCheck,
+    rows: Dataset,
+    held: np.ndarray,
+    name: str,
+    strength: float | None,
+    seed: int,
+) -> tuple[Eraser, dict[str, Bound] | None]:
     train, method = check.train, METHODS[name]
     if "preserve" not in method.supports:
         train = replace(train, tasks=())
@@ -143,9 +150,7 @@ def _fit(
     trainer = Trainer(train, name, settings, seed=seed, device=check.device, progress=no_progress)
     if not method.has_bound:
         return trainer.eraser(), None
-    found = Certifier(trainer.at_cells, check.held, check.criteria, seed, check.device).most(
-        len(train)
-    )
+    found = Certifier(trainer.at_cells, rows, held, check.criteria, seed, check.device).most()
     return found.eraser, found.bounds
 
 
@@ -153,7 +158,7 @@ def _measure(
     eraser: Eraser | None,
     check: HeldOutCheck,
     task: Concept | None,
-    bounds: list[float] | None = None,
+    bounds: dict[str, Bound] | None = None,
 ) -> dict[str, Any]:
     held, z = (
         check.held,
@@ -168,13 +173,17 @@ def _measure(
             f"Too few independent rows of {unmeasured[0]!r} are held out to measure its leakage. "
             "Label more rows or groups."
         )
-    worst = max(leakages, key=lambda found: found.leakage)
+    closing = [found.at(check.input_labels(i)) for i, found in enumerate(leakages)]
+    worst = max(closing, key=lambda point: point.leakage)
     further = [found.at(check.most_labels(i)) for i, found in enumerate(leakages)]
     figures: dict[str, Any] = {"leakage": worst.leakage, "interval": worst.interval}
     figures["projected"] = max(further, key=lambda point: point.leakage)
     figures |= {key: metric.measure(held.vectors, z, check.seed) for key, metric in METRICS.items()}
     if eraser and bounds:
-        figures |= {"bound": max(bounds), "cells": eraser.info["settings"]["cells"]}
+        figures |= {
+            "bound": max(b.leakage for b in bounds.values()),
+            "cells": eraser.info["settings"]["cells"],
+        }
     if found := check.retrieval(z, before=False):
         figures |= {"retrieval": found, "ndcg": found.ndcg, "hit": found.hit}
     if task:

@@ -10,7 +10,8 @@ import numpy as np
 from kram_cli.concepts import Concept
 from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.splits import numbered
+from kram_cli.erasers.methods import DEFAULT_METHOD
+from kram_cli.splits import factorize
 
 if TYPE_CHECKING:  # the probes take seconds to import, and --holdout 0 needs none
     from kram_cli.measure.results import Leakage
@@ -19,6 +20,10 @@ _RARE = 20
 _ROWS_PER_DIMENSION = 50
 _ENTANGLED = 0.1
 _ALIKE = 0.9
+_CHEAP = 0.9
+"""An eraser that keeps this share of the neighbours needs no proof of its benefit."""
+_LEARNT = 0.08
+"""The validation R^2 under which a predictor may be fitting noise."""
 
 
 def about_rows(train: Dataset) -> Iterator[str]:
@@ -56,6 +61,42 @@ def about_rows(train: Dataset) -> Iterator[str]:
                 )
 
 
+def about_kernel(train: Dataset, method: str, settings: dict[str, Any]) -> Iterator[str]:
+    chosen = ["--kernel"] if settings.get("kernel") not in (None, "auto", "delta") else []
+    if settings.get("bandwidth"):
+        chosen.append("--bandwidth")
+    if chosen and method == DEFAULT_METHOD and all(c.categorical for c in train.concepts):
+        yield (
+            f"{' and '.join(chosen)} had no effect: this method compares classes by the delta "
+            "kernel, since once centred every kernel on classes is a multiple of it."
+        )
+
+
+def about_benefit(info: dict[str, Any]) -> Iterator[str]:
+    """Whether the eraser has learnt too little to be worth what it costs."""
+    held, r2 = info["held_out"], info["training"].get("validation_r2", ())
+    if not info["settings"]["strength"] or (held and held["a10"] > _CHEAP):
+        return
+    for index, concept in enumerate(info["concepts"]):
+        if held and held["concepts"][index]["before"] is not None:
+            found = held["concepts"][index]
+            helped = found["before"] > found["curve"][-1]["interval"][1]
+            helped |= found["leakage"] < found["before"] / 2 and r2[index] > _LEARNT
+            evidence = (
+                "the held-out rows do not show that its leakage fell, while a row loses "
+                f"{1 - held['a10']:.0%} of its ten nearest neighbours"
+            )
+        else:
+            helped = not r2 or r2[index] > _LEARNT
+            evidence = "it can hardly predict it on validation rows, and it still moves every row"
+        if not helped:
+            yield (
+                f"The eraser may have learnt too little of {concept['name']!r} to be worth its "
+                f"cost: {evidence}. Label more rows, or audit the untouched vectors to see "
+                "whether they need erasing."
+            )
+
+
 def about_held_out(train: Dataset, held: Dataset) -> Iterator[str]:
     for known, concept in zip(train.concepts, held.concepts, strict=True):
         if concept.kind == "vector" and known.labelled.any() and concept.labelled.any():
@@ -87,7 +128,7 @@ def revealed(task: Concept, concept: Concept) -> float:
         return 0.0
     values = concept.values[rows]
     if concept.categorical:
-        values = numbered(values)
+        values = factorize(values)
         values = np.eye(values.max() + 1, dtype=np.float32)[values]
     values = values[:, values[::2].std(0) * values[1::2].std(0) > 0]
     if not values.shape[1]:

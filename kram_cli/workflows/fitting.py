@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import METHODS
@@ -18,6 +20,8 @@ if TYPE_CHECKING:  # the probes take seconds to import, and --holdout 0 needs no
     from kram_cli.measure.results import Leakage
     from kram_cli.workflows.held_out import HeldOutCheck
 
+_NO_PASS = "No pass could be trusted, so no model was written."
+
 
 def fit_eraser(
     rows: Dataset,
@@ -28,27 +32,29 @@ def fit_eraser(
     progress: Progress = no_progress,
 ) -> tuple[Eraser, list[str]]:
     """The eraser, with its held-out figures in its `info`, and warnings for the user."""
-    options.criteria.check([concept.name for concept in rows.concepts], rows.groups is not None)
+    options.criteria.check(rows.concepts, rows.groups is not None)
     method = METHODS[options.method]
-    train, held = rows.split(options.holdout, seed) if options.holdout else (rows, None)
-    unseen = list(fit_warnings.about_held_out(train, held)) if held is not None else []
-    # Without a gate, a bound is still a claim.
-    for doubt in [
-        *rows.blocking_warnings * options.gated,
-        *unseen * (options.gated or method.has_bound),
-    ]:
-        raise GateUndecided(f"No pass could be trusted, so no model was written. {doubt}")
+    rows = rows.with_records(always_together=method.has_bound)
+    is_held = rows.held_out(options.holdout, seed)
+    train, held = rows.take(~is_held), rows.take(is_held)
+    untested = list(fit_warnings.about_held_out(train, held))
+    # A bound is a claim even without a gate.
+    if options.gated and rows.blocking_warnings:
+        raise GateUndecided(f"{_NO_PASS} {rows.blocking_warnings[0]}")
+    if untested and (options.gated or method.has_bound):
+        raise GateUndecided(f"{_NO_PASS} {untested[0]}")
     trainer = Trainer(
         train, options.method, options.settings, seed=seed, device=device, progress=progress
     )
-    warnings = [*fit_warnings.about_rows(train), *unseen]
-    if held is None:
+    warnings = [*fit_warnings.about_rows(train), *untested]
+    warnings += fit_warnings.about_kernel(train, options.method, options.settings)
+    if not options.holdout:
         eraser, figures = trainer.eraser(), None
     else:
         from kram_cli.workflows.held_out import HeldOutCheck
 
         check = HeldOutCheck(train, held, options.criteria, seed, device, progress)
-        eraser, after = _chosen(trainer, check, options)
+        eraser, after = _chosen(trainer, check, options, rows, is_held)
         figures = check.figures(eraser, after, options.gated)
         warnings += [*fit_warnings.about_findings(after), *fit_warnings.about_more_labels(figures)]
         warnings += fit_warnings.about_leakage(train, after) if method.has_strength else ()
@@ -58,33 +64,52 @@ def fit_eraser(
                 "is unchecked. Audit it on other rows."
             )
     eraser = replace(eraser, info=eraser.info | {"held_out": figures})
+    if method.has_strength:
+        warnings += fit_warnings.about_benefit(eraser.info)
     if not method.has_bound:
         return eraser, [*warnings, *fit_warnings.about_collapse(eraser, train.vectors)]
     from kram_cli.workflows.certification import with_cell_sizes
 
-    eraser = with_cell_sizes(eraser, train.vectors, device)
+    eraser = with_cell_sizes(eraser, train, device)
     return eraser, [*warnings, *fit_warnings.about_cells(eraser)]
 
 
 def _chosen(
-    trainer: Trainer, check: HeldOutCheck, options: FitOptions
+    trainer: Trainer, check: HeldOutCheck, options: FitOptions, rows: Dataset, held: np.ndarray
 ) -> tuple[Eraser, list[Leakage]]:
     """The eraser and what it leaks. Under a limit, the one that keeps most and passes."""
     from kram_cli.workflows.certification import Certifier
-    from kram_cli.workflows.gate import gentlest
+    from kram_cli.workflows.gate import lowest_passing
 
     if METHODS[options.method].has_bound:
         if not len(check.held):
             raise KramError("No row could be held out for the bound. Give more rows or groups.")
         certifier = Certifier(
-            trainer.at_cells, check.held, check.criteria, check.seed, check.device
+            trainer.at_cells, rows, held, check.criteria, check.seed, check.device
         )
         cells = options.settings["cells"]
-        found = certifier.fixed(cells) if cells else certifier.most(len(check.train))
-        if options.gated and not certifier.passes(found.bounds):
-            raise certifier.unreached(found, options.holdout)
-        return found.eraser, check.of_cells(found.eraser, found.bounds)
+        found = certifier.fixed(cells) if cells else certifier.most()
+        measured = check.of_cells(found.eraser, found.bounds)
+        exposed = any(each.is_exposed for each in measured)
+        if options.gated and (exposed or certifier.over_limit(found.bounds)):
+            raise certifier.failure(found, measured, _advice(options, rows))
+        return found.eraser, measured
     if options.gated:
-        return gentlest(trainer.at_strength, check.leakages)
+        return lowest_passing(trainer.at_strength, check.leakages, _advice(options, rows))
     eraser = trainer.eraser()
     return eraser, check.leakages(eraser, quick=True)
+
+
+def _advice(options: FitOptions, rows: Dataset) -> str:
+    """What to change after a failed gate. It names no option that the user did not give."""
+    changes = ["allow more leakage"]
+    if rows.tasks:
+        changes.append("drop --preserve")
+    if options.settings.get("cells"):
+        changes.append("use fewer --cells")
+    if rows.total_rows > len(rows):
+        changes.append(f"use more of the input's {rows.total_rows:,} rows")
+    return (
+        f"You could also {', or '.join(changes)}. To release this one file with no leak at all, "
+        "use kram swap."
+    )

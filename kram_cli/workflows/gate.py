@@ -1,4 +1,4 @@
-"""`fit --max-leakage`: the gentlest strength that passes an audit."""
+"""`fit --max-leakage`: the lowest strength that passes an audit."""
 
 from __future__ import annotations
 
@@ -11,17 +11,16 @@ from kram_cli.errors import GateFailed, GateUndecided, KramError
 from kram_cli.measure.results import Leakage
 
 STRENGTHS = tuple(step / 20 for step in range(21))
-_RETREAT = 2
+_RETRY_STEPS = 2
 """Steps of strength added each time the full audit overrules the quick one."""
-_REACHABLE_ROWS = 1_000_000
 
 
-def gentlest(
-    at_strength: Callable[[float], Eraser], audit: Callable[..., list[Leakage]]
+def lowest_passing(
+    at_strength: Callable[[float], Eraser], audit: Callable[..., list[Leakage]], advice: str = ""
 ) -> tuple[Eraser, list[Leakage]]:
     """Bisect by quick audits, then confirm by a full one.
 
-    Every audit is of the same rows, so each interval pays for all the strengths that there are.
+    Every audit is of the same rows, so each interval is corrected for all the strengths.
     """
     eraser_at = cache(at_strength)
 
@@ -31,40 +30,38 @@ def gentlest(
 
     last = len(STRENGTHS) - 1
     first = bisect_left(STRENGTHS, True, hi=last, key=lambda s: _passes(audited(s, quick=True)))
-    for strength in dict.fromkeys((*STRENGTHS[first::_RETREAT], 1.0)):
+    for strength in dict.fromkeys((*STRENGTHS[first::_RETRY_STEPS], 1.0)):
         if _passes(found := audited(strength, quick=False)):
             return eraser_at(strength), found
-    raise _unreached([each for each in found if each.verdict != "pass"])
+    raise _failure([each for each in found if each.verdict != "pass"], advice)
 
 
 def _passes(found: list[Leakage]) -> bool:
     return all(each.verdict == "pass" for each in found)
 
 
-def _unreached(short: list[Leakage]) -> KramError:
-    reached, under, tops = [], [], []
-    for each in short:
-        point = each.at(each.attacker_labels)
-        pooled = each.pooled if each.pooled and each.pooled.verdict != "pass" else None
-        reached.append(
-            f"{each.name} leaks {point.leakage:.3f} (interval {point.interval[0]:.3f} to "
-            f"{point.interval[1]:.3f}) to an attacker with {point.labels:,} labels, against a "
-            f"limit of {each.limit:g}" + (f", and {pooled.leakage:.3f} pooled" if pooled else "")
-        )
-        under.append(point.leakage < each.limit and each.verdict != "fail")
-        tops.append(point.interval[1])
+def _failure(short: list[Leakage], advice: str) -> KramError:
+    parts = [part for each in short for part in each.parts or () if part.verdict != "pass"]
     said = "No strength is shown to bring leakage under its limit, so no model was written. "
-    said += f"At strength 1, {'; '.join(reached)}."
-    if blocks := [f.message for each in short for f in each.findings if f.blocks_pass]:
-        said += f" {' '.join(dict.fromkeys(blocks))}"
-    needed = max(each.rows_needed or _REACHABLE_ROWS for each in short)
-    if all(under) and 4 * needed < _REACHABLE_ROWS:
-        return GateUndecided(
-            f"{said} The rows are too few to decide: about {needed:,} held-out labelled rows "
-            "would. Label more rows, or raise --max-leakage."
+    said += f"At strength 1, {'; '.join(map(_reached, [*short, *parts]))}."
+    blocks = [f.message for each in (*short, *parts) for f in each.findings if f.blocks_pass]
+    said = " ".join([said, *dict.fromkeys(blocks)])
+    if any(each.verdict == "fail" for each in short):
+        return GateFailed(
+            f"{said} More labelled rows would help, as the eraser removes only what it can learn. "
+            f"{advice}"
         )
-    return GateFailed(
-        f"{said} More labelled rows would help, as the eraser removes only what it can learn; so "
-        f"would dropping any --preserve, a --max-leakage above {max(tops):.2f}, or --method "
-        "certified, which keeps less and proves more."
+    if needed := max(each.rows_needed or 0 for each in short):
+        said += f" The rows are too few to decide: about {needed:,} held-out labelled rows would."
+    return GateUndecided(f"{said} {advice}")
+
+
+def _reached(found: Leakage) -> str:
+    point = found.at(found.attacker_labels)
+    text = (
+        f"{found.name} leaks between {point.interval[0]:.3f} and {point.interval[1]:.3f} to an "
+        f"attacker with {point.labels:,} labels, against a limit of {found.limit:g}"
     )
+    if found.pooled and found.pooled.verdict != "pass":
+        text += f", and {found.pooled.leakage:.3f} pooled"
+    return text

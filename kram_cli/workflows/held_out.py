@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from kram_cli import splits
 from kram_cli.concepts import Concept
 from kram_cli.criteria import Criteria
 from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.errors import KramError
 from kram_cli.measure import probes
+from kram_cli.measure.bound import Bound
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.learning_curve import FURTHER
 from kram_cli.measure.metrics import METRICS
@@ -49,11 +49,7 @@ class HeldOutCheck:
 
     @cached_property
     def how(self) -> dict[str, Any]:
-        return {
-            "copies": splits.copies(self.held.vectors),
-            "seed": self.seed,
-            "device": self.device,
-        }
+        return {"seed": self.seed, "device": self.device}
 
     def leakages(
         self, eraser: Eraser | None, *, simulate: bool = True, attempts: int = 1, **probing: Any
@@ -71,14 +67,14 @@ class HeldOutCheck:
             found.append(judge(z, self.held, concept, self.criteria, **more))
         return found
 
-    def of_cells(self, eraser: Eraser, bounds: list[float]) -> list[Leakage]:
-        """With few distinct rows the table probe is the best there is, and the bound is the top."""
-        found = self.leakages(eraser, simulate=False, only=[probes.WHITENED_LINEAR], careful=True)
-        return [each.bounded(bound) for each, bound in zip(found, bounds, strict=True)]
+    def of_cells(self, eraser: Eraser, bounds: dict[str, Bound]) -> list[Leakage]:
+        """With few distinct rows, the table probe is the best there is."""
+        only = [probes.WHITENED_LINEAR]
+        return self.leakages(eraser, simulate=False, only=only, careful=True, bounds=bounds)
 
     @cached_property
     def _simulations(self) -> list[Simulation | None]:
-        units = splits.units(self.held.vectors, self.held.together)
+        units = self.held.units
         how: dict[str, Any] = {"mixing": True, "seed": self.seed, "device": self.device}
         return [
             Simulation.of(
@@ -124,12 +120,12 @@ class HeldOutCheck:
 
     def _concept(self, index: int, found: Leakage, gated: bool) -> dict[str, Any]:
         held, labels = self.held, self.input_labels(index)
-        how: dict = self.how | {"groups": held.together, "quick": True, "progress": self.progress}
+        how: dict = self.how | {"groups": held.together, "records": held.records, "quick": True}
         before, closing = (
             measure_leakage(held.vectors, held.concepts[index], **how),
             found.at(labels),
         )
-        figures = {
+        figures: dict[str, Any] = {
             "leakage": closing.leakage if found.tested_rows else None,
             "interval": closing.interval,
             "labels": labels,
@@ -137,13 +133,21 @@ class HeldOutCheck:
             "projected": found.at(self.most_labels(index)),
         }
         same = "name", "attacker_labels", "curve", "pooled", "by", "bound", "exposure"
-        figures |= {key: getattr(found, key) for key in same}
+        figures |= {key: getattr(found, key) for key in (*same, "split_bound", "question")}
+        figures["parts"] = found.parts and [_part(part, labels) for part in found.parts]
         return plain_data(figures) | {
             "before": before.at(labels).leakage if before.tested_rows else None
         }
 
     def _score(self, x: np.ndarray, task: Concept) -> float | None:
         try:
-            return measure_task(x, task, (), groups=self.held.together, **self.how).score
+            how = self.how | {"groups": self.held.together, "records": self.held.records}
+            return measure_task(x, task, (), **how).score
         except KramError:  # a vector, or too few labels: it was preserved but has no single score
             return None
+
+
+def _part(found: Leakage, labels: int) -> dict[str, Any]:
+    point = found.at(labels)
+    figures = {"name": found.name, "leakage": point.leakage, "interval": point.interval}
+    return figures | {"bound": found.bound, "question": found.question}

@@ -14,7 +14,8 @@ from kram_cli import __version__
 from kram_cli.dataset import Dataset
 from kram_cli.erasers import training_rows
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.erasers.methods import METHODS
+from kram_cli.erasers.kernels import kernel_name
+from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS
 from kram_cli.erasers.model_file import FORMAT_VERSION
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.profile import Profile
@@ -51,6 +52,7 @@ class Trainer:
             (-profile.mean / profile.spread).to(where),
             train.concepts,
             torch.Generator().manual_seed(seed),
+            train.records,
             train.tasks,
             train.together,
             progress,
@@ -73,6 +75,15 @@ class Trainer:
         settings = {k: v for k, v in self._settings.items() if k not in ("strength", "cells")}
         return METHODS[self._method].load("prepare")(self._problem, **settings)
 
+    def _kernels(self) -> list[str] | None:
+        """For each concept. The default method compares classes by the delta kernel alone."""
+        if (asked := self._settings.get("kernel")) is None:
+            return None
+        return [
+            "delta" if c.categorical and self._method == DEFAULT_METHOD else kernel_name(c, asked)
+            for c in self._train.concepts
+        ]
+
     def _freeze(self, stages: list[Stage], settings: dict[str, Any]) -> Eraser:
         if not all(t.isfinite().all() for stage in stages for t in stage.tensors().values()):
             raise diverged()
@@ -90,6 +101,7 @@ class Trainer:
             "width": train.vectors.shape[1],
             "training_rows": len(train),
             "versions": {"kram": __version__, "numpy": np.__version__, "torch": torch.__version__},
+            "training": self._problem.notes | {"kernels": self._kernels()},
             "held_out": None,
         }
         frozen = tuple(stage.to("cpu") for stage in stages)

@@ -1,11 +1,16 @@
+import re
+
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from torch import tensor
 
 import kram_cli
 from kram_cli.commands.fit import model_name
+from kram_cli.erasers.kram import method
+from kram_cli.erasers.stages import Blend
 
 SHORT = ("--epochs", 15, "--batch-size", 256)
 
@@ -90,12 +95,53 @@ def test_max_leakage_finds_a_gentle_strength_that_holds_on_new_rows(kram, plante
     assert kram(*audit, "--max-leakage", 0.45, "--seed", 1, "--json").json["verdict"] == "pass"
 
 
-def test_a_limit_out_of_reach_exits_3_and_writes_nothing(kram, planted_file, tmp_path):
-    arguments = ("--concept", "task", "--max-leakage", 0, "--max-rows", 120, "--epochs", 2)
-    done = kram("fit", planted_file, *arguments, code=3)
-    assert "At strength 1, task leaks" in done.err
-    assert "More labelled rows" in done.err
+def test_a_limit_within_the_interval_exits_4_and_writes_nothing(kram, planted_file, tmp_path):
+    arguments = ("--concept", "task", "--max-leakage", 0.1, "--max-rows", 120, "--epochs", 2)
+    done = kram("fit", planted_file, *arguments, code=4)
+    assert "At strength 1, task leaks between" in done.err and "kram swap" in done.err
+    assert "--preserve" not in done.err and "--cells" not in done.err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_limit_out_of_reach_exits_3_and_names_the_option_in_the_way(
+    kram, planted_file, monkeypatch
+):
+    monkeypatch.setattr(
+        method, "prepare", lambda problem, **_: lambda strength: [Blend(tensor(0.0))]
+    )
+    arguments = (
+        "--concept",
+        "task",
+        "--preserve",
+        "class",
+        "--max-leakage",
+        0.1,
+        "--max-rows",
+        300,
+    )
+    assert "drop --preserve" in kram("fit", planted_file, *arguments, code=3).err
+
+
+def test_fit_names_its_kernel_and_warns_of_one_without_effect(kram, planted_file):
+    brief = ("--holdout", 0, "--epochs", 1, "--max-rows", 300, "--kernel", "laplace", "--force")
+    number, classes = (
+        kram("fit", planted_file, "--concept", c, *brief) for c in ("number", "class")
+    )
+    assert "Kernel: laplace for number. The rate-distortion network was trained" in number.out
+    assert "Kernel: delta" in classes.out
+    assert "--kernel had no effect" in classes.err and "no effect" not in number.err
+
+
+def test_an_eraser_that_learnt_little_is_warned_of_and_a_wide_interval_has_no_point(kram, planted):
+    coin = np.random.default_rng(0).random(400) < 0.5
+    columns = {"v": list(planted[0][:400]), "coin": coin, "task": planted[1]["task"][:400]}
+    pq.write_table(pa.table(columns), "p.parquet")
+    arguments = ("p.parquet", "--strength", 1, "--epochs", 20, "--force")
+    done = kram("fit", *arguments, "--concept", "coin")
+    assert "learnt too little of 'coin'" in done.err
+    (row,) = (line for line in done.out.splitlines() if "Leakage of coin" in line)
+    assert len(re.findall(r"\d\.\d{3}", row)) == 3  # before, and the two ends of the interval
+    assert "too little" not in kram("fit", *arguments, "--concept", "task").err
 
 
 def test_preserve_reports_the_task_and_says_when_it_is_entangled(kram, planted):

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from kram_cli.concepts import make_concept
+from kram_cli.duplicates import records
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.profile import Profile
 
@@ -15,6 +16,8 @@ def problem_of():
         concepts = tuple(make_concept(name, values) for name, values in labels.items())
         zero = -profile.mean / profile.spread
         generator = torch.Generator().manual_seed(0)
-        return Problem(profile.standardise(x), zero, concepts, generator, matches=matches)
+        return Problem(
+            profile.standardise(x), zero, concepts, generator, records(x), matches=matches
+        )
 
     return build

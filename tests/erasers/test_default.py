@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
 
 import kram_cli
-from kram_cli.concepts import make_concept
 from kram_cli.erasers.stages import Residual, Transport
-from kram_cli.measure.leakage import measure_leakage
 
 SHORT = {"epochs": 25, "batch_size": 256}
 BRIEF = {"epochs": 3, "batch_size": 128}
@@ -42,9 +41,9 @@ def test_several_partly_labelled_concepts_are_each_erased(planted, erase, readab
 
 
 @pytest.mark.parametrize("hiding", ["xor", "norm", "faint", "spread", "rare", "skewed"])
-def test_a_hidden_concept_is_erased_too(erase, hiding):
-    rng = np.random.default_rng(1)
-    x, labels = rng.standard_normal((5000, 16)), rng.random(5000) < 0.5
+def test_a_hidden_concept_is_erased_too(erase, readable, hiding):
+    rng, n = np.random.default_rng(1), 16_000
+    x, labels = rng.standard_normal((n, 16)), rng.random(n) < 0.5
     if hiding == "xor":
         x[:, 0] = np.abs(x[:, 0]) * np.sign(x[:, 1]) * (2 * labels - 1)
     elif hiding == "norm":
@@ -52,34 +51,32 @@ def test_a_hidden_concept_is_erased_too(erase, hiding):
     elif hiding == "faint":
         x[:, 0] = 1e-4 * (labels + 0.1 * x[:, 0])
     elif hiding == "spread":
-        labels = rng.standard_normal(5000)
+        labels = rng.standard_normal(n)
         x[:, 0] = 2 * np.abs(labels) + 0.2 * x[:, 0]
     elif hiding == "rare":
-        labels = rng.random(5000) < 0.04
+        labels = rng.random(n) < 0.04
         x[labels, 0] += 4
     else:
-        labels = np.exp(2 * x[:, 0] + 0.3 * rng.standard_normal(5000))
+        labels = np.exp(2 * x[:, 0] + 0.3 * rng.standard_normal(n))
     x = x @ np.linalg.qr(rng.standard_normal((16, 16)))[0]
-    z = erase(x, labels, epochs=20, batch_size=256)[1]
-    before, after = (
-        measure_leakage(np.float32(rows), make_concept("a", labels[2500:]), quick=True).leakage
-        for rows in (x[2500:], z)
-    )
-    assert before > 0.25
-    assert after < max(0.1, 0.25 * before)
+    z = erase(x, labels, train=4000, epochs=12, batch_size=256)[1]
+    shown = {"spread": np.abs, "skewed": np.log}.get(hiding, np.asarray)(labels)
+    before, after = (readable(PCA(whiten=True).fit_transform(a), shown) for a in (x[4000:], z))
+    assert before > 0.5
+    assert after < 0.25 * before
 
 
-def test_a_concept_in_the_lengths_of_wide_rows_is_erased_from_them(erase):
+def test_a_concept_in_the_lengths_of_wide_rows_is_erased_from_them(erase, readable):
     rng = np.random.default_rng(1)
-    scale = 1 + rng.random(3000)
-    x = rng.standard_normal((3000, 64)) * np.geomspace(2, 0.3, 64) * scale[:, None]
-    z = erase(x, scale, **SHORT)[1]
+    scale = 1 + rng.random(9000)
+    x = rng.standard_normal((9000, 64)) * np.geomspace(2, 0.3, 64) * scale[:, None]
+    z = erase(x, scale, train=3000, epochs=12, batch_size=256)[1]
     before, after = (
-        np.corrcoef(np.linalg.norm(rows, axis=1), scale[1500:])[0, 1] for rows in (x[1500:], z)
+        np.corrcoef(np.linalg.norm(rows, axis=1), scale[3000:])[0, 1] for rows in (x[3000:], z)
     )
     assert before > 0.8 and abs(after) < 0.1
-    assert measure_leakage(z, make_concept("a", scale[1500:]), quick=True).leakage < 0.12
-    np.testing.assert_allclose(erase(x, scale, strength=0, **BRIEF)[1], x[1500:], atol=1e-4)
+    assert readable(z, scale) < 0.12 < 0.35 < readable(x[3000:], scale)
+    np.testing.assert_allclose(erase(x, scale, strength=0, **BRIEF)[1], x[4500:], atol=1e-4)
 
 
 def test_leakage_and_neighbours_fall_with_strength(planted, erase, readable):
@@ -132,14 +129,13 @@ def test_preserve_keeps_a_faint_task_that_noise_would_drown(erase, readable):
     assert readable(guarded, concept) < 0.12
 
 
-def test_a_table_with_constant_and_one_hot_columns_and_duplicates(erase):
+def test_a_table_with_constant_and_one_hot_columns_and_duplicates(erase, readable):
     rng = np.random.default_rng(3)
-    labels = rng.integers(3, size=2000)
-    x = np.hstack([np.eye(3)[labels], np.ones((2000, 2)), rng.standard_normal((2000, 8))])
-    x[1:1000:2], labels[1:1000:2] = x[0:1000:2], labels[0:1000:2]
-    z = erase(x, labels, **SHORT)[1]
-    found = measure_leakage(z, make_concept("a", labels[1000:]), quick=True)
-    assert found.leakage < 0.12
+    labels = rng.integers(3, size=11_000)
+    x = np.hstack([np.eye(3)[labels], np.ones((11_000, 2)), rng.standard_normal((11_000, 8))])
+    x[1:3000:2], labels[1:3000:2] = x[0:3000:2], labels[0:3000:2]
+    z = erase(x, labels, train=3000, **SHORT)[1]
+    assert readable(z, labels.astype(str), trees=True) < 0.12
 
 
 def test_a_width_of_two_keeps_the_other_coordinate(erase, readable):

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 from kram_cli.concepts import Concept, make_concept
-from kram_cli.measure.bound import leakage_bound, mean_bound, table_leakage
+from kram_cli.measure.bound import leakage_bound, mean_bound
+from kram_cli.splits import holdout
+
+
+def table_leakage(cells, concept):
+    """The bound with no allowance for sampling error."""
+    return leakage_bound(cells, concept, np.arange(len(cells)), risk=1).leakage
 
 
 def draw(rng, table, shares, people, rows_each):
@@ -27,7 +33,7 @@ def test_the_bound_fails_in_under_one_run_in_twenty(shares, rows_each):
     rng, count = np.random.default_rng(0), len(shares)
     table = 0.6 / count + 0.4 * np.eye(count)
     bounds = np.array(
-        [leakage_bound(*draw(rng, table, shares, 600, rows_each)) for _ in range(300)]
+        [leakage_bound(*draw(rng, table, shares, 600, rows_each)).leakage for _ in range(300)]
     )
     assert (bounds < truth(table)).mean() <= 0.05 and np.median(bounds) < 0.8
 
@@ -35,7 +41,7 @@ def test_the_bound_fails_in_under_one_run_in_twenty(shares, rows_each):
 def test_taking_a_groups_rows_as_independent_would_break_it():
     rng, table = np.random.default_rng(0), np.array([[0.7, 0.3], [0.3, 0.7]])
     runs = (draw(rng, table, [0.5, 0.5], 300, 30) for _ in range(200))
-    failures = [leakage_bound(c, y, np.arange(len(c))) < truth(table) for c, y, _ in runs]
+    failures = [leakage_bound(c, y, np.arange(len(c))).leakage < truth(table) for c, y, _ in runs]
     assert np.mean(failures) > 0.15
 
 
@@ -59,7 +65,42 @@ def test_a_vector_is_bounded_by_its_most_exposed_coordinates_bins():
     rng = np.random.default_rng(0)
     values, rows = rng.standard_normal((4000, 3)), np.arange(4000)
     concept = make_concept("c", values)
-    assert leakage_bound(rng.integers(2, size=4000), concept, rows) < 0.08
-    assert leakage_bound(values[:, 2] > np.median(values[:, 2]), concept, rows) == 1
+    assert leakage_bound(rng.integers(2, size=4000), concept, rows).leakage < 0.08
+    assert leakage_bound(
+        values[:, 2] > np.median(values[:, 2]), concept, rows
+    ).leakage == pytest.approx(1)
     # A value's distance from the middle says nothing of its half, but narrows its quarter to two.
     assert table_leakage(np.abs(values[:, 1]) > 0.6745, concept) == pytest.approx(1 / 3, abs=0.02)
+
+
+@pytest.mark.parametrize("tail", [0.8, 1.2, 2.0])
+def test_it_covers_an_input_whose_largest_groups_give_their_class_away(tail):
+    """Sizes are Pareto, and only groups of over 40 rows leak. Half of the groups are held out."""
+    rng, misses = np.random.default_rng(0), 0
+    for seed in range(100):
+        sizes = (1 + rng.pareto(tail, 1500)).astype(int).clip(max=3000)
+        labels, person = rng.integers(2, size=1500), np.repeat(np.arange(1500), sizes)
+        cells, large = np.where(sizes > 40, 1 + labels, 0)[person], (sizes > 40)[person]
+        truth = max(large[labels[person] == each].mean() for each in (0, 1))
+        held = holdout(person, 0.5, labels[person], seed)
+        bound = leakage_bound(cells[held], make_concept("c", labels[person]), person, held)
+        misses += bound.leakage < truth
+    assert misses <= 5
+
+
+def test_one_author_in_the_training_half_counts_as_recoverable():
+    labels, person = np.r_[np.arange(3000) % 2, [1] * 1000], np.arange(4000).clip(max=3000)
+    held = np.arange(4000) < 1500
+    bound = leakage_bound(np.zeros(1500, int), make_concept("c", labels), person, held)
+    assert 1000 / 2500 < bound.leakage < 0.5
+
+
+@pytest.mark.parametrize("count", [3, 6, 30])
+def test_the_split_bound_covers_a_split_that_the_mean_over_classes_hides(count):
+    rng, side = np.random.default_rng(0), np.arange(count) < count // 2
+    table = np.where(side[:, None], [0.9, 0.1], [0.1, 0.9])
+    runs = [draw(rng, table, np.full(count, 1 / count), 3000, 1) for _ in range(60)]
+    bounds = np.array([leakage_bound(*run) for run in runs])
+    assert (bounds[:, 1] < 0.8).sum() <= 3 and np.median(bounds[:, 0]) < 1.5 / (count - 1)
+    clean = draw(rng, np.full((count, 2), 0.5), np.full(count, 1 / count), 1000 * count, 1)
+    assert leakage_bound(*clean).split < 0.12

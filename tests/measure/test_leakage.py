@@ -130,7 +130,7 @@ def test_one_exposed_class_among_many_is_not_averaged_away(rng):
     x[labels == 7, 0] += 8
     result = measure(x, labels.astype(str), "mlp")
     assert result.interval[1] < 0.1 and result.worst.name == "7" and result.worst.leakage > 0.9
-    assert (result.verdict, kinds(result)) == ("inconclusive", ["exposed-class"])
+    assert (result.verdict, kinds(result)) == ("fail", ["exposed-class"])
 
 
 def test_a_thousand_classes(rng):

@@ -66,9 +66,9 @@ def test_bins_are_probed_only_where_they_add_to_the_value():
 
 def test_margins_grow_with_choice_and_with_shared_folds():
     many = scored(np.arange(10_000))
-    assert Margins.of(many, 1).errors() == pytest.approx(1.96, abs=0.001)
-    assert Margins.of(many, 1).errors(tries=10) == pytest.approx(2.81, abs=0.01)
-    assert Margins.of(many, 5).errors() == pytest.approx(1.96 * 2**0.5, abs=0.001)
+    assert Margins.of(many.independent, 1).errors() == pytest.approx(1.96, abs=0.001)
+    assert Margins.of(many.independent, 1).errors(tries=10) == pytest.approx(2.81, abs=0.01)
+    assert Margins.of(many.independent, 5).errors() == pytest.approx(1.96 * 2**0.5, abs=0.001)
     assert Margins.of(scored(np.arange(10_000) % 4), 1).errors() == pytest.approx(3.18, abs=0.01)
 
 

@@ -66,7 +66,8 @@ def test_a_rare_class_that_is_read_perfectly_does_not_pass(rng, rows):
     assert measure(x, labels.astype(str)).verdict == "pass"
     x[:rows, 0] += 20
     result = measure(x, labels.astype(str))
-    assert (result.verdict, result.worst.name) == ("inconclusive", "15")
+    assert result.verdict != "pass" and result.worst.name == "15"
+    assert (result.question.text, kinds(result)) == ("c is 15", ["exposed-class"])
 
 
 @pytest.mark.parametrize("rare_value", [0, 1])
@@ -76,8 +77,8 @@ def test_a_rare_flag_in_a_vector_is_judged_as_two_classes(rng, rare_value):
     assert measure(x, flags).verdict == "pass"
     x[:, 0] += 1.7 * rare
     result = measure(x, flags)
-    assert result.interval[1] < 0.3 and result.verdict == "inconclusive"
-    assert "'c[1]'" in result.findings[0].message
+    assert result.interval[1] < 0.3 and result.verdict != "pass"
+    assert f"c[1] is {rare_value}" in result.findings[0].message
 
 
 @pytest.mark.parametrize("answers", [[np.nan], [0, np.inf], []])

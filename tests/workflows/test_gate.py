@@ -5,7 +5,7 @@ import pytest
 from kram_cli.errors import GateFailed, GateUndecided
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.verdict import decide
-from kram_cli.workflows.gate import STRENGTHS, gentlest
+from kram_cli.workflows.gate import STRENGTHS, lowest_passing
 
 
 def search(leakage, limit, margin=0.01, needed=None):
@@ -21,7 +21,7 @@ def search(leakage, limit, margin=0.01, needed=None):
             Leakage("a", "categorical", verdict, value, interval, 1, 1, limit, rows_needed=needed)
         ]
 
-    return gentlest(lambda strength: strength, audit)[0], audited
+    return lowest_passing(lambda strength: strength, audit)[0], audited
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(0.99, 0.05), (0.305, 0.75), (0.02, 1.0)])
@@ -40,7 +40,9 @@ def test_the_full_audit_has_the_last_word_and_each_pays_for_every_strength():
 
 
 def test_a_limit_out_of_reach_fails_and_one_within_the_noise_is_undecided():
-    with pytest.raises(GateFailed, match=r"leaks 0\.300"):
+    with pytest.raises(GateFailed, match=r"leaks between 0\.290 and 0\.310"):
         search(lambda *_: 0.3, 0.1)
     with pytest.raises(GateUndecided, match="about 900 held-out"):
         search(lambda *_: 0.05, 0.1, margin=0.2, needed=900)
+    with pytest.raises(GateUndecided):
+        search(lambda *_: 0.2, 0.1, margin=0.15)

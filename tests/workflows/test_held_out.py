@@ -7,7 +7,7 @@ import kram_cli
 from kram_cli.concepts import make_concept
 from kram_cli.criteria import Criteria
 from kram_cli.dataset import Dataset
-from kram_cli.errors import GateFailed, GateUndecided
+from kram_cli.errors import GateUndecided
 from kram_cli.measure import probes
 from kram_cli.runtime import no_progress
 from kram_cli.workflows.held_out import HeldOutCheck
@@ -30,9 +30,9 @@ def test_a_coordinate_that_varies_only_in_training_gets_no_bound():
         kram_cli.fit(X, flags, groups=groups, method="certified", cells=2)
 
 
-def test_records_that_recur_on_both_sides_get_no_bound():
+def test_fifty_records_repeated_often_are_too_few_for_a_bound():
     record = np.arange(3000) % 50
-    with pytest.raises(GateFailed, match=r"bound of 1\.000"):
+    with pytest.raises(GateUndecided, match="independent rows are too few"):
         kram_cli.fit(X[record], record % 2, method="certified", max_leakage=0.3)
 
 
@@ -50,3 +50,11 @@ def test_thirty_held_out_groups_give_a_useful_top_or_a_reason(rows_each, recwarn
     info = kram_cli.fit(x, language, groups=message, method="leace").info
     told = any("too few independent" in str(warning.message) for warning in recwarn)
     assert told == (rows_each == 2) == (info["held_out"]["concepts"][0]["interval"][1] > 0.6)
+
+
+def test_a_zero_vector_that_tells_a_class_gets_no_bound_on_either_side_of_the_split():
+    labels = np.arange(2000) % 2
+    x = X * ~((labels == 1) & (np.arange(2000) < 1000))[:, None]
+    for seed in range(4):
+        with pytest.raises(kram_cli.KramError, match="has a bound of"):
+            kram_cli.fit(x, labels, method="certified", cells=2, max_leakage=0.3, seed=seed)

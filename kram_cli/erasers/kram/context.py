@@ -40,6 +40,7 @@ class Context:
         predictors = [fit_predictor(problem, target, checked, settings) for target in targets]
         wanted = (make_target(problem, task, "auto", None) for task in problem.preserve)
         tasks = [fit_predictor(problem, task, checked, settings).guesses for task in wanted]
+        problem.notes["validation_r2"] = [predictor.skill for predictor in predictors]
         origin = Origin(problem.x, torch.empty(0), [])
         for predictor in predictors:
             predictor.router(problem.x, origin)

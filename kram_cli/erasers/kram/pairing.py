@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -19,7 +18,6 @@ from kram_cli.erasers.kram.settings import look_up
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Origin, Partner, Stage
 from kram_cli.linalg import ridge
-from kram_cli.splits import copies
 
 FEWEST_MEMBERS = 8
 """An anchor is the mean of at least this many distinct rows, so that the model holds no row."""
@@ -29,8 +27,7 @@ _MOST_ROWS = 16_000
 
 def members(problem: Problem) -> Tensor:
     """(s,) the distinct rows that anchors are made of."""
-    firsts = np.unique(copies(problem.x.cpu().numpy()), return_index=True)[1]
-    distinct = torch.from_numpy(firsts).to(problem.x.device)
+    distinct = problem.distinct_rows()
     return distinct[problem.permutation(len(distinct))[:_MOST_ROWS]]
 
 

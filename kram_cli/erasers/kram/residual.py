@@ -34,7 +34,8 @@ Term = Callable[[Batch], Tensor]
 
 
 def refine(z: Tensor, context: Context) -> Iterator[Stage]:
-    residual = _train(z, context) if _worth_training(context) else _idle(z)
+    trained = context.problem.notes["network_trained"] = _worth_training(context)
+    residual = _train(z, context) if trained else _idle(z)
     some = slice(None, None, max(1, len(z) // 4000))
     variance = (z[some] + residual.correction(context.problem.x[some])).var(0).mean()
     # Signal and noise together have the input's spread, so distances keep their scale.
