@@ -69,7 +69,9 @@ def test_margins_grow_with_choice_and_with_shared_folds():
     assert Margins.of(many.independent, 1).errors() == pytest.approx(1.96, abs=0.001)
     assert Margins.of(many.independent, 1).errors(tries=10) == pytest.approx(2.81, abs=0.01)
     assert Margins.of(many.independent, 5).errors() == pytest.approx(1.96 * 2**0.5, abs=0.001)
-    assert Margins.of(scored(np.arange(10_000) % 4), 1).errors() == pytest.approx(3.18, abs=0.01)
+    assert Margins.of(scored(np.arange(10_000) % 4).independent, 1).errors() == pytest.approx(
+        3.18, abs=0.01
+    )
 
 
 def test_only_an_interval_clear_of_the_limit_decides():
