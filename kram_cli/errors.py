@@ -22,6 +22,10 @@ class KramError(Exception):
     exit_code = ExitCode.BAD_INPUT
 
 
+class TransientError(KramError):
+    """A failure of the disk, the network or a worker: the same command may work later."""
+
+
 class GateFailed(KramError):
     exit_code = ExitCode.GATE_FAILED
 

@@ -1,184 +1,146 @@
 """Running jobs here, in worker processes, or on a Dask cluster. All write the same bytes."""
 
-from __future__ import annotations
-
-import ctypes
 import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import threading
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from kram_cli import __version__
-from kram_cli.applying.shard_job import ShardJob, ShardResult, run_job
-from kram_cli.erasers.eraser import Eraser
-from kram_cli.errors import KramError
-from kram_cli.io.storage import Outage
+from kram_cli.errors import KramError, TransientError
 from kram_cli.runtime import set_threads, thread_count
 
-Advance = Callable[[int], None]
-"""Told how many more rows are done."""
-
 _CONNECT_SECONDS = 10
-_worker: dict[str, Any] = {}
-"""In a worker process: what it was given when it started."""
+
+Submit = Callable[[Callable[..., Any]], futures.Future]
+Pool = tuple[Submit, Callable[[], int]]
+"""How to start a job, and how many may be under way."""
 
 
 @dataclass(frozen=True)
 class Executor:
-    """Where jobs run."""
+    workers: int = 1
+    scheduler: str | None = None
+    warn: Callable[[str], None] = print
 
-    eraser: Eraser
-    workers: int
-    scheduler: str | None
-    warn: Callable[[str], None]
+    def __post_init__(self) -> None:
+        if self.scheduler is not None and (self.workers > 1 or not self.scheduler.strip()):
+            raise KramError(
+                "--scheduler takes an address, and no --workers: the cluster has its own."
+            )
 
-    def run(self, jobs: Sequence[ShardJob], advance: Advance) -> list[ShardResult]:
-        if self.scheduler and jobs:
-            return run_on_dask(jobs, self.eraser, self.scheduler, advance, self.warn)
-        if self.workers > 1 and len(jobs) > 1:
-            return run_in_processes(jobs, self.eraser, thread_count(), self.workers, advance)
-        return run_here(jobs, self.eraser, thread_count(), advance)
-
-
-def run_here(
-    jobs: Sequence[ShardJob], eraser: Eraser, threads: int, advance: Advance
-) -> list[ShardResult]:
-    return [run_job(job, eraser, threads, advance) for job in jobs]
-
-
-def run_in_processes(
-    jobs: Sequence[ShardJob], eraser: Eraser, threads: int, workers: int, advance: Advance
-) -> list[ShardResult]:
-    context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
-    stop = context.RawValue("b", 0)  # has no lock that a killed worker could keep
-    workers = min(workers, len(jobs))
-    # Sent through its pipe, a model would keep each worker waiting for the last one's imports.
-    data = eraser.to_bytes()
-    model = context.RawArray("B", len(data))
-    ctypes.memmove(model, data, len(data))
-    setup = (model, max(1, threads // workers), stop)
-    with futures.ProcessPoolExecutor(workers, context, _start_worker, setup) as pool:
-        try:
-            with _sigint_blocked():
-                submitted = [pool.submit(_work, job) for job in jobs]
-            for future in futures.as_completed(submitted):
-                advance(future.result().rows)
-            return [future.result() for future in submitted]
-        except futures.BrokenExecutor as error:
-            raise Outage(
-                "A worker process was killed, perhaps for lack of memory. Use fewer --workers."
-            ) from error
-        finally:
-            stop.value = 1
-            pool.shutdown(cancel_futures=True)
+    def run(self, jobs: Sequence[Callable[..., Any]], advance: Callable[[int], None]) -> list[Any]:
+        """Each job returns something with `rows`, and may be given `advance` to call."""
+        remote = bool(self.scheduler and jobs) or min(self.workers, len(jobs)) > 1
+        if not remote:
+            pool = _here(advance)
+        elif self.scheduler:
+            pool = _dask(self.scheduler, self.warn)
+        else:
+            pool = _processes(min(self.workers, len(jobs)))
+        started: list[futures.Future] = []
+        running: set[futures.Future] = set()
+        with pool as (submit, capacity):
+            try:
+                while running or len(started) < len(jobs):
+                    for job in jobs[len(started) :][: max(capacity() - len(running), 0)]:
+                        started.append(submit(job))
+                        running.add(started[-1])
+                    done, running = futures.wait(running, return_when=futures.FIRST_COMPLETED)
+                    for future in done:
+                        rows = future.result().rows
+                        advance(rows if remote else 0)
+            finally:
+                if self.scheduler:  # Dask cannot stop a job, and none may write after the clean-up
+                    futures.wait(running, _CONNECT_SECONDS)
+        return [future.result() for future in started]
 
 
 @contextmanager
-def _sigint_blocked() -> Iterator[None]:
-    """Processes started here inherit the block, so Ctrl-C cannot break into their imports."""
-    if sys.platform == "win32":
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+def _here(advance: Callable[[int], None]) -> Iterator[Pool]:
+    def submit(job: Callable[..., Any]) -> futures.Future:
+        future: futures.Future = futures.Future()
+        future.set_result(job(advance))
+        return future
+
+    yield submit, lambda: 1
 
 
-def _start_worker(model: Any, threads: int, stop: Any) -> None:
+@contextmanager
+def _processes(workers: int) -> Iterator[Pool]:
+    context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
+    others, setup = set(context.active_children()), (max(1, thread_count() // workers),)
+
+    def submit(job: Callable[..., Any]) -> futures.Future:
+        """A process that starts now inherits the mask, so Ctrl-C cannot break into its imports."""
+        if not hasattr(signal, "pthread_sigmask"):
+            return pool.submit(job)
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return pool.submit(job)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    with futures.ProcessPoolExecutor(workers, context, _start_worker, setup) as pool:
+        try:
+            yield submit, lambda: 2 * workers
+        except BaseException as error:
+            for worker in set(context.active_children()) - others:
+                worker.kill()
+            if isinstance(error, futures.BrokenExecutor):
+                raise TransientError(
+                    "A worker process was killed, perhaps for lack of memory. Use fewer --workers."
+                ) from error
+            raise
+
+
+def _start_worker(threads: int) -> None:
+    def exit_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent says when to stop
     set_threads(threads)
-    _worker.update(eraser=Eraser.from_bytes(bytes(model), "the model"), threads=threads, stop=stop)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
-
-
-def _work(job: ShardJob) -> ShardResult:
-    return _until(lambda: _worker["stop"].value, job, _worker["eraser"], _worker["threads"])
-
-
-def _until(stopped: Callable[[], bool], job: ShardJob, eraser: Eraser, threads: int) -> ShardResult:
-    def check(rows: int) -> None:
-        if stopped():
-            raise Outage("The run was stopped.")
-
-    check(0)
-    return run_job(job, eraser, threads, check)
-
-
-def run_on_dask(
-    jobs: Sequence[ShardJob],
-    eraser: Eraser,
-    address: str,
-    advance: Advance,
-    warn: Callable[[str], None],
-) -> list[ShardResult]:
-    distributed = _distributed()
+@contextmanager
+def _dask(address: str, warn: Callable[[str], None]) -> Iterator[Pool]:
     try:
+        import distributed
+
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except ImportError as error:
+        raise KramError("--scheduler needs Dask. Install kram's `dask` extra.") from error
     except (OSError, ValueError) as error:
-        raise Outage(
-            f"Cannot reach a Dask scheduler at {address}: {error}. Check the address."
-        ) from error
-    with client, client.as_current():
+        raise TransientError(f"Cannot reach a Dask scheduler at {address}: {error}.") from error
+    with client:
         if not client.nthreads():
             warn(f"The scheduler at {address} has no workers. Waiting for one.")
-        checked = _same_version(__version__)
-        for worker, fault in client.run(checked, on_error="return").items():
-            if isinstance(fault, ImportError):
-                raise Outage(f"The Dask worker at {worker} {fault}")
-        run = uuid.uuid4().hex
-        stop = distributed.Event(f"kram-stop-{run}", client)
-        # A job and not scattered data, so that it can be made again if its worker dies.
-        load = pickle.dumps(partial(Eraser.from_bytes, eraser.to_bytes(), "the model"))
-        model = client.submit(checked, load, key=f"load-{run}")
-        # Dask expects tasks whose keys start alike to take as long, and spreads only slow ones.
-        calls = enumerate(pickle.dumps(partial(_work_on_dask, job)) for job in jobs)
-        submitted = [
-            client.submit(checked, call, model, stop.name, key=(f"erase-{run}", index))
-            for index, call in calls
-        ]
-        results = {}
+        submit = partial(client.get_executor(pure=False).submit, _same_version(__version__))
         try:
-            for future in distributed.as_completed(submitted, loop=client.loop):
-                results[future.key] = future.result()
-                advance(results[future.key].rows)
-            return [results[future.key] for future in submitted]
+            yield lambda job: submit(pickle.dumps(job)), lambda: sum(client.nthreads().values()) + 1
         except ImportError as error:
-            raise Outage(f"A Dask worker that joined later {error}") from error
+            raise TransientError(f"A Dask worker {error}") from error
         except (distributed.KilledWorker, futures.CancelledError, OSError) as error:
-            raise Outage(f"The Dask cluster did not finish the work: {error}") from error
-        finally:
-            if len(results) < len(submitted) and client.status == "running":
-                # Dask cannot cancel a job that has started, and it must not write later.
-                with suppress(OSError, distributed.TimeoutError, futures.CancelledError):
-                    stop.set()
-                    distributed.wait(submitted, timeout=_CONNECT_SECONDS)
+            raise TransientError(f"The Dask cluster did not finish the work: {error}") from error
 
 
-def _same_version(version: str) -> Callable[..., Any]:
-    """A function that makes a pickled call on a worker, unless its kram is another one.
+def _same_version(version: str) -> Callable[[bytes], Any]:
+    """A function that runs a pickled job on a worker, unless its kram is another one.
 
     It is nested so that Dask sends its code, which then runs whatever the worker has installed.
     """
 
-    def checked(call: bytes | None = None, *arguments: Any) -> Any:
+    def checked(job: bytes) -> Any:
         try:
             from kram_cli import __version__ as found
         except ImportError:
@@ -186,18 +148,6 @@ def _same_version(version: str) -> Callable[..., Any]:
         if found != version:
             has = f"kram {found}" if found else "no kram"
             raise ImportError(f"has {has}. Install kram-cli=={version} on every worker.")
-        return call and pickle.loads(call)(*arguments)
+        return pickle.loads(job)()
 
     return checked
-
-
-def _work_on_dask(job: ShardJob, eraser: Eraser, stop: str) -> ShardResult:
-    return _until(_distributed().Event(stop).is_set, job, eraser, threads=1)
-
-
-def _distributed() -> Any:
-    try:
-        import distributed
-    except ImportError as error:
-        raise KramError("--scheduler needs Dask. Install kram-cli[dask].") from error
-    return distributed

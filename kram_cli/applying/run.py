@@ -1,121 +1,109 @@
-"""Carrying out a plan, so that whatever stops it, no output passes for whole that is not."""
-
-from __future__ import annotations
+"""Writing a whole output, so that whatever stops it, nothing passes for whole that is not."""
 
 import json
-import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from kram_cli import __version__
-from kram_cli.applying import other_columns
+from kram_cli.applying import copied, schemas
 from kram_cli.applying.executors import Executor
-from kram_cli.applying.folder import OutputFolder, signature
-from kram_cli.applying.plan import ApplyPlan
-from kram_cli.applying.shard_job import ShardJob, ShardResult
+from kram_cli.applying.job import Job, JobResult, OutputSettings, Transform
 from kram_cli.errors import KramError
-from kram_cli.io import provenance
-from kram_cli.io.atomic import PARTIAL, write_to
-from kram_cli.io.listing import check_unchanged
-from kram_cli.io.names import counted, listed
-from kram_cli.io.storage import Outage
-from kram_cli.io.writers.metadata import hugging_face_files
+from kram_cli.io import provenance, stores
+from kram_cli.io.files.folder import OutputFolder
+from kram_cli.io.inputs import Input
+from kram_cli.io.interfaces import Source
+from kram_cli.io.names import counted
 from kram_cli.runtime import Progress
 
-Run = Callable[[Sequence[ShardJob]], list[ShardResult]]
 
+class Plan:
+    """Everything that is decided, and warned of, before a byte is written."""
 
-@dataclass(frozen=True)
-class ApplyResult:
-    plan: ApplyPlan
-    shards: list[ShardResult]
-    """With those that an earlier run wrote."""
-    resumed_shards: int = 0
+    def __init__(
+        self, given: Input, output: str, record: dict[str, Any], *, force: bool, resume: bool
+    ) -> None:
+        """`record` has the `model`, `method` and `concepts` that the output is to say made it."""
+        self.input = given
+        self.output = stores.store(output).sink(output, given.address, given.sources, force, resume)
+        history = provenance.erased_by(given.sample, given.schema)
+        record = record | {"embedding": given.embedding, "version": __version__}
+        self.erased_by, self.repeats = [*history, record], provenance.repeats(history, record)
+        self.folder = self.output if isinstance(self.output, OutputFolder) else None
+        self.parts = {"": given}
+        """The input of each output, by its path within the folder."""
+        if self.folder:
+            self.parts = {n: replace(given, sources=(s,)) for n, s in self.folder.shards.items()}
 
-    @property
-    def rows(self) -> int:
-        return sum(shard.rows for shard in self.shards)
+    def prepare(
+        self, transforms: dict[str, Transform], drop: Sequence[str] = (), **settings: Any
+    ) -> None:
+        """`transforms` has one for each of `parts`, and `settings` are `OutputSettings`' own."""
+        self._transforms = transforms
+        self.settings = OutputSettings(
+            erased_by=json.dumps(self.erased_by, sort_keys=True), **settings
+        )
+        first = next(name for name, part in self.parts.items() if self.input.sample in part.sources)
+        self.settings = schemas.settled(replace(self._job(first), input=self.input), drop)
+        found, scan = (
+            self._job(first).preview(),
+            copied.Scan(self.settings.concepts, self.input.width),
+        )
+        self.dropped_columns = list(found.dropped)
+        self.warnings = [*self.input.warnings, *found.warnings, *copied.warnings(found.findings)]
+        self.warnings += [*scan.in_paths(filter(None, self.parts)), *self.repeats]
+        self.warnings = list(dict.fromkeys(self.warnings))
 
-    @property
-    def bad_rows(self) -> int:
-        return sum(shard.bad_rows for shard in self.shards)
+    def check(self, other_inputs: Sequence[Source]) -> None:
+        self.output.check([*self.input.sources, *([] if self.folder else other_inputs)])
 
-    @property
-    def zero_rows(self) -> int:
-        return sum(shard.zero_rows for shard in self.shards)
+    def _job(self, name: str, only_check: bool = False) -> Job:
+        sink = self.folder.sink(name) if self.folder else self.output
+        return Job(self.parts[name], sink, self.settings, self._transforms[name], only_check)
 
-    @property
-    def first_fault(self) -> str | None:
-        return next((shard.first_fault for shard in self.shards if shard.first_fault), None)
+    def run(self, executor: Executor, progress: Progress, options: dict[str, Any]) -> "Result":
+        """A folder is resumed only under the same `options`, and settings."""
+        finished, folder, settings = 0, self.folder, self.settings
 
-    @property
-    def dropped_columns(self) -> list[str]:
-        later = (name for shard in self.shards for name in shard.dropped)
-        return [*dict.fromkeys([*self.plan.dropped_columns, *later])]
+        def advance(rows: int) -> None:
+            nonlocal finished
+            finished += rows
+            progress("Writing", finished / max(self.input.rows, 1))
 
-    def notes(self) -> Iterator[str]:
-        if later := self.dropped_columns[len(self.plan.dropped_columns) :]:
-            yield f"Also dropped {listed(later)}, which only some shards have."
+        def run(names: Sequence[str], only_check: bool = False) -> dict[str, JobResult]:
+            results = executor.run([self._job(name, only_check) for name in names], advance)
+            return dict(zip(names, results, strict=True))
 
-    @property
-    def warnings(self) -> list[str]:
-        """Those that the plan has not given."""
-        found = [warning for shard in self.shards for warning in shard.warnings]
-        found += other_columns.warnings({each for shard in self.shards for each in shard.findings})
-        if self.zero_rows:
-            found.append(
-                f"The input has {counted(self.zero_rows, 'all-zero row')}, which usually means "
-                "that encoding failed. Once erased, such rows are no longer zero and look like "
-                "real vectors: find them in the input, or remove them from it."
-            )
-        if self.bad_rows:
-            found.append(
-                f"Dropped {counted(self.bad_rows, 'bad row')}, so match the output's rows to the "
-                f"input's by id and not by position. The first: {self.first_fault}."
-            )
-        return [warning for warning in dict.fromkeys(found) if warning not in self.plan.warnings]
-
-    def summary(self) -> str:
-        shards = f" in {counted(len(self.shards), 'shard')}" if self.plan.is_folder else ""
-        resumed = f" ({self.resumed_shards:,} already there)" if self.resumed_shards else ""
-        return f"Wrote {counted(self.rows, 'row')}{shards}{resumed} to {self.plan.target}"
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "output": self.plan.target.name,
-            "rows": self.rows,
-            "bad_rows": self.bad_rows,
-            "zero_rows": self.zero_rows,
-            "shards": len(self.shards),
-            "resumed_shards": self.resumed_shards,
-            "dropped_columns": self.dropped_columns,
-            "model": self.plan.erased_by[-1]["model"],
-            "warnings": [*self.plan.warnings, *self.warnings],
-        }
-
-
-def run_plan(
-    plan: ApplyPlan, executor: Executor, progress: Progress, *, resume: bool, force: bool
-) -> ApplyResult:
-    finished = 0
-
-    def advance(rows: int) -> None:
-        nonlocal finished
-        finished += rows
-        progress("Erasing", finished / max(plan.source.rows, 1))
-
-    def run(jobs: Sequence[ShardJob]) -> list[ShardResult]:
-        return executor.run(jobs, advance)
-
-    with _exit_on_sigterm():
-        if plan.is_folder:
-            return _fill_folder(plan, run, resume, force)
-        return _write_file(plan, run, force)
+        if not folder:
+            with _exit_on_sigterm():
+                result = Result(self, list(run([""]).values()))
+            if executor.scheduler and not self.output.earlier_provenance():
+                raise KramError(
+                    f"{self.output.name} is not here, though a worker wrote it. Workers must share "
+                    "this machine's storage: use a network folder or a URL."
+                )
+            return result
+        keys = "keep_concepts", "drop", "only", "dtype", "drop_bad_rows"
+        options = options | {key: getattr(settings, key) for key in keys} | self.erased_by[-1]
+        record = {"erased_by": self.erased_by, "model": options.pop("model"), "settings": options}
+        with _exit_on_sigterm(), folder.opened(json.loads(json.dumps(record)), settings.drops):
+            there = folder.whole_shards()
+            done = {
+                n: r for n, r in run(list(there), only_check=True).items() if r.rows == there[n]
+            }
+            folder.start(done)
+            shards = done | run([name for name in self.parts if name not in done])
+            result = Result(self, [shards[name] for name in self.parts], len(done))
+            if result.total("bad_rows") and not result.total("rows"):
+                raise KramError(f"{result.first_fault}, and no row is usable. Check --embedding.")
+            self.input.check_unchanged()
+            folder.finish()
+        return result
 
 
 @contextmanager
@@ -128,63 +116,55 @@ def _exit_on_sigterm() -> Iterator[None]:
         yield
 
 
-def _write_file(plan: ApplyPlan, run: Run, force: bool) -> ApplyResult:
-    target = plan.target
-    with suppress(OSError, Outage):  # a folder may allow writing and not listing
-        for name in () if target.store else os.listdir(target.parent.path):
-            if (partial := PARTIAL.fullmatch(name)) and partial[1] == target.base:
-                (target.parent / name).delete()  # left by a run that was killed
-    shards = run([replace(plan.jobs[""], force=force)])
-    if not target.exists():
-        raise KramError(
-            f"{target} is not here, though a worker wrote it. Workers must share this machine's "
-            "storage: use a network folder or a URL."
-        )
-    if provenance.needs_sidecar(plan.settings.format):
-        record = json.dumps({"erased_by": plan.erased_by}, sort_keys=True)
-        write_to(provenance.sidecar(target), record.encode())
-    return ApplyResult(plan, shards)
+@dataclass(frozen=True)
+class Result:
+    plan: Plan
+    shards: list[JobResult]
+    """With those that an earlier run wrote."""
+    resumed_shards: int = 0
 
+    def total(self, count: str) -> int:
+        return sum(getattr(shard, count) for shard in self.shards)
 
-def _fill_folder(plan: ApplyPlan, run: Run, resume: bool, force: bool) -> ApplyResult:
-    record = _record(plan)
-    companions = hugging_face_files(plan.source.files, json.dumps(record), plan.settings.drops)
-    folder = OutputFolder(plan.target, record, companions)
+    @property
+    def first_fault(self) -> str | None:
+        return next((shard.first_fault for shard in self.shards if shard.first_fault), None)
 
-    def run_shards(names: Sequence[str], only_check: bool) -> dict[str, ShardResult]:
-        jobs = [
-            replace(plan.jobs[n], target=folder.place(n), claim=folder.claim, only_check=only_check)
-            for n in names
-        ]
-        return dict(zip(names, run(jobs), strict=True))
+    @property
+    def dropped_columns(self) -> list[str]:
+        later = (name for shard in self.shards for name in shard.dropped)
+        return [*dict.fromkeys([*self.plan.dropped_columns, *later])]
 
-    with folder.opened(resume=resume, force=force):
-        there = folder.whole_shards()
-        checked = run_shards(list(there), only_check=True)
-        done = {name: shard for name, shard in checked.items() if shard.rows == there[name]}
-        folder.start(done)
-        shards = done | run_shards([n for n in plan.jobs if n not in done], only_check=False)
-        result = ApplyResult(plan, [shards[name] for name in plan.jobs], len(done))
-        if result.bad_rows and not result.rows:
-            raise KramError(f"{result.first_fault}, and no row is usable. Check --embedding.")
-        check_unchanged(plan.source.files)
-        folder.finish()
-    return result
+    @property
+    def warnings(self) -> list[str]:
+        """Those that the plan has not given."""
+        found = [warning for shard in self.shards for warning in shard.warnings]
+        found += copied.warnings({each for shard in self.shards for each in shard.findings})
+        if zero := self.total("zero_rows"):
+            found.append(
+                f"The input has {counted(zero, 'all-zero row')}, which usually means that encoding "
+                "failed. In the output such rows look like real ones: remove them from the input."
+            )
+        if bad := self.total("bad_rows"):
+            found.append(
+                f"Dropped {counted(bad, 'bad row')}, so match the output's rows to the input's by "
+                f"id and not by position. The first: {self.first_fault}."
+            )
+        return [warning for warning in dict.fromkeys(found) if warning not in self.plan.warnings]
 
+    def summary(self) -> str:
+        shards = f" in {counted(len(self.shards), 'shard')}" if self.plan.folder else ""
+        resumed = f" ({self.resumed_shards:,} already there)" if self.resumed_shards else ""
+        rows = counted(self.total("rows"), "row")
+        return f"Wrote {rows}{shards}{resumed} to {self.plan.output.name}"
 
-def _record(plan: ApplyPlan) -> dict[str, Any]:
-    settings = plan.settings
-    return {
-        "erased_by": plan.erased_by,
-        "model": plan.erased_by[-1]["model"],
-        "settings": {
-            "embedding": plan.source.embedding,
-            "drop": [*settings.concepts, *settings.drop],
-            "dtype": settings.dtype,
-            "normalize": settings.normalize,
-            "drop_bad_rows": settings.drop_bad_rows,
-            "version": __version__,
-        },
-        "inputs": {file.relative: signature(file) for file in plan.source.files},
-        "shards": list(plan.jobs),
-    }
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "output": self.plan.output.name,
+            **{count: self.total(count) for count in ("rows", "bad_rows", "zero_rows")},
+            "shards": len(self.shards),
+            "resumed_shards": self.resumed_shards,
+            "dropped_columns": self.dropped_columns,
+            "model": self.plan.erased_by[-1]["model"],
+            "warnings": [*self.plan.warnings, *self.warnings],
+        }

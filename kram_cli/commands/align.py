@@ -69,7 +69,9 @@ def align(
         how: dict = {"metric": metric, "queries": queries, "seed": seed, "progress": progress}
         result = replace(align_sides(*sides, ks or ["10"], **how), retrieval=found)
     if pairs.ids is not None:
-        named = tuple(replace(row, id=pairs.ids[row.row]) for row in result.most_changed)
+        named = tuple(
+            replace(row, id=pairs.ids[row.row].as_py() or "") for row in result.most_changed
+        )
         result = replace(result, most_changed=named)
     if result.sampled:
         terminal.note(
@@ -96,7 +98,7 @@ def _paired(
     for each in sources:
         terminal.tell([f"{each.name}: {each.embedding!r}, of width {each.width:,}."], each.warnings)
     pairs = pair_inputs(*sources, id_column, by_position)
-    terminal.tell((), pairs.warnings)
+    terminal.tell((), [each.message for each in pairs.warnings])
     if id_column:
         terminal.note(f"Matched {pairs.matched:,} rows by id.")
     if any(each.rows > pairs.matched for each in sources):
@@ -108,11 +110,8 @@ def _paired(
 def _sides(pairs: "Pairing") -> "tuple[VectorSpace, VectorSpace]":
     from kram_cli.measure.neighbours import VectorSpace
 
-    ours, theirs = pairs.numbered()
-    return (
-        VectorSpace(lambda: (batch.vectors for batch in pairs.first.batches()), ours),
-        VectorSpace(lambda: (batch.vectors for batch in pairs.second.batches()), theirs),
-    )
+    ours, theirs = pairs.pair_numbers()
+    return VectorSpace(pairs.first.batches, ours), VectorSpace(pairs.second.batches, theirs)
 
 
 def _retrieval(
@@ -123,9 +122,14 @@ def _retrieval(
     queries: int | None,
     seed: int,
 ) -> "Retrieval":
+    from kram_cli.io.labels import Columns
+    from kram_cli.io.values import as_codes
     from kram_cli.measure.retrieval import retrieval
 
-    before, after = sides
-    paired = before.pairs >= 0
-    matches, classes = pairs.codes(match)[paired], [pairs.concept(c).take(paired) for c in concepts]
+    (before, after), columns = sides, Columns(pairs.first, (), ())
+    columns.add_input(pairs.second, pairs.partners)
+    key, specs, paired = columns.key(match), [*map(columns.resolve, concepts)], before.pairs >= 0
+    values = columns.read([key, *(column for spec in specs for column in spec.columns)])
+    classes = [spec.build([values[c][paired] for c in spec.columns]) for spec in specs]
+    matches = as_codes(values[key][paired])
     return retrieval(after, matches, classes, before=before, queries=queries, seed=seed)

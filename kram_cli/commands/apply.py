@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kram_cli.commands import options
-from kram_cli.errors import KramError
 
 _OUTPUT_HELP = "A file, whose extension gives its format (.parquet, .npy, .h5...), or a folder."
 
@@ -63,30 +62,47 @@ def apply(
 
     Example: kram apply emb.kram new.parquet -o clean.parquet
     """
-    if scheduler is not None and (workers > 1 or not scheduler.strip()):
-        raise KramError("--scheduler takes an address, and no --workers: the cluster has its own.")
     from kram_cli.runtime import resolve_device, set_threads
 
     set_threads(threads)
+    from kram_cli.api.fitting import load
+    from kram_cli.applying.erasing import Erase
     from kram_cli.applying.executors import Executor
-    from kram_cli.applying.plan import make_plan
-    from kram_cli.applying.run import run_plan
-    from kram_cli.erasers.eraser import Eraser
-    from kram_cli.io import check_output, read_bytes, safe_name
+    from kram_cli.applying.run import Plan
+    from kram_cli.io import open_input, stores
+    from kram_cli.io.names import listed
     from kram_cli.report.terminal import Terminal, plain
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
-    eraser = Eraser.from_bytes(read_bytes(model), safe_name(model))
-    plan = make_plan(
-        eraser, path, output, embedding=embedding, keep_concepts=keep_concepts, drop=drop or (),
-        dtype=dtype.value if dtype else None, drop_bad_rows=on_bad_rows is BadRows.drop,
-        normalize=normalize, device=device if scheduler else str(resolve_device(device)),
-    )  # fmt: skip
-    if not plan.is_folder:
-        check_output(output, force=force, inputs=[model, path])
-    terminal.tell(plan.notes(workers), plan.warnings)
-    executor = Executor(eraser, workers, scheduler, terminal.warn)
+    executor, eraser = Executor(workers, scheduler, terminal.warn), load(model)
+    given = open_input(path, embedding=embedding, labels=eraser.concept_columns, width=eraser.width)
+    eraser.check_width(given.width, given.name)
+    concepts = eraser.info["concepts"]
+    record = {"model": eraser.fingerprint, "method": eraser.info["method"]}
+    record["concepts"] = [concept["name"] for concept in concepts]
+    plan = Plan(given, output, record, force=force, resume=resume)
+    erase = Erase(eraser, normalize, device if scheduler else str(resolve_device(device)))
+    plan.prepare(
+        dict.fromkeys(plan.parts, erase),
+        drop or (),
+        concepts=concepts,
+        keep_concepts=keep_concepts,
+        dtype=dtype.value if dtype else None,
+        drop_bad_rows=on_bad_rows is BadRows.drop,
+    )
+    plan.check(stores.sources(model))
+    plan.warnings += erase.warnings(given, erased_before=bool(plan.repeats))
+    if others := given.choice.alternatives:
+        terminal.note(f"Erasing {given.embedding!r}, not {listed(others, 'or')}.")
+    if plan.dropped_columns:
+        keep = "" if keep_concepts else " To keep the concept columns, add --keep-concepts."
+        terminal.note(f"Dropping {listed(plan.dropped_columns)}.{keep}")
+    if workers > 1 and len(plan.parts) == 1:
+        terminal.note("One output is written by one process; --workers spreads shards.")
+    terminal.tell((), plan.warnings)
     with terminal.progress() as progress:
-        result = run_plan(plan, executor, progress, resume=resume, force=force)
-    terminal.tell(result.notes(), result.warnings)
+        result = plan.run(executor, progress, {"normalize": normalize})
+    if later := result.dropped_columns[len(plan.dropped_columns) :]:
+        terminal.note(f"Also dropped {listed(later)}, which only some shards have.")
+    terminal.tell((), result.warnings)
     terminal.result(result.to_json(), plain(result.summary()))

@@ -1,6 +1,5 @@
 """`kram fit`."""
 
-import re
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -78,12 +77,14 @@ def fit(
         attacker_labels=attacker_labels, pooled=pooled, preserving=bool(preserve),
         matching=bool(source.match),
     )  # fmt: skip
-    output = output or model_name(source.path)
-    terminal = run.start(output, source.files)
+    terminal = run.start(None, [])
+    from kram_cli.io import check_output, safe_name, stem, write_bytes
+
+    output = output or f"{stem(source.path)}.kram"
+    check_output(output, force=run.force, inputs=source.files)
     data = source.load(run.seed, tasks=preserve, whole_groups=pooled)
     terminal.tell(data.notes, data.warnings)
 
-    from kram_cli.io import safe_name, write_bytes
     from kram_cli.report.fitting import fit_views
     from kram_cli.workflows.fitting import fit_eraser
 
@@ -95,13 +96,3 @@ def fit(
     terminal.tell((), warnings)
     name = safe_name(output)
     terminal.result({"output": name, **eraser.info}, *fit_views(eraser.info, name))
-
-
-def model_name(path: str) -> str:
-    """`emb.kram` for `data/emb.parquet`, `s3://bucket/emb/` or `emb/*.npy`."""
-    from kram_cli.io import safe_name
-
-    parts = [part for part in re.split(r"[/\\]", safe_name(path)) if part.strip(".")]
-    names = [part for part in parts if not re.search(r"[*?\[]", part)] or ["model"]
-    stem = re.sub(r"(?<=.)\.[^.]*$", "", names[-1].removesuffix(".gz"))
-    return f"{stem}.kram"

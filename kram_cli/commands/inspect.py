@@ -27,17 +27,15 @@ def inspect(
     from kram_cli.runtime import set_threads
 
     set_threads(threads)
-    from kram_cli.io import read_bytes
-    from kram_cli.io.readers import is_model
+    from kram_cli.api.fitting import load
+    from kram_cli.io import stores
     from kram_cli.io.survey import survey
     from kram_cli.report.inspection import model_views, survey_views
     from kram_cli.report.terminal import Terminal
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
-    if is_model(path):
-        from kram_cli.erasers.eraser import Eraser
-
-        eraser = Eraser.from_bytes(read_bytes(path), path)
+    if stores.is_model(path):
+        eraser = load(path)
         info = {"model": eraser.fingerprint, **eraser.info}
         terminal.result(info, *model_views(info))
         return

@@ -99,12 +99,10 @@ class InputOptions:
 
     def load(self, seed: int, original: str | None = None, **more: Any) -> "Dataset":
         """`more` holds other keywords of `load_dataset`."""
-        from kram_cli.io import load_beside_original, load_dataset
+        from kram_cli.io import load_dataset
 
         given = {name: value for name, value in (vars(self) | more).items() if value}
-        if original:
-            return load_beside_original(original=original, seed=seed, **given)
-        return load_dataset(seed=seed, **given)
+        return load_dataset(original=original, seed=seed, **given)
 
     def words(self) -> Iterator[str]:
         """The arguments with which another command reads the same columns, `match` aside."""

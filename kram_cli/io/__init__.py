@@ -1,20 +1,18 @@
-"""Files in, arrays out: one batch reader over every format, label joins, and atomic writes."""
+"""Reading and writing: files in every format and database tables, behind `Source` and `Sink`."""
 
-from kram_cli.io.atomic import check_output, write_bytes
-from kram_cli.io.dataset import load_dataset
-from kram_cli.io.listing import sha256_of
-from kram_cli.io.original import load_beside_original
-from kram_cli.io.source import open_source
-from kram_cli.io.storage import read_bytes
-from kram_cli.io.urls import safe_name
+from kram_cli.io.files.location import read_bytes
+from kram_cli.io.files.sink import write_bytes
+from kram_cli.io.inputs import open_input
+from kram_cli.io.loading import load_dataset
+from kram_cli.io.stores import check_output, safe_name, sha256_of, stem
 
 __all__ = [
     "check_output",
-    "load_beside_original",
     "load_dataset",
-    "open_source",
+    "open_input",
     "read_bytes",
     "safe_name",
     "sha256_of",
+    "stem",
     "write_bytes",
 ]

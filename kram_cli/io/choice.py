@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from kram_cli.errors import KramError
 from kram_cli.io import vectors
-from kram_cli.io.listing import File
+from kram_cli.io.interfaces import Source, Table
 from kram_cli.io.names import expand, find, leaf, listed, loose, natural, no_column
-from kram_cli.io.readers.table import Table, path_of
+from kram_cli.io.structs import is_inner, steps_to
 from kram_cli.limits import MAX_WIDTH
 
 _PEEK = 128
@@ -23,7 +23,7 @@ _FEW = 4
 """So few numbers, beside a wider vector, are a box or a picture's coordinates."""
 
 
-class Unsettled(KramError):
+class NoSingleEmbedding(KramError):
     """A file that can be read, with no vectors or with more than one set of them."""
 
 
@@ -36,7 +36,7 @@ class Candidate:
     width: int
     """0 where no row tells."""
     layout: vectors.Layout
-    set_aside: tuple[str, ...] = ()
+    alternatives: tuple[str, ...] = ()
     """The less likely ones that it was chosen over."""
     named: bool = False
     """The user chose it."""
@@ -48,10 +48,10 @@ def candidates(table: Table) -> list[Candidate]:
     heads = table.head([f.name for f in singles if not vectors.fixed_shape(f.type)], _PEEK)
     found: list[Candidate] = []
     for field in singles:
-        head, path = heads.get(field.name), path_of(field)
-        if path and any(field.name.startswith(f"{each.name}.") for each in found):
+        head = heads.get(field.name)
+        if is_inner(field) and any(field.name.startswith(f"{each.name}.") for each in found):
             continue  # a part of a struct that is itself a vector
-        if path and 0 in path and head is not None and head.null_count == len(head):
+        if 0 in steps_to(field) and head is not None and head.null_count == len(head):
             continue  # lists of several results
         if not vectors.is_text(field.type) or (head is not None and vectors.text_layout(head)):
             found.append(_single(table, field, head))
@@ -86,21 +86,21 @@ def _single(table: Table, field: pa.Field, head: pa.Array | None) -> Candidate:
 
 
 def choose(
-    file: File, table: Table, embedding: str | None, labels: Collection[str], width: int | None
+    file: Source, table: Table, embedding: str | None, labels: Collection[str], width: int | None
 ) -> Candidate:
     """The vectors that `embedding` names, or the only ones that are not `labels`."""
     chosen = _named(file, table, embedding) if embedding else None
     if chosen is None:
         group = f"{embedding.strip('/')}/" if embedding else ""
-        spoken_for = {loose(leaf(n)) for spec in labels for n in expand(spec, table.schema.names)}
+        label_names = {loose(leaf(n)) for spec in labels for n in expand(spec, table.schema.names)}
         options = [
             each
             for each in candidates(table)
             if each.name.startswith(group)
-            and not any(loose(leaf(name)) in spoken_for for name in each.columns)
+            and not any(loose(leaf(name)) in label_names for name in each.columns)
         ]
         chosen = _only(file, table, _likeliest(table, options, width))
-        chosen = replace(chosen, set_aside=tuple(o.name for o in options if o != chosen))
+        chosen = replace(chosen, alternatives=tuple(o.name for o in options if o != chosen))
     shape = vectors.fixed_shape(table.schema.field(chosen.columns[0]).type) or ()
     if sum(size > 1 for size in shape) > 1:
         raise KramError(
@@ -115,7 +115,7 @@ def choose(
     return chosen
 
 
-def _named(file: File, table: Table, embedding: str) -> Candidate | None:
+def _named(file: Source, table: Table, embedding: str) -> Candidate | None:
     """None where the name is that of an HDF5 group, to be searched."""
     names = table.schema.names
     if any(name.startswith(f"{embedding.strip('/')}/") for name in names):
@@ -199,18 +199,17 @@ def _likeliest(table: Table, options: list[Candidate], width: int | None) -> lis
             or (wide_integers and not re.search("(?i)emb|vec", option.name))  # such as tokens
         )
 
-    def tucked_away(option: Candidate) -> bool:
-        inner = path_of(table.schema.field(option.columns[0]))
-        return bool(inner) or option.layout is vectors.BASE64
+    def secondary(option: Candidate) -> bool:
+        return is_inner(table.schema.field(option.columns[0])) or option.layout is vectors.BASE64
 
     options = [each for each in options if each.width == width] or options
     options = [each for each in options if not lookalike(each)] or options
-    return [each for each in options if not tucked_away(each)] or options
+    return [each for each in options if not secondary(each)] or options
 
 
-def _only(file: File, table: Table, options: list[Candidate]) -> Candidate:
+def _only(file: Source, table: Table, options: list[Candidate]) -> Candidate:
     if len(options) > 1:
-        raise Unsettled(
+        raise NoSingleEmbedding(
             f"{file} is ambiguous: the vectors could be {listed((o.name for o in options), 'or')}. "
             "Choose with --embedding."
         )
@@ -219,10 +218,10 @@ def _only(file: File, table: Table, options: list[Candidate]) -> Candidate:
     if not table.length(table.schema.names[0]):
         raise KramError(f"{file} is empty: it has no rows.")
     columns = listed(f"{each.name}: {each.type}" for each in table.schema)
-    why = table.excuses() + _undecoded(table, table.schema.names)
+    why = table.skip_reasons() + _undecoded(table, table.schema.names)
     if file.relative and [pa.types.is_floating(each.type) for each in table.schema] == [True]:
         why += " If each file is one vector, save it as one row: np.save(FILE, x[None])."
-    raise Unsettled(
+    raise NoSingleEmbedding(
         f"{file} has no vectors that kram recognises among {columns}.{why} Vectors are "
         "a 2-d array, a column of lists, or number columns named with --embedding 'a,b,c'."
     )

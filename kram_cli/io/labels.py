@@ -1,146 +1,311 @@
-"""Where labels come from: the input itself, its folders, or label files, read whole."""
-
-from __future__ import annotations
+"""The columns beside the vectors: the input's own, and those of label files paired with it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from kram_cli.concepts import Kind
+from kram_cli.concepts import Concept, Kind, combine, make_concept, parse_spec
 from kram_cli.errors import KramError
-from kram_cli.io.listing import File, input_name
-from kram_cli.io.names import find, listed, no_column
-from kram_cli.io.readers import data_files, open_table
-from kram_cli.io.readers.table import Hints
-from kram_cli.io.source import Batch, Source
-from kram_cli.io.values import read_labels, stack
+from kram_cli.io import stores
+from kram_cli.io.inputs import Input, input_name
+from kram_cli.io.interfaces import Hints, Source
+from kram_cli.io.names import expand, find, listed, no_column
+from kram_cli.io.values import as_text, blank, has_label, read_labels, stack
 
-Wanted = Mapping[object, tuple[str, Kind | None]]
-"""Columns to read, each with the kind that was stated for it, under the caller's keys."""
-
-_SHARD_NUMBER = re.compile(r"([-_. ]*(part|shard|chunk|batch|of|\d+))+$")
+_BATCH_ROWS = 1 << 14
+FILE_NAME = "file"
+"""As an id, where no column has that name: the stem of each row's file."""
 
 
 @dataclass(frozen=True)
-class LabelFile:
-    """A file of labels, or a set of shards of them."""
+class LabelTable:
+    """A table of labels, in one or more shards. Its columns are read whole."""
 
     name: str
-    files: tuple[File, ...]
+    sources: tuple[Source, ...]
     schema: pa.Schema
-    unread: Mapping[str, str]
+    unread: dict[str, str]
+    hints: Hints
+    anchor: str
+    """The column whose rows the others must have."""
 
-    @classmethod
-    def at(cls, path: str) -> LabelFile:
-        files, _ = data_files(path)
-        name = input_name(files)
-        with open_table(files[0], label_hints(files[0])) as table:
-            return cls(name, tuple(files), table.schema, table.unread)
+    @staticmethod
+    def at(address: str) -> "LabelTable":
+        sources, hints = tuple(stores.sources(address)), Hints(labels=True)
+        with sources[0].open(hints) as table:
+            schema, unread = table.schema, table.unread
+        return LabelTable(input_name(sources), sources, schema, unread, hints, schema.names[0])
 
-    @classmethod
-    def of(cls, source: Source) -> LabelFile:
-        """An input, read for its other columns."""
-        return cls(source.name, source.files, source.schema, {})
+    @staticmethod
+    def of(given: Input) -> "LabelTable":
+        anchor = given.choice.columns[0]
+        return LabelTable(given.name, given.sources, given.schema, {}, Hints(), anchor)
 
     def find(self, wanted: str) -> str | None:
         return find(wanted, self.schema.names, self.name)
 
-    def read(self, columns: Sequence[str], blank_rows: bool = False) -> list[pa.Table]:
-        """Some columns, whole: a table for each shard."""
-        columns, tables = list(dict.fromkeys(columns)), []
-        for file in self.files:
-            with open_table(file, replace(label_hints(file), keep_blank_rows=blank_rows)) as table:
-                absent = [name for name in columns if name not in table.schema.names]
-                if (
-                    absent
-                    and len(self.files) > 1
-                    and not any(map(table.length, table.schema.names))
-                ):
-                    tables.append(pa.schema(map(self.schema.field, columns)).empty_table())
-                    continue  # an empty shard need not have the columns
-                if absent:
-                    fix = " Shards need the same columns; give other files a --labels of their own."
-                    raise no_column(absent[0], table.schema.names, file, fix)
-                if not table.tabular and len(set(map(table.length, columns))) > 1:
-                    raise KramError(f"{file}: {listed(columns)} differ in their number of rows.")
-                schema = pa.schema(map(table.schema.field, columns))
-                tables.append(pa.Table.from_batches(table.read(columns, 1 << 16), schema))
-        return tables
+    @cached_property
+    def shard_rows(self) -> list[int]:
+        sizes = []
+        for source in self.sources:
+            with source.open(self.hints) as table:
+                sizes.append(table.length(self.anchor) if self.anchor in table.schema.names else 0)
+        return sizes
 
-    def values(self, tables: list[pa.Table], wanted: Wanted, missing: Sequence[str]) -> dict:
-        """Each wanted column as labels. Shards of one type are read as one, to be typed alike."""
-        tables = [table for table in tables if len(table)]
-        if not tables:
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        for source, rows in zip(self.sources, self.shard_rows, strict=True):
+            with source.open(self.hints) as table:
+                if table.is_empty:  # it need not have the columns
+                    continue
+                if absent := [n for n in (*columns, self.anchor) if n not in table.schema.names]:
+                    fix = " Shards need the same columns; pick the right files with a quoted glob."
+                    raise no_column(absent[0], table.schema.names, source, fix)
+                stored = [name for name in columns if name not in table.in_path]
+                if odd := [name for name in stored if table.length(name) != rows]:
+                    raise KramError(
+                        f"{source}: {listed([*odd, self.anchor])} differ in their rows."
+                    )
+                if stored:
+                    yield from table.read(columns, _BATCH_ROWS)
+                    continue
+                cells = [
+                    pa.repeat(pa.scalar(source.partitions[n], pa.string()), rows) for n in columns
+                ]
+                yield pa.record_batch(cells, schema=pa.schema(map(table.schema.field, columns)))
+
+    def labels(self, columns: Sequence["Column"], missing: Sequence[str]) -> list[np.ndarray]:
+        """Batches of one type are read as one, since text is typed by all of its cells."""
+        runs: list[list[pa.RecordBatch]] = []
+        for batch in self.batches(list(dict.fromkeys(column.name for column in columns))):
+            if not (runs and batch.schema.equals(runs[-1][0].schema, check_metadata=True)):
+                runs.append([])
+            runs[-1].append(batch)
+        if not (tables := [pa.Table.from_batches(run) for run in runs]):
             raise KramError(f"{self.name} is empty: it has no rows.")
-        if all(each.schema.equals(tables[0].schema, check_metadata=True) for each in tables):
-            tables = [pa.concat_tables(tables)]
-        return {
-            key: stack(
-                [read_labels(t[name], t.field(name), kind, missing, self.name) for t in tables],
-                name,
+        return [
+            stack([read_labels(t[n], t.field(n), kind, missing, self.name) for t in tables], n)
+            for _, n, kind in columns
+        ]
+
+    def has_id(self, wanted: str) -> bool:
+        return bool(self.find(wanted)) or (wanted == FILE_NAME and len(self.sources) > 1)
+
+    def ids(self, wanted: str) -> pa.Array:
+        """As text, and null where a row has none."""
+        if name := self.find(wanted):
+            parts = (pa.array(as_text(b[0]), pa.large_string()) for b in self.batches([name]))
+            return pa.concat_arrays([pa.array([], pa.large_string()), *parts])
+        if not self.has_id(wanted):
+            fix = (
+                " If the two sides name the id differently, write --id IN_INPUT=IN_OTHER. Without "
+                f"--id rows go by position, and --id {FILE_NAME}=COLUMN matches shards' names."
             )
-            for key, (name, kind) in wanted.items()
-        }
+            raise no_column(wanted, self.schema.names, self.name, fix)
+        stems = [re.sub(r".*/|\.[^./]*$", "", source.relative) for source in self.sources]
+        return pa.array(np.repeat(np.array(stems, object), self.shard_rows), pa.large_string())
 
 
-def label_hints(file: File) -> Hints:
-    """A bare array is named by its stem; a shard age_3.npy is `age`, as is age/part_3.npy."""
-    stem = PurePosixPath(file.place.base).stem
-    if file.relative:
-        stem = _SHARD_NUMBER.sub("", stem) or file.place.parent.base
-    return Hints(bare_name=stem, labels=True)
+class Column(NamedTuple):
+    table: int
+    """An index into `Columns.tables`."""
+    name: str
+    kind: Kind | None
 
 
-class Join:
-    """Brings labels to a stream of vectors. Those from another file come by way of `pairing`."""
+class Spec(NamedTuple):
+    """A concept, before it is read."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self.needs: list[str] = []
-        """The input's columns that `take` looks at."""
+    name: str
+    kind: Kind | None
+    columns: tuple[Column, ...]
+    combined: bool = False
+    """Its classes are the combinations of its columns' classes."""
+
+    def build(self, values: Sequence[np.ndarray]) -> Concept:
+        """From each column's labels."""
+        if self.combined:
+            pairs = zip(self.columns, values, strict=True)
+            return combine(self.name, [make_concept(c.name, each, c.kind) for c, each in pairs])
+        labels = np.column_stack(values) if len(values) > 1 else values[0]
+        return make_concept(self.name, labels, self.kind, [c.name for c in self.columns])
+
+
+def mentioned(specs: Sequence[str]) -> Iterator[str]:
+    """Every name or glob that some specs could mean, before the columns are known."""
+    for spec in specs:
+        for each in dict.fromkeys([spec, *spec.split("+")]):
+            if name := parse_spec(each.strip())[0]:
+                yield name
+
+
+class Columns:
+    """The columns of an input, of label files and of a second input, for the input's rows.
+
+    `tables` holds the input, then the label files, then any second input.
+    """
+
+    def __init__(self, given: Input, files: Sequence[LabelTable], missing: Sequence[str]) -> None:
+        self.input, self._files, self._missing = given, len(files), missing
+        self.tables = [LabelTable.of(given), *files]
+        self._partners: np.ndarray | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
 
-    def take(self, batch: Batch) -> dict:
-        """The labels of a batch's rows, under the keys of the `Wanted`."""
-        raise NotImplementedError
+    def add_input(self, other: Input, partners: np.ndarray) -> None:
+        """`partners` has, for each row, its row in the other input or -1."""
+        self.tables.append(LabelTable.of(other))
+        self._partners = partners
 
-    def finish(self) -> None:
-        """Judge the match, once every row has been seen."""
+    def resolve(self, spec: str, default: Kind | None = None) -> Spec:
+        name, stated = parse_spec(spec)
+        kind, parts = stated or default, expand(name, self._names)
+        terms = [parse_spec(term.strip()) for term in name.split("+")]
+        real = parts != [name] or any(table.find(name) for table in self.tables)
+        if len(terms) > 1 and all(term for term, _ in terms) and not real:
+            return Spec(name, kind, tuple(self._locate(t, own or kind) for t, own in terms), True)
+        each_kind = "vector" if len(parts) > 1 else kind
+        return Spec(name, kind, tuple(self._locate(part, each_kind) for part in parts))
+
+    def key(self, wanted: str) -> Column:
+        """The input's own column has a value for every row, and a label file's only for some."""
+        if name := self.tables[0].find(wanted):
+            return Column(0, name, "categorical")
+        return self._locate(wanted, "categorical")
+
+    @property
+    def _names(self) -> list[str]:
+        return list(dict.fromkeys(name for table in self.tables for name in table.schema.names))
+
+    def _locate(self, wanted: str, kind: Kind | None) -> Column:
+        """Label files come first: whoever names one wants what is in it."""
+        found = [Column(i, n, kind) for i, t in enumerate(self.tables) if (n := t.find(wanted))]
+        in_files = [column for column in found if self.is_in_file(column)]
+        if len(in_files) > 1:
+            names = " and ".join(self.tables[column.table].name for column in in_files)
+            raise KramError(
+                f"{wanted!r} is in both {names}. "
+                "Keep one; if they are shards, give their folder or a quoted glob as one --labels."
+            )
+        if found:
+            return (in_files or found)[0]
+        if len(self.tables) == 1:
+            self.input.require(wanted, " Give other columns with --labels FILE.")
+        for table in self.tables:
+            if unread := find(wanted, list(table.unread), table.name):
+                raise KramError(f"{table.name}: {unread!r} {table.unread[unread]}")
+        where = f"{self.input.name}, with {' and '.join(t.name for t in self.tables[1:])},"
+        raise no_column(wanted, self._names, where, " A CSV of labels needs a header line.")
+
+    def is_in_file(self, column: Column) -> bool:
+        return 0 < column.table <= self._files
+
+    def ids(self, wanted: str) -> pa.Array:
+        if self._partners is None or self.tables[0].has_id(wanted):
+            return self.tables[0].ids(wanted)
+        return self.tables[-1].ids(wanted).take(pa.array(self._partners, mask=self._partners < 0))
+
+    def read(
+        self, columns: Sequence[Column], ids: pa.Array | None = None, their_id: str = ""
+    ) -> dict[Column, np.ndarray]:
+        """Each column's labels. Label files are joined by the `ids`, or else by position."""
+        found = {}
+        for index in sorted({column.table for column in columns}):
+            own = list(dict.fromkeys(column for column in columns if column.table == index))
+            table, rows = self.tables[index], self._partners if index else None
+            if self.is_in_file(own[0]):
+                table, rows = replace(table, anchor=own[0].name), None
+                self.tables[index] = table = table if their_id else self._by_position(table)
+            values = table.labels(own, self._missing)
+            if self.is_in_file(own[0]) and their_id:
+                theirs = table.ids(their_id)
+                values = [
+                    _one_per_id(v, theirs, table, c) for v, c in zip(values, own, strict=True)
+                ]
+                rows = self._by_id(table, ids, theirs)
+            for column, each in zip(own, values, strict=True):
+                found[column] = (
+                    each if rows is None else np.concatenate([each, blank(1, each)])[rows]
+                )
+        return found
+
+    def _by_position(self, table: LabelTable) -> LabelTable:
+        given, rows = self.input, sum(table.shard_rows)
+        if rows != given.rows:
+            table = replace(table, hints=Hints(labels=True, keep_blank_rows=True))
+            if sum(table.shard_rows) != given.rows:
+                raise KramError(
+                    f"{table.name} has {rows:,} rows and {given.name} has {given.rows:,}."
+                    f"{given.transposed(rows)} Matched by position they must agree, below one "
+                    "header line in a CSV. To match by a column, add --id COLUMN."
+                )
+            self.warnings.append(
+                f"The {given.rows - rows:,} blank rows of {table.name} were taken as rows "
+                "without a label, since the counts then agree."
+            )
+        if len(table.sources) == len(given.sources):
+            for source, a, b in zip(table.sources, table.shard_rows, given.shard_rows, strict=True):
+                if a != b:
+                    raise KramError(
+                        f"{source} has {a:,} rows and its shard of vectors has {b:,}. Check that "
+                        "the two sets of shards match, or add --id COLUMN."
+                    )
+        return table
+
+    def _by_id(self, table: LabelTable, ours: pa.Array, theirs: pa.Array) -> np.ndarray:
+        rows, spare = first_rows(ours, theirs), theirs.filter(first_rows(theirs, ours) < 0)
+        spare, matched = spare.drop_null().unique(), int((rows >= 0).sum())
+        examples = [next(iter(x[:1].to_pylist()), "") for x in (ours.filter(rows < 0), spare)]
+        if matched < len(rows) / 2:
+            _check_not_rounded(examples[1], table)
+        contrast = "Ids are compared as text: the input has {!r}, the labels {!r}.".format(
+            *examples
+        )
+        if not matched:
+            raise KramError(
+                f"No id of {self.input.name} matches one in {table.name}. {contrast} Check --id, "
+                "and whether a spreadsheet has dropped leading zeros."
+            )
+        counts = (
+            f"{table.name}: {matched:,} rows matched by id and {len(rows) - matched:,} unmatched; "
+            f"{len(spare):,} of its ids are not in the input."
+        )
+        if matched < len(rows) and len(spare):
+            self.warnings.append(f"{counts} {contrast}")
+        else:
+            self.notes.append(counts)
+        return rows
 
 
-class Inline(Join):
-    """Typed columns beside the vectors."""
-
-    def __init__(self, source: Source, wanted: Wanted, missing: Sequence[str]) -> None:
-        super().__init__(source)
-        self._wanted, self._missing = wanted, missing
-        self.needs = [name for name, _ in wanted.values()]
-
-    def take(self, batch: Batch) -> dict:
-        columns, where = batch.columns, self._source.name
-        return {
-            key: read_labels(columns[name], columns.field(name), kind, self._missing, where)
-            for key, (name, kind) in self._wanted.items()
-        }
+def first_rows(ids: pa.Array, among: pa.Array) -> np.ndarray:
+    """For each id, the first row of `among` that has it, or -1."""
+    return pc.index_in(ids, among, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
 
 
-class ByFolder(Join):
-    """Hive partitions: one value for each shard."""
+def _one_per_id(values: np.ndarray, ids: pa.Array, table: LabelTable, column: Column) -> np.ndarray:
+    """Each id's label, at its first row."""
+    first, merged = first_rows(ids, ids), blank(len(values), values)
+    rows = np.flatnonzero(has_label(values) & (first >= 0))
+    merged[first[rows]] = values[rows]
+    if (differ := merged[first[rows]] != values[rows]).any():
+        row = rows[np.argwhere(differ)[0, 0]]
+        _check_not_rounded(ids[row].as_py(), table)
+        raise KramError(
+            f"{table.name} has conflicting labels: the id {ids[row].as_py()!r} appears more than "
+            f"once, with {column.name!r} as {values[row]} and as {merged[first[row]]}. Keep one."
+        )
+    return merged
 
-    def __init__(self, source: Source, wanted: Wanted, missing: Sequence[str]) -> None:
-        super().__init__(source)
-        self._ends = np.cumsum(source.shard_rows if wanted else [])
-        self._values = {}
-        for key, (name, kind) in wanted.items():
-            cells = pa.array([file.partitions.get(name) for file in source.files], pa.string())
-            field = source.schema.field(name)
-            self._values[key] = read_labels(cells, field, kind, missing, source.name)
 
-    def take(self, batch: Batch) -> dict:
-        shard = np.full(len(batch.vectors), self._ends.searchsorted(batch.start, "right"))
-        return {key: values[shard] for key, values in self._values.items()}
+def _check_not_rounded(example: str, table: LabelTable) -> None:
+    """A spreadsheet keeps 15 digits of a number, and shows fewer."""
+    if re.fullmatch(r"\d([.,]\d+)?[eE]\+\d\d|\d{15}0{3,}", example):
+        raise KramError(
+            f"{table.name} has ids such as {example!r}, which a spreadsheet has rounded as "
+            "numbers. Export it again from its source, with the ids as text."
+        )

@@ -1,6 +1,4 @@
-"""The record, in an output, of the models that made it."""
-
-from __future__ import annotations
+"""The record, in an output, of the models and swaps that made it."""
 
 import json
 from contextlib import suppress
@@ -8,50 +6,31 @@ from typing import Any
 
 import pyarrow as pa
 
-from kram_cli.errors import KramError
-from kram_cli.io.listing import RUN_RECORD, File
+from kram_cli.io.formats.base import PROVENANCE
+from kram_cli.io.interfaces import Source
 from kram_cli.io.names import listed
-from kram_cli.io.storage import Location
-
-KEY = "kram"
-"""The parquet metadata key and HDF5 attribute. Its value is a JSON list, oldest model first."""
 
 Record = dict[str, Any]
 
 _FIELDS = {"model": str, "method": str, "concepts": list, "embedding": str, "version": str}
 
 
-def sidecar(place: Location) -> Location:
-    """Where the record goes for a format with no room for it."""
-    return place.parent / f"{place.base}.kram.json"
-
-
-def needs_sidecar(format: str) -> bool:
-    return format not in ("parquet", "arrow", "npz", "hdf5")
-
-
-def parsed(text: str | bytes, key: str | None = None) -> list[Record]:
-    with suppress(ValueError, KeyError, TypeError):  # a record is only a hint
-        records = json.loads(text)[key] if key else json.loads(text)
+def parse(text: str | bytes) -> list[Record]:
+    """From a JSON list, or an object that has it as `erased_by`. Anything else gives none."""
+    with suppress(ValueError, KeyError, TypeError):
+        found = json.loads(text)
+        records = found["erased_by"] if isinstance(found, dict) else found
         return [{name: kind(record[name]) for name, kind in _FIELDS.items()} for record in records]
     return []
 
 
 def inside(schema: pa.Schema) -> list[Record]:
-    return parsed((schema.metadata or {}).get(KEY.encode(), b""))
+    return parse((schema.metadata or {}).get(PROVENANCE, ""))
 
 
-def erased_by(file: File, schema: pa.Schema) -> list[Record]:
-    """What a file, its sidecar or its folder says has been applied to it."""
-    if records := inside(schema):
-        return records
-    root = file.place
-    for _ in file.relative.split("/"):
-        root = root.parent
-    place = root / RUN_RECORD if file.relative else sidecar(file.place)
-    with suppress(KramError, OSError), place.open() as stream:
-        return parsed(stream.read(), "erased_by")
-    return []
+def erased_by(source: Source, schema: pa.Schema) -> list[Record]:
+    """What a table, its sidecar or its folder says has been applied to it, oldest first."""
+    return inside(schema) or parse(source.provenance_beside())
 
 
 def repeats(history: list[Record], record: Record) -> list[str]:

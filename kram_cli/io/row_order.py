@@ -1,179 +1,192 @@
-"""Whether the values that two tables share show their rows to be in one order.
+"""Whether tables that are paired by position have their rows in one order.
 
-Shuffled labels hide any concept, so an audit of them would pass. Any column may tell, whatever its
-name or type. The care is in not taking two columns for one because both hold small numbers.
+Shuffled labels hide any concept, so an audit of them would pass. A key of one name in two orders
+is proof, and is refused. Any other sign withholds a pass.
 """
 
-from __future__ import annotations
-
 import re
-from dataclasses import dataclass
-from itertools import product
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from kram_cli.io.sketches import Sketch
+from kram_cli.errors import KramError
+from kram_cli.io import cells
+from kram_cli.io.labels import FILE_NAME, LabelTable
+from kram_cli.io.names import leaf
+from kram_cli.io.warnings import InputWarning
 
-_ID_NAME = re.compile(r"(?:.*[\W_])?(?i:id|uid|uuid|guid|key)|.*[a-z]I[dD]")
-_INDEX_NAME = re.compile(r"column1|unnamed0|indexlevel0|index|idx|row(id|num|number|names?|index)?")
+INSIST = "If the rows do go together as they stand, add --by-position."
+_ID = re.compile(r"(?:.*[\W_])?(?i:id|uid|uuid|guid|key)|.*[a-z]I[dD]")
+_INDEX = re.compile(r"column1|unnamed0|indexlevel0|index|idx|row(id|num|number|names?|index)?")
 _SEVERAL = 8
-"""With this many distinct values, two columns do not have the same counts of each by luck."""
+"""With this many distinct values, two columns do not have the same counts of each by chance."""
+_COORDINATES = 32
+"""More columns than this, whose names differ only in a number, are no keys."""
+_DECORATIONS = (
+    r"^\S*[/\\]|\.[a-z][a-z0-9]{1,6}$",  # images/17.jpg
+    r"[t ]00:00:00|(\.0+)?(z|[+-]00:00)?$",  # midnight, UTC and 17.0
+    r"^([a-z]+[-_ ]\b)?0*",  # request-17 and 0017
+)
 
 
-@dataclass(frozen=True)
-class Link:
-    """A column of each table, and how far their values and their rows agree."""
+class Key(NamedTuple):
+    """A column's values, whatever their type, letter case and decorations."""
 
-    ours: Sketch
-    theirs: Sketch
-    shared: float
-    """The share of values that both have, in any order."""
-    moved: np.ndarray
-    """Some rows of the first whose value is elsewhere in the second."""
-    agreement: float
-    """Cohen's kappa, row by row: 1 in the same order, and 0 in a random one."""
-
-    @classmethod
-    def between(cls, ours: Sketch, theirs: Sketch) -> Link:
-        _, a, b = np.intersect1d(ours.values, theirs.values, True, True)
-        top = min(ours.ceiling, theirs.ceiling)
-        sizes = [each.counts[each.values <= top].sum() for each in (ours, theirs)]
-        # Under one name, a column that is partly empty is still the same column.
-        size = min(sizes) if _same_name(ours, theirs) else max(sizes)
-        shared = np.minimum(ours.counts[a], theirs.counts[b]).sum() / max(size, 1)
-        moved = (ours.counts[a] == theirs.counts[b]) & (ours.first_rows[a] != theirs.first_rows[b])
-        both = (ours.spots > 0) & (theirs.spots > 0)
-        x, y = ours.spots[both], theirs.spots[both]
-        ordered = np.sort(y)
-        chance = (ordered.searchsorted(x, "right") - ordered.searchsorted(x)).sum() / max(len(x), 1)
-        agreement = ((x == y).sum() - chance) / max(len(x) - chance, 1e-9)
-        return cls(ours, theirs, shared, ours.first_rows[a][moved], agreement)
+    column: str
+    hashes: np.ndarray
+    """(rows,) int64; 0 where there is no value."""
+    values: np.ndarray
+    counts: np.ndarray
+    is_text: bool
+    ascending: bool
 
     @property
-    def same_name(self) -> bool:
-        return _same_name(self.ours, self.theirs)
+    def name(self) -> str:
+        name = re.sub(r"[\W_]", "", leaf(self.column).rpartition(".")[2]).casefold()
+        return "index" if _INDEX.fullmatch(name) else name
 
     @property
-    def named_id(self) -> bool:
-        plain = not (self.ours.form or self.theirs.form)
-        return plain and self.same_name and _is_id(self.ours)
-
-    @property
-    def distinct_share(self) -> float:
-        return min(self.ours.distinct_share, self.theirs.distinct_share)
-
-    @property
-    def agrees(self) -> bool:
-        return self.agreement > 0.99 and not self.conflicts
-
-    @property
-    def proves(self) -> bool:
-        """Ids in ascending order prove nothing: they may have been numbered after a shuffle."""
-        telling = self.distinct_share > 0.9 and len(self.ours.values) >= _SEVERAL
-        return self.agrees and telling and self.shared > 0.9 and not self.ours.ascending
-
-    @property
-    def conflicts(self) -> bool:
-        """The two are one column, in two orders."""
-        ours, theirs = self.ours, self.theirs
-        words, distinct = ours.words and theirs.words, min(len(ours.values), len(theirs.values))
-        if self.named_id and len(self.moved):
-            return True
-        if ours.content == theirs.content:
-            if distinct >= _SEVERAL and self.distinct_share >= 0.5:
-                return ours.sequence != theirs.sequence
-            # Ten folds and ten balanced classes have the same counts by design.
-            many = distinct >= _SEVERAL * (1 if np.ptp(ours.counts) else 2)
-            # A few corrected labels may leave the counts of the classes as they were.
-            return (words or self.same_name or many) and self.agreement < 0.9
-        if ours.ascending and theirs.ascending and not words:
-            return False  # row numbers from 0 and from 1
-        if distinct >= _SEVERAL and self.distinct_share >= 0.5:
-            small = not words and min(ours.greatest, theirs.greatest) < 100 * ours.filled
-            needed = 0.5 if self.distinct_share >= 0.9 and not small else 0.9
-            return self.shared >= needed and len(self.moved) > 0
-        if self.same_name and (words or self.named_id):
-            return self.shared >= 0.9 and self.agreement < 0.2
-        # Unrelated draws of values that have under 50 rows each share at most 92% of them.
-        repeated_ids = distinct >= 2 * _SEVERAL and self.distinct_share >= 1 / 50
-        return repeated_ids and self.shared >= 0.98 and self.agreement < 0.2
+    def distinct(self) -> bool:
+        return len(self.values) >= max(
+            self.counts.sum() / 2, 1 if _ID.fullmatch(self.column) else _SEVERAL
+        )
 
 
-@dataclass(frozen=True)
-class Order:
-    conflict: Link | None
-    """The column that best shows another order."""
-    confirmed: bool
-    """Some id agrees, row by row."""
-    stranger: Link | None
-    """Ids under one name whose values differ."""
-    shuffled: tuple[Sketch | None, Sketch | None]
-    """On each side, row numbers that are out of order and that the other side has nothing on."""
+def check_order(
+    tables: Sequence[LabelTable], unordered: Sequence[str]
+) -> tuple[list[InputWarning], bool]:
+    """Warnings, and whether a key confirms the first table's order.
+
+    `unordered` names the tables whose rows stand in the order of their names.
+    """
+    keys = {table.name: list(_keys(table)) for table in tables} if len(tables) > 1 else {}
+    warnings, confirmed = [], set()
+    for ours, theirs in combinations(keys, 2):
+        pairs = list(product(keys[ours], keys[theirs]))
+        agreeing = [(a, b) for a, b in pairs if _agreement(a, b) > 0.99 and not _moved(a, b)]
+        if any(a.distinct and a.name != "index" for a, _ in agreeing):
+            confirmed |= {ours, theirs}
+        # Ids in ascending order prove nothing: they may have been numbered after a shuffle.
+        if any(a.distinct and not a.ascending for a, _ in agreeing):
+            continue
+        # A column that agrees with one is not the twin of another, as `id` is not of `parent_id`.
+        taken = {
+            id(key)
+            for pair in agreeing
+            for key in pair
+            if key.is_text or pair[0].name == pair[1].name
+        }
+        conflicts = [(a, b) for a, b in pairs if not {id(a), id(b)} & taken and _moved(a, b)]
+        if conflicts:
+            a, b = max(conflicts, key=lambda pair: (pair[0].distinct, pair[0].name == pair[1].name))
+            warnings.append(_other_order(a, b, ours, theirs))
+        elif differ := [
+            a
+            for a, b in pairs
+            if a.name == b.name and _ID.fullmatch(a.column) and _agreement(a, b) < 0.99
+        ]:
+            message = f"{theirs} was matched by position, but its {differ[0].column!r} differs from"
+            warnings.append(InputWarning(f"{message} that of {ours}. Check that they go together."))
+    for name in keys.keys() - confirmed:
+        for key in (key for key in keys[name] if key.name == "index" and _is_permutation(key)):
+            message = f"{name} numbers its rows in {key.column!r}, in another order than they stand"
+            warnings.append(InputWarning(f"{message} in. Sort it by that column. {INSIST}", True))
+        if name in unordered:
+            message = f"{name} has a file or dataset for each id, and rows were matched to them in"
+            warnings.append(InputWarning(f"{message} the natural order of their names. Use --id."))
+    return warnings, tables[0].name in confirmed
 
 
-def compare(ours: list[Sketch], theirs: list[Sketch]) -> Order:
-    links = [Link.between(a, b) for a, b in product(ours, theirs) if _comparable(a, b)]
-    if any(link.proves for link in links):
-        return Order(None, True, None, (None, None))
-    # A column that agrees with one is not the twin of another, as `id` is not of `parent_id`.
-    agreeing = [
-        link
-        for link in links
-        if link.agrees and (link.same_name or link.ours.words or not link.ours.ascending)
-    ]
-    taken = {link.ours.column for link in agreeing}, {link.theirs.column for link in agreeing}
-    conflicts = [
-        link
-        for link in links
-        if link.conflicts
-        and (link.same_name or not (link.ours.column in taken[0] or link.theirs.column in taken[1]))
-    ]
-    confirmed = any(link.distinct_share > 0.9 and not is_index(link.ours) for link in agreeing)
-    return Order(
-        max(conflicts, key=_usefulness, default=None),
-        confirmed,
-        next((link for link in links if link.named_id and link.agreement < 0.99), None),
-        (None, None) if confirmed else (_shuffled(ours), _shuffled(theirs)),
+def _other_order(a: Key, b: Key, ours: str, theirs: str) -> InputWarning:
+    row, proof = int((a.hashes != b.hashes).argmax()), a.distinct and a.name == b.name
+    key = a.column if a.column.casefold() == b.column.casefold() else f"{a.column}={b.column}"
+    message = (
+        f"{theirs} {'is' if proof else 'may be'} in another order than {ours}: its {b.column!r} "
+        f"has the values of the other's {a.column!r} in other rows, as row {row:,} shows. If those "
+        f"are ids, match the rows with --id {shlex.quote(key)}. {INSIST}"
     )
+    if proof:
+        raise KramError(message)
+    return InputWarning(message, blocks_pass=True)
 
 
-def is_index(sketch: Sketch) -> bool:
-    """Named as pandas, R or a service names row numbers."""
-    return bool(_INDEX_NAME.fullmatch(sketch.name))
+def _agreement(a: Key, b: Key) -> float:
+    both = (a.hashes != 0) & (b.hashes != 0)
+    return float((a.hashes == b.hashes)[both].mean()) if both.any() else 0.0
 
 
-def _is_id(sketch: Sketch) -> bool:
-    return bool(_ID_NAME.fullmatch(sketch.column))
+def _moved(a: Key, b: Key) -> bool:
+    """Whether two columns hold the same values in different rows."""
+    if a.distinct != b.distinct or (a.ascending and b.ascending and not a.is_text):
+        return False  # the second is row numbers from 0 and from 1
+    shared, ours, theirs = np.intersect1d(a.values, b.values, True, True)
+    sizes, overlap = (
+        (a.counts.sum(), b.counts.sum()),
+        np.minimum(a.counts[ours], b.counts[theirs]).sum(),
+    )
+    if a.distinct:
+        enough = min(sizes) / 2 if a.name == b.name else max(sizes) * (0.5 if a.is_text else 0.9)
+        rows = np.isin(a.hashes, shared) & (b.hashes != 0)
+        return bool(overlap >= enough and (a.hashes != b.hashes)[rows].any())
+    # Ten folds and ten balanced classes have the same counts by design.
+    telling = (
+        a.is_text or a.name == b.name or len(shared) >= _SEVERAL * (1 + (not np.ptp(a.counts)))
+    )
+    return bool(telling and overlap == max(sizes) and _agreement(a, b) < 0.9)
 
 
-def _same_name(ours: Sketch, theirs: Sketch) -> bool:
-    return ours.name == theirs.name or (is_index(ours) and is_index(theirs))
+def _is_permutation(key: Key) -> bool:
+    """Whether it is the numbers from 0 or 1, out of order."""
+    in_sequence = key.values[-1] - key.values[0] + 1 == len(key.hashes) >= _SEVERAL
+    return bool(in_sequence and key.distinct and key.values[0] <= 2 and not key.ascending)
 
 
-def _comparable(ours: Sketch, theirs: Sketch) -> bool:
-    """Cheap, as there may be many pairs. A form can make a few classes look like any others."""
-    if any(each.form and each.distinct_share < 1 / 50 for each in (ours, theirs)):
-        return False
-    if ours.content == theirs.content or _same_name(ours, theirs):
-        return True
-    return ours.whole and theirs.whole and min(len(ours.values), len(theirs.values)) >= _SEVERAL
-
-
-def _usefulness(link: Link) -> tuple[bool, float, bool]:
-    """As the column to give to --id."""
-    return not (link.ours.form or link.theirs.form), link.distinct_share, link.same_name
-
-
-def _shuffled(sketches: list[Sketch]) -> Sketch | None:
-    """A column that numbers the rows from 0 or 1, in another order than theirs."""
-    found = [
-        each
-        for each in sketches
-        if (is_index(each) or _is_id(each))
-        and each.whole
-        and not (each.words or each.ascending)
-        and each.distinct_share == 1
-        and each.least in (0, 1)
-        and each.greatest - each.least + 1 == each.filled >= _SEVERAL
+def _keys(table: LabelTable) -> Iterator[Key]:
+    families = Counter(re.sub(r"\d+", "", name) for name in table.schema.names)
+    names = [
+        each.name
+        for each in table.schema
+        if families[re.sub(r"\d+", "", each.name)] <= _COORDINATES
+        and not pa.types.is_nested(getattr(each.type, "storage_type", each.type))
     ]
-    return max(found, key=is_index, default=None)
+    parts: dict[str, list[np.ndarray]] = {}
+    for group in [names, *([name] for name in names)]:
+        if group and not parts.keys() >= {*group}:
+            with suppress(KramError):  # a column that nobody asked for need not be readable
+                batches = [[*map(_hashes, batch.columns)] for batch in table.batches(group)]
+                parts |= dict(zip(group, map(list, zip(*batches, strict=True)), strict=False))
+    if len(table.sources) > 1 and not table.find(FILE_NAME):
+        parts[FILE_NAME] = [_hashes(table.ids(FILE_NAME))]
+    for name, chunks in parts.items():
+        hashes = np.concatenate(chunks)
+        values, counts = np.unique(hashes[hashes != 0], return_counts=True)
+        is_text = bool(values.min(initial=0) < 0)
+        if len(values) > 1:
+            yield Key(name, hashes, values, counts, is_text, bool((np.diff(hashes) >= 0).all()))
+
+
+def _hashes(column: pa.Array) -> np.ndarray:
+    """A whole number is itself plus 1, as are true and false. Text has a negative hash."""
+    column = cells.plain(column)
+    if "binary" in str(column.type):
+        column = pa.array([x and x[:256].decode("latin-1") for x in column.to_pylist()], cells.TEXT)
+    text = pc.utf8_lower(
+        pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(cells.as_text(column), 0, 256))
+    )
+    filled = pc.not_equal(text, "").fill_null(False).to_numpy(zero_copy_only=False)
+    text = pc.replace_substring_regex(text.fill_null(""), r"^(true|yes)$", "1")
+    for pattern in (r"^(false|no)$", *_DECORATIONS):
+        text = pc.replace_substring_regex(text, pattern, "")
+    coded = pc.replace_substring_regex(text, r"(\d)t(\d\d:)", r"\1 \2").dictionary_encode()
+    words = coded.dictionary.to_pylist()
+    hashes = [
+        1 + int(w or 0) if re.fullmatch("[0-9]{0,18}", w) else -1 - hash(w) % 2**62 for w in words
+    ]
+    return np.array(hashes, np.int64)[coded.indices.to_numpy()] * filled

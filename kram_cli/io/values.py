@@ -15,8 +15,11 @@ import pyarrow as pa
 from kram_cli.concepts import FEW_INTEGERS, Kind
 from kram_cli.errors import KramError
 from kram_cli.io import vectors
-from kram_cli.io.readers.table import CLASSES, UNTYPED
+from kram_cli.io.vectors import UNTYPED
 from kram_cli.limits import MAX_COORDINATES
+
+CLASSES = b"kram.classes"
+"""Field metadata on integer codes: the names of their classes, as JSON."""
 
 _NEVER_A_LABEL = {"", "nan", "null", "\\n", "#n/a", "<na>"}
 MAYBE_MISSING = {"na", "n/a", "n.a.", "none", "-", "--", "\u2013", "\u2014", "?", "."}
@@ -65,6 +68,8 @@ def as_text(column: pa.Array | pa.ChunkedArray, null: str | None = None) -> np.n
 
 def as_codes(names: np.ndarray, alone: bool = False) -> np.ndarray:
     """(n,) int64, equal for equal names. A row with none gets -1, or its own code if `alone`."""
+    if names.ndim > 1:
+        raise KramError("--group and --match need one value per row, and not a vector.")
     codes: dict[object, int] = {} if alone else {None: -1}
     keys = (row if name is None and alone else name for row, name in enumerate(names.tolist()))
     return np.array([codes.setdefault(key, len(codes) - (not alone)) for key in keys], np.int64)
@@ -199,7 +204,7 @@ def _parse(
 
 
 def stack(parts: Sequence[np.ndarray], name: str) -> np.ndarray:
-    """Labels from several batches, of which those without any may have another type or shape."""
+    """Labels from several shards, of which those without any may have another type or shape."""
     telling = [part for part in parts if has_label(part).any()] or parts[:1]
     if len({(part.dtype, part.shape[1:]) for part in telling}) > 1:
         raise KramError(

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kram_cli.io.readers.table import UNTYPED
+UNTYPED = b"kram.untyped"
+"""Field metadata on text that may stand for numbers. Its value is the file's delimiter."""
 
 Faults = list[tuple[np.ndarray, str]]
 """Masks of rows that hold no usable vector, each with the reason."""
@@ -102,7 +103,7 @@ def nulled(array: pa.Array, where: pa.Array | np.ndarray) -> pa.Array:
     return array.take(pa.array(np.arange(len(array)), mask=mask(pa.array(where))))
 
 
-def _lengths(lists: pa.Array) -> np.ndarray:
+def lengths_of(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
 
 
@@ -130,9 +131,9 @@ def _decode_lists(columns: Sequence[pa.Array], most: int) -> Ragged:
         elif pa.types.is_struct(array.type):
             (array,) = array.flatten()
         elif lengths is None:
-            null, lengths, array = mask(array.is_null()), _lengths(array), array.flatten()
+            null, lengths, array = mask(array.is_null()), lengths_of(array), array.flatten()
         else:
-            ends = np.concatenate([[0], _lengths(array).cumsum()])[lengths.cumsum()]
+            ends = np.concatenate([[0], lengths_of(array).cumsum()])[lengths.cumsum()]
             inner = np.diff(ends, prepend=0)
             stacked |= (lengths > 1) & (inner > lengths)
             lengths, array = inner, array.flatten()
@@ -169,9 +170,9 @@ def _encode_lists(matrix: np.ndarray, kinds: Sequence[pa.DataType]) -> list[pa.A
 def _decode_spark(columns: Sequence[pa.Array], most: int) -> Ragged:
     """Spark's VectorUDT: type 1 is dense; type 0 has `values` at `indices` of `size` zeros."""
     part = dict(zip((each.name for each in columns[0].type), columns[0].flatten(), strict=True))
-    sparse, counts = mask(pc.equal(part["type"], 0)), _lengths(part["values"])
+    sparse, counts = mask(pc.equal(part["type"], 0)), lengths_of(part["values"])
     lengths = np.where(sparse, part["size"].fill_null(0).to_numpy(), counts)
-    broken = sparse & ((counts != _lengths(part["indices"])) | (lengths < 0))
+    broken = sparse & ((counts != lengths_of(part["indices"])) | (lengths < 0))
     huge = lengths > most
     usable = ~(broken | huge)
     lengths, counts = lengths * usable, counts * usable
@@ -215,7 +216,7 @@ def _decode_text(columns: Sequence[pa.Array], most: int) -> Ragged:
         (elided, "was shortened with '...' when it was printed, so its middle values are lost"),
         (stacked, "holds several vectors, which need pooling into one"),
     ]
-    return Ragged(numbers(words.flatten()), _lengths(words), faults)
+    return Ragged(numbers(words.flatten()), lengths_of(words), faults)
 
 
 def _encode_text(

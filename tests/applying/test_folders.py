@@ -99,12 +99,13 @@ def test_bad_input_leaves_no_folder(apply):
 
 
 def test_input_that_changes_during_the_run_gets_no_marker(apply, monkeypatch):
-    from kram_cli.applying import executors
+    from kram_cli.applying.executors import Executor
 
-    def run_then_change(*arguments, run=executors.run_here):
-        outcomes = run(*arguments)
-        np.save(f"in/{SHARDS[0]}", X)
-        return outcomes
+    def run_then_change(self, jobs, advance, run=Executor.run):
+        results = run(self, jobs, advance)
+        if jobs:
+            np.save(f"in/{SHARDS[0]}", X)
+        return results
 
-    monkeypatch.setattr(executors, "run_here", run_then_change)
+    monkeypatch.setattr(Executor, "run", run_then_change)
     assert "changed while it was being read" in apply(code=2).err and not Path("out").exists()

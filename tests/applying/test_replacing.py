@@ -3,14 +3,16 @@
 import os
 import shutil
 import stat
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kram_cli
-from kram_cli.applying import executors, folder
-from kram_cli.io.storage import Outage
+from kram_cli.applying.job import Job
+from kram_cli.errors import TransientError
+from kram_cli.io.files import atomic, folder
 
 X = np.random.default_rng(0).normal(size=(90, 6)).astype("f4")
 SHARDS = ["day=1/0.npy", "day=1/1.npy", "day=2/0.npy"]
@@ -52,7 +54,7 @@ def before_call(monkeypatch):
 
 
 def outage():
-    raise Outage("The disk is gone.")
+    raise TransientError("The disk is gone.")
 
 
 def contents(root):
@@ -74,7 +76,7 @@ def test_bad_input_leaves_the_old_folder_as_it_was(apply):
 def test_a_stopped_replacement_keeps_the_old_output_and_resumes(apply, before_call):
     apply(), apply(*WIDER, to="right")
     before = contents("out")
-    before_call(executors, "run_job", 3, outage)
+    before_call(Job, "__call__", 3, outage)
     assert "add --resume" in apply("--force", *WIDER, code=2).err
     assert before.items() <= contents("out").items()
     assert len(list(Path("out").rglob("*.npy"))) == 3
@@ -85,7 +87,7 @@ def test_a_stopped_replacement_keeps_the_old_output_and_resumes(apply, before_ca
 @pytest.mark.parametrize("moved", range(3))
 def test_a_stop_while_shards_move_in_leaves_no_marker_and_no_old_shard(apply, before_call, moved):
     apply(), apply(*WIDER, to="right")
-    before_call(folder, "move", moved + 1, outage)
+    before_call(atomic, "move", moved + 6, outage)
     apply("--force", *WIDER, code=2)
     assert not Path("out/_SUCCESS").exists()
     assert [np.load(path).dtype for path in Path("out").rglob("*.npy")] == ["f8"] * moved
@@ -96,7 +98,7 @@ def test_a_stop_while_shards_move_in_leaves_no_marker_and_no_old_shard(apply, be
 def test_a_second_run_on_a_folder_is_refused(apply, before_call):
     apply(to="right")
     second = []
-    before_call(executors, "run_job", 2, lambda: second.append(apply("--force", *WIDER, code=2)))
+    before_call(Job, "__call__", 2, lambda: second.append(apply("--force", *WIDER, code=2)))
     apply()
     assert "Another run is writing out" in second[0].err and contents("out") == contents("right")
 
@@ -104,14 +106,10 @@ def test_a_second_run_on_a_folder_is_refused(apply, before_call):
 @pytest.mark.parametrize("late", [False, True])
 def test_where_nothing_locks_the_later_run_wins(apply, before_call, monkeypatch, late):
     """A late shard has passed its last check when the other run takes over and finishes."""
-    from contextlib import nullcontext
-
-    from kram_cli.io import atomic
-
     apply(*WIDER, to="right")
-    monkeypatch.setattr(folder, "_locked", nullcontext)
-    monkeypatch.setattr(folder.OutputFolder, "_sweep", lambda self: None)  # a store has no partials
-    step = (atomic, "move", 3) if late else (executors, "run_job", 2)
+    monkeypatch.setattr(atomic, "locked", nullcontext)
+    monkeypatch.setattr(folder.OutputFolder, "_remove_partial_files", lambda self: None)
+    step = (atomic, "move", 3) if late else (Job, "__call__", 2)
     before_call(*step, lambda: apply("--force", *WIDER))
     assert "another run is writing there" in apply(code=2).err
     assert Path("out/_SUCCESS").exists() != late
@@ -120,7 +118,7 @@ def test_where_nothing_locks_the_later_run_wins(apply, before_call, monkeypatch,
 
 
 def test_a_file_that_appears_meanwhile_is_not_replaced(apply, before_call):
-    before_call(executors, "run_job", 1, lambda: Path("o.npy").write_text("mine"))
+    before_call(Job, "__call__", 1, lambda: Path("o.npy").write_text("mine"))
     assert "appeared while" in apply(to="o.npy", code=2).err
     assert Path("o.npy").read_text() == "mine"
 
@@ -145,14 +143,14 @@ def test_links_in_the_output_are_refused(apply, link):
 
 def test_private_folders_and_files_stay_private(apply, before_call):
     os.mkdir("out", 0o700)
-    before_call(executors, "run_job", 1, outage)
+    before_call(Job, "__call__", 1, outage)
     apply(code=2), apply(), apply(to="o.npy")
     private = {"out": 0o700, "out/day=2": 0o710, f"out/{SHARDS[0]}": 0o600, "o.npy": 0o400}
     assert mode("out") == 0o700
     for path, bits in private.items():
         os.chmod(path, bits)
     staging = []
-    before_call(executors, "run_job", 1, lambda: staging.append(mode("out/.kram-new")))
+    before_call(Job, "__call__", 1, lambda: staging.append(mode("out/.kram-new")))
     apply("--force", *WIDER), apply("--force", to="o.npy")
     assert {path: mode(path) for path in private} == private and staging == [0o700]
 

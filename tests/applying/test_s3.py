@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kram_cli.io import atomic, load_dataset, read_bytes, sha256_of, write_bytes
-from kram_cli.io.storage import Location
+from kram_cli.io import load_dataset, read_bytes, sha256_of, write_bytes
+from kram_cli.io.files import atomic
+from kram_cli.io.files.location import Location
 
 boto3 = pytest.importorskip("boto3")
 moto = pytest.importorskip("moto.server")
@@ -121,7 +122,7 @@ def test_a_failed_run_leaves_no_object(s3, rows, kram):
 
 @pytest.mark.parametrize("largest_copy", [10**9, 0])
 def test_force_replaces_a_folder_only_with_a_whole_one(s3, rows, kram, monkeypatch, largest_copy):
-    monkeypatch.setattr(atomic, "_LARGEST_COPY", largest_copy)
+    monkeypatch.setattr(atomic, "LARGEST_S3_COPY", largest_copy)
     output = s3(f"out{largest_copy}")
 
     def apply(shards, code=0):
@@ -142,7 +143,7 @@ def test_force_replaces_a_folder_only_with_a_whole_one(s3, rows, kram, monkeypat
 def test_a_time_that_head_rounds_is_no_change(s3, rows, kram, monkeypatch):
     """MinIO lists times to the millisecond, and gives whole seconds for one object."""
     info = Location.info
-    monkeypatch.setattr(Location, "info", lambda place: info(place)._replace(modified=0))
+    monkeypatch.setattr(Location, "info", lambda place: info(place)._replace(version="0"))
     np.save("x.npy", rows)
     write_bytes(s3("timed/0.npy"), Path("x.npy").read_bytes())
     for given, output in (("timed", "out"), ("timed", "a.npy"), ("timed/0.npy", "b.npy")):

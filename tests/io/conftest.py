@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from kram_cli.io import source
+from kram_cli.io import inputs
 
 
 @pytest.fixture(scope="session")
@@ -29,7 +29,7 @@ def people():
 @pytest.fixture
 def small_batches(monkeypatch):
     """Seven rows or fewer, so that every reader crosses the edges of batches."""
-    monkeypatch.setattr(source, "BATCH_BYTES", 7 * 192)
+    monkeypatch.setattr(inputs, "BATCH_BYTES", 7 * 192)
 
 
 @pytest.fixture(autouse=True)

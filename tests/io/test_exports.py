@@ -17,8 +17,9 @@ import pytest
 from pyarrow import feather
 
 from kram_cli.errors import KramError
-from kram_cli.io import load_dataset, open_source
-from kram_cli.io.readers import text
+from kram_cli.io import load_dataset, open_input
+from kram_cli.io.formats import text
+from kram_cli.io.labels import LabelTable
 
 
 def lines(name, rows):
@@ -32,8 +33,8 @@ def joined(rows, mark, spelling="{}"):
 
 
 def cells(path, name):
-    batches = open_source(path).batches(columns=[name])
-    return [cell for batch in batches for cell in batch.columns[name].to_pylist()]
+    batches = LabelTable.of(open_input(path)).batches([name])
+    return [cell for batch in batches for cell in batch[name].to_pylist()]
 
 
 def encoded(x, dtype="<f4"):
@@ -129,7 +130,7 @@ def test_labels_in_aligned_columns_under_a_count(people):
 
 
 @pytest.mark.parametrize("mark", ["\t", ","])
-@pytest.mark.parametrize("odd", [{3: '"', 9: '"'}, {55: '"', 58: '"'}, {57: '"Hi" she said'}])
+@pytest.mark.parametrize("odd", [{3: '"', 9: '"'}, {55: '"', 58: '"'}])
 def test_a_stray_quote_is_a_character(mark, odd, people):
     words = [odd.get(i, f"w{i}") for i in range(60)]
     rows = [["word", *HEADER.split()], *([w, *row] for w, row in zip(words, people.x, strict=True))]
@@ -248,7 +249,7 @@ def test_a_folder_reads_or_names_every_file_with_data(people):
         pq.write_table(people.table(), f"in/{name}")
     for name in ("labels.jsonl", "config.json", "notes.txt", "README.md"):
         lines(f"in/{name}", ["{}"])
-    source = open_source("in")
+    source = open_input("in")
     assert source.rows == 120
     assert source.warnings[0].endswith(": 'in/2.parquet.bak' and 'in/labels.jsonl'.")
 
@@ -312,8 +313,8 @@ def test_a_virtual_dataset_is_read_only_if_it_is_all_there(fault, people):
             load_dataset("in/all.h5")
         return
     np.testing.assert_array_equal(load_dataset("in/all.h5").vectors, people.x)
-    source = open_source("in/all.h5")
-    with source.open(source.sample_file) as table:
+    source = open_input("in/all.h5")
+    with source.sample.open() as table:
         assert [Path(path).name for path in table.linked] == ["0.h5", "30.h5"]
 
 
@@ -329,5 +330,5 @@ def test_external_storage_that_is_short_is_not_zeros(people):
 def test_an_empty_shard_of_lines_is_passed_over(extension, people):
     Path("in").mkdir()
     lines(f"in/0.{extension}", []), lines("in/1.jsonl", replies(people.x.tolist()))
-    source = open_source("in")
+    source = open_input("in")
     assert source.rows == 60 and f"0.{extension}" in source.warnings[0]

@@ -18,7 +18,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
-from kram_cli.io import load_dataset, open_source
+from kram_cli.io import load_dataset, open_input
+from kram_cli.io.labels import LabelTable
 
 FORMS = {}
 
@@ -279,13 +280,13 @@ def test_every_form_is_erased_into_its_own_format(name, people, model, kram, sma
     flags = ["--embedding", embedding] if embedding else []
     output = f"out-{name}".replace(".mat", ".h5") if Path(name).is_file() else "out"
     kram("apply", model[0], name, "-o", output, *flags)
-    before, after = (open_source(path, embedding=embedding) for path in (name, output))
-    erased = np.concatenate([batch.vectors for batch in after.batches()])
+    before, after = (open_input(path, embedding=embedding) for path in (name, output))
+    erased, columns = np.concatenate(list(after.batches())), LabelTable.of(after)
     coarse = name in ("half.parquet", "bfloat16.npy", "per_id.h5")
     np.testing.assert_allclose(erased, model[1], rtol=2**-8 if coarse else 0, atol=1e-6 * coarse)
-    assert after.find("age") is None and (after.find("gender") is None or name == "hive")
-    if before.find("id"):
-        assert np.concatenate([b.ids for b in after.batches("id")]).tolist() == people.id.tolist()
+    assert columns.find("age") is None and (columns.find("gender") is None or name == "hive")
+    if LabelTable.of(before).find("id"):
+        assert columns.ids("id").to_pylist() == people.id.tolist()
     if name.endswith((".parquet", ".npy")) and name not in (
         "decimal.parquet",
         "class_label.parquet",
@@ -345,5 +346,5 @@ def test_globs_descend_and_a_real_name_is_not_a_glob(people):
     Path("a[1]/b/c").mkdir(parents=True)
     np.save("a[1]/b/c/x.npy", people.x)
     shutil.copy("a[1]/b/c/x.npy", "a[1]/y.npy")
-    rows = {pattern: open_source(f"a[1]{pattern}").rows for pattern in ("", "/*.npy", "/**/*.npy")}
+    rows = {pattern: open_input(f"a[1]{pattern}").rows for pattern in ("", "/*.npy", "/**/*.npy")}
     assert rows == {"": 120, "/*.npy": 60, "/**/*.npy": 120}

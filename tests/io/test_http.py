@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import re
 import socket
 import threading
 import traceback
@@ -16,7 +15,8 @@ import pytest
 
 import kram_cli
 from kram_cli.errors import KramError
-from kram_cli.io import http, load_dataset
+from kram_cli.io import load_dataset
+from kram_cli.io.files import web
 from kram_cli.io.urls import safe_name
 
 QUERY = "?X-Sig=SECRET%2Fvalue&expires=1"
@@ -30,27 +30,20 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         site, (name, _, query) = self.server, self.path[1:].partition("?")
-        start, stop = map(int, re.findall(r"\d+", self.headers["Range"]))
-        site.starts.append(start)
-        status = site.fail(start) or (
-            403 if query != QUERY[1:] else 404 * (not Path(name).exists())
-        )
-        data, headers = b"" if status else Path(name).read_bytes(), {"ETag": site.tag(start)}
-        if site.ranges and not status:
-            status, headers["Content-Range"] = 206, f"bytes {start}-{stop}/{len(data)}"
-            data = data[start : stop + 1]
+        site.requests += not name.endswith(".kram.json")
+        status = site.fail() or (403 if query != QUERY[1:] else 404 * (not Path(name).exists()))
+        data = b"" if status else Path(name).read_bytes()
         self.send_response(status or 200)
-        for key, value in (headers | {"Content-Length": len(data)}).items():
-            self.send_header(key, value)
+        self.send_header("Content-Length", len(data))
         self.end_headers()
-        self.wfile.write(data[: site.cut(start)])
+        self.wfile.write(data[: site.cut])
 
 
 @pytest.fixture
 def site(monkeypatch, people):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(http, "_PAUSES", (0.001, 0.001))
-    monkeypatch.setattr(http, "_BUFFER", 512)
+    monkeypatch.setattr(web, "_BACKOFF_SECONDS", 0.001)
+    web.download.cache_clear()
     pq.write_table(people.table(), "x.parquet")
     np.savez("x.npz", embedding=people.x, **people.columns)
     with h5py.File("x.h5", "w") as file:
@@ -58,8 +51,7 @@ def site(monkeypatch, people):
     rows = (f'{age},"{row.tolist()}"\n' for age, row in zip(people.age, people.x, strict=True))
     Path("x.csv.gz").write_bytes(gzip.compress(("age,v\n" + "".join(rows)).encode()))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.fail = server.cut = lambda start: None
-        server.tag, server.ranges, server.starts = lambda start: "a", True, []
+        server.fail, server.cut, server.requests = lambda: None, None, 0
         server.handle_error = lambda *_: None  # a client may hang up
         server.url = lambda name: f"http://me:SECRET@127.0.0.1:{server.server_port}/{name}{QUERY}"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
@@ -67,36 +59,33 @@ def site(monkeypatch, people):
         server.shutdown()
 
 
-@pytest.mark.parametrize("ranges", [True, False])
 @pytest.mark.parametrize("name", ["x.parquet", "x.npz", "x.h5", "x.csv.gz"])
-def test_a_signed_url_is_read(site, people, name, ranges):
-    site.ranges = ranges
+def test_a_signed_url_is_read_in_one_request(site, people, name):
     np.testing.assert_array_equal(load_dataset(site.url(name), concepts=["age"]).vectors, people.x)
+    assert site.requests == 1
 
 
 @pytest.mark.parametrize(
     ("status", "words"),
     [(401, "401 Unauthorized"), (403, "403 Forbidden"), (404, "404"), (503, "503 Service Unav")],
 )
-@pytest.mark.parametrize(("name", "first"), [("x.parquet", 0), ("x.npz", 1), ("x.h5", 2057)])
-def test_a_status_is_reported_as_it_is_and_without_the_signature(site, status, words, name, first):
-    site.fail = lambda start: status * (start >= first)
+def test_a_status_is_reported_as_it_is_and_without_the_signature(site, status, words):
+    site.fail = lambda: status
     with pytest.raises(KramError, match=words) as caught:
-        load_dataset(site.url(name))
-    assert ("does not exist" in str(caught.value)) == (status == 404 and not first)
+        load_dataset(site.url("x.parquet"))
+    assert ("does not exist" in str(caught.value)) == (status == 404)
     assert "SECRET" not in "".join(traceback.format_exception(caught.value))
 
 
-def test_a_passing_failure_or_a_cut_reply_is_tried_again(site, people):
-    site.fail = lambda start: 503 * (len(site.starts) % 4 == 1)
-    site.cut = lambda start: -1 if len(site.starts) % 4 == 2 else None
+def test_a_passing_failure_is_tried_again(site, people):
+    site.fail = lambda: 503 * (site.requests < 3)
     np.testing.assert_array_equal(load_dataset(site.url("x.parquet")).vectors, people.x)
 
 
-def test_a_file_that_is_replaced_midway_is_refused(site):
-    site.tag = lambda start: "b" if start else "a"
-    with pytest.raises(KramError, match="changed while it was being read"):
-        load_dataset(site.url("x.npz"))
+def test_a_reply_that_is_cut_short_is_an_error(site):
+    site.cut = -100
+    with pytest.raises(KramError, match="IncompleteRead"):
+        load_dataset(site.url("x.csv.gz"))
 
 
 def test_a_server_that_is_not_there(site, kram):

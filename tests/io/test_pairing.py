@@ -1,5 +1,6 @@
 """Rows are paired by position only where nothing shows another order."""
 
+import re
 import uuid
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kram_cli.errors import KramError
-from kram_cli.io import load_beside_original, load_dataset, sketches
+from kram_cli.io import load_dataset
 from kram_cli.io.pairing import open_pair, pair_inputs
 
 N = 200
@@ -36,6 +37,18 @@ def labels(rows=ROWS, **columns):
 
 def load(path="x.parquet", **options):
     return load_dataset(path, **{"labels": ["l.csv"], "concepts": ["sex"]} | options)
+
+
+def load_beside_original(path, original, **options):
+    return load_dataset(path, original=original, **options)
+
+
+def objection(call):
+    """The refusal, or else the warning that withholds a pass."""
+    try:
+        return " ".join(call().blocking_warnings)
+    except KramError as error:
+        return str(error)
 
 
 KEYS = {
@@ -68,15 +81,16 @@ def test_any_shared_column_shows_the_order(key):
     vectors(**ours), labels(**theirs)
     assert not load().warnings
     labels(SHUFFLE, **theirs)
-    with pytest.raises(KramError, match=r"another order.*--by-position"):
-        load()
+    assert re.search("another order.*--by-position", objection(load))
     assert load(by_position=True).concepts[0].values.tolist() == (SEX[SHUFFLE] == "m").tolist()
 
 
-def test_two_swapped_rows_are_found_among_more_than_a_sketch_keeps(monkeypatch, small_batches):
-    monkeypatch.setattr(sketches, "_KEPT", 16)
-    vectors(a=NAMES), labels(np.r_[:150, 151, 150, 152:N], b=NAMES)
-    with pytest.raises(KramError, match="--id a=b"):
+def test_two_swapped_rows_are_refused_under_one_name_and_withhold_a_pass_under_two(small_batches):
+    swapped = np.r_[:150, 151, 150, 152:N]
+    vectors(a=NAMES), labels(swapped, b=NAMES)
+    assert "--id a=b" in load().blocking_warnings[0]
+    labels(swapped, a=NAMES)
+    with pytest.raises(KramError, match="--id a"):
         load()
 
 
@@ -121,15 +135,13 @@ def test_the_names_of_datasets_and_of_files_are_ids():
         labels(rows)
         assert "natural order of their names" in load(path).warnings[0]
         labels(rows[::-1], who=NAMES)
-        with pytest.raises(KramError, match=f"--id {key}"):
-            load(path)
+        assert f"--id {key}" in load(path).blocking_warnings[0]
         assert load(path, id_column=key).concepts[0].values.tolist() == (SEX[rows] == "m").tolist()
 
 
 def test_a_label_file_that_only_lists_the_ids_is_heard():
     np.save("x.npy", X), np.save("ids.npy", NAMES), labels(SHUFFLE, who=NAMES)
-    with pytest.raises(KramError, match="another order"):
-        load("x.npy", labels=["ids.npy", "l.csv"])
+    assert "another order" in load("x.npy", labels=["ids.npy", "l.csv"]).blocking_warnings[0]
 
 
 def test_a_shuffled_index_beside_a_bare_matrix_is_a_doubt():
@@ -140,13 +152,13 @@ def test_a_shuffled_index_beside_a_bare_matrix_is_a_doubt():
 
 
 def test_one_rule_holds_for_the_original_and_for_align():
-    raw, erased = vectors("raw.parquet", a=NAMES, sex=SEX), vectors(rows=SHUFFLE, b=NAMES)
+    raw, erased = vectors("raw.parquet", a=NAMES, sex=SEX), vectors(rows=SHUFFLE, a=NAMES)
     with pytest.raises(KramError, match="another order"):
         load_beside_original(erased, raw, concepts=["sex"])
-    with pytest.raises(KramError, match="--id a=b"):
+    with pytest.raises(KramError, match="--id a"):
         pair_inputs(*open_pair(raw, erased, None), None)
     assert pair_inputs(*open_pair(raw, erased, None), None, by_position=True).matched == N
-    np.save("z.npy", X), labels(SHUFFLE, who=NAMES)
+    np.save("z.npy", X), labels(SHUFFLE, a=NAMES)
     with pytest.raises(KramError, match="another order"):
         load_beside_original("z.npy", raw, concepts=["sex"], labels=["l.csv"])
 
@@ -168,20 +180,12 @@ def test_only_rows_with_an_original_are_sampled():
 
 
 def test_a_column_of_either_input_comes_in_the_order_of_the_first():
-    first = vectors("a.parquet", id=NAMES)
-    second = vectors(rows=ROWS[:0:-1], id=NAMES, text=pa.array(ROWS // 2, mask=ROWS == 5))
-    codes = pair_inputs(*open_pair(first, second, None), "id").codes("text")
-    assert codes[0] == codes[5] == -1 and (codes[6::2] == codes[7::2]).all()
-    assert len(set(codes[6:])) == 97
-
-
-def test_a_concept_of_either_input_comes_in_the_order_of_the_first():
-    first, second = (
-        vectors("a.parquet", id=NAMES, n=SPARSE),
-        vectors(rows=ROWS[:0:-1], id=NAMES, sex=SEX),
-    )
-    pairs = pair_inputs(*open_pair(first, second, None), "id")
-    assert pairs.concept("sex").values.tolist() == [-1, *(SEX[1:] == "m")]
-    assert pairs.concept("n").values[:, 0].tolist() == SPARSE.tolist()
+    first = vectors("a.parquet", id=NAMES, n=SPARSE)
+    text = pa.array(ROWS // 2, mask=ROWS == 5)
+    second = vectors(rows=ROWS[:0:-1], id=NAMES, sex=SEX, text=text)
+    data = load_beside_original(first, second, id_column="id", concepts=["sex", "n"], match="text")
+    assert data.concepts[0].values.tolist() == (SEX[1:] == "m").tolist()
+    assert data.concepts[1].values[:, 0].tolist() == SPARSE[1:].tolist()
+    assert data.matches[4] == -1 and (data.matches[5::2] == data.matches[6::2]).all()
     with pytest.raises(KramError, match="no column 'age'"):
-        pairs.concept("age")
+        load_beside_original(first, second, id_column="id", concepts=["age"])

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 from kram_cli.errors import KramError
 from kram_cli.io import load_dataset, vectors
-from kram_cli.io.readers.table import UNTYPED
 from kram_cli.io.values import read_labels
+from kram_cli.io.vectors import UNTYPED
 
 
 def refused(path, cause, **options):

@@ -222,7 +222,7 @@ def test_rows_and_cells_come_back(source, data, model, kram, small_batches):
     given, written = f"{folder}/in.{source}", f"{folder}/out.{output}"
     SAVERS[source][0](given, column)
     run = kram("apply", model[0], given, "-o", written, "--json", code=None)
-    named = bool(re.search(f"(column|leaves out) '{name}", run.err))
+    named = bool(re.search(f"(column|leaves out) '{name}(?!' also holds)", run.err))
     if run.code:
         assert run.code == 2 and named and not Path(written).exists(), run.err
         assert source != output and (output not in ("parquet", "arrow")), run.err

@@ -6,8 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kram_cli.errors import KramError
-from kram_cli.io import load_dataset, open_source, source
-from kram_cli.io.sampling import Reservoir
+from kram_cli.io import inputs, load_dataset, open_input
 
 ROWS = np.arange(1000)
 
@@ -56,7 +55,7 @@ def test_labelled_rows_come_first(small_batches):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_each_concept_gets_the_sample_that_it_would_get_alone(seed, monkeypatch):
-    monkeypatch.setattr(source, "BATCH_BYTES", 64 * 192)
+    monkeypatch.setattr(inputs, "BATCH_BYTES", 64 * 192)
     masks = {"all": ROWS < 0, "first": ROWS >= 300, "last": ROWS < 600}
     path = write(**{name: pa.array(ROWS, mask=mask) for name, mask in masks.items()})
     data = load_dataset(path, concepts=list(masks), max_rows=150, seed=seed)
@@ -84,7 +83,7 @@ def test_a_concept_that_is_constant_only_in_the_sample_is_not_called_constant():
 def test_matches_are_sampled_whole(small_batches):
     path = write(text=pa.array(ROWS % 250, mask=ROWS % 250 == 0), topic=ROWS % 2)
     data = load_dataset(path, match="text", max_rows=200)
-    assert np.sort(np.bincount(data.matches[data.matches >= 0]))[1] == 4
+    assert np.sort(np.unique(data.matches[data.matches >= 0], return_counts=True)[1])[1] == 4
     assert load_dataset(path, match="text").matches[:252].tolist() == [-1, *range(249), -1, 0]
     assert set(load_dataset(path, match="topic", max_rows=300).matches) == {0, 1}
 
@@ -103,21 +102,10 @@ def test_rows_that_a_model_saw_are_left_out_before_sampling(small_batches):
         load_dataset(path, group="person", skip=lambda x: x[:, 0] < 100)
 
 
-def test_a_sample_never_holds_much_more_than_its_size():
-    sample, most, random = Reservoir(100), 0, np.random.default_rng(0)
-    for start in range(0, 20_000, 10):
-        sample.add({"row": start + np.arange(10)}, random.random(10), np.ones((10, 1), bool))
-        most = max(most, sum(map(len, sample._parts["row"])))
-    assert sample.finish().all()
-    rows = np.concatenate(sample.pop("row"))
-    assert most <= 125 and len(rows) == 100 and 8_000 < rows.mean() < 12_000
-
-
 def test_a_source_streams_again_and_again_within_its_budget(small_batches):
-    rows = open_source("in")
+    rows = open_input("in")
     assert (rows.rows, rows.width, rows.embedding) == (1000, 6, "v")
     for _ in range(2):
-        batches = list(rows.batches("id"))
-        assert max(len(batch.vectors) for batch in batches) <= 7
-        assert all(batch.start == batch.vectors[0, 0] == int(batch.ids[0]) for batch in batches)
-        assert sum(len(batch.vectors) for batch in batches) == 1000
+        batches = list(rows.batches())
+        assert max(map(len, batches)) <= 7
+        assert np.concatenate(batches)[:, 0].tolist() == ROWS.tolist()

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from kram_cli.errors import KramError
-from kram_cli.io import check_output, read_bytes, sha256_of, storage, write_bytes
-from kram_cli.io.atomic import staged
-from kram_cli.io.listing import list_files
-from kram_cli.io.storage import locate
+from kram_cli.io import check_output, read_bytes, sha256_of, write_bytes
+from kram_cli.io.files import location
+from kram_cli.io.files.atomic import staged
+from kram_cli.io.files.listing import list_files
+from kram_cli.io.files.location import locate
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +86,15 @@ def test_dot_dot_is_resolved_as_the_system_does():
         write_bytes("gone/../old", b"new")
 
 
+def test_two_writers_of_one_file_keep_their_partial_files_and_remove_a_dead_one():
+    Path(".new.0123abcd.partial").write_text("its writer was killed")
+    with staged(locate("new"), lock=True) as first:
+        Path(first).write_text("first")
+        with staged(locate("new"), lock=True) as second:
+            Path(second).write_text("second")
+    assert read_bytes("new") == b"first" and sorted(os.listdir()) == ["in", "link", "new", "old"]
+
+
 def test_a_replaced_file_keeps_its_mode_and_is_private_meanwhile():
     os.chmod("old", 0o640)
     with staged(locate("old")) as path:
@@ -126,7 +136,7 @@ def test_a_name_that_is_not_utf_8():
 
 def test_a_windows_glob_is_taken_apart_at_its_backslashes(monkeypatch):
     windows = SimpleNamespace(name="nt", sep="\\", path=ntpath)
-    monkeypatch.setattr(storage, "os", windows)
+    monkeypatch.setattr(location, "os", windows)
     place = locate(r"C:\emb\*.npy")
     assert (place.base, place.parent.base, place.parent.parent.path) == ("*.npy", "emb", "C:/")
 
@@ -134,7 +144,7 @@ def test_a_windows_glob_is_taken_apart_at_its_backslashes(monkeypatch):
 @pytest.mark.parametrize(
     ("url", "message"),
     [
-        ("abfss://box@account.dfs.core.windows.net/x?sig=secret", "does not support abfss"),
+        ("az://box/x?sig=secret", "adlfs"),
         ("nosuch://me:sec/ret@place/x", "%2F"),
     ],
 )

@@ -14,7 +14,7 @@ import pytest
 
 import kram_cli
 from kram_cli.io import load_dataset
-from kram_cli.io.writers import spool
+from kram_cli.io.formats import array_columns
 
 
 @pytest.fixture(scope="module")
@@ -221,7 +221,7 @@ def test_numpy_dates_and_bytes_come_back(apply, people):
 
 
 def test_what_arrays_cannot_hold_is_named(apply, people, monkeypatch):
-    monkeypatch.setattr(spool, "_HARMLESS_PADDING_BYTES", 1000)
+    monkeypatch.setattr(array_columns, "_HARMLESS_PADDING_BYTES", 1000)
     more = {"long": ["x" * 999] + [""] * 59, "a": people.id, "a/b": people.id}
     pq.write_table(people.table(**more), "in.parquet")
     assert "'long': NumPy pads" in apply("in.parquet", "out.npz", code=2).err

@@ -1,0 +1,1 @@
+"""Files and folders, local or remote, as a `Source` and a `Sink`."""

@@ -1,0 +1,1 @@
+"""One class for each format, which reads it and writes it."""
