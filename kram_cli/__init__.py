@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kram_cli.api.aligning import align
 from kram_cli.api.auditing import audit
 from kram_cli.api.fitting import fit, load
+from kram_cli.api.swapping import swap
 from kram_cli.errors import KramError
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Eraser", "EraserModule", "EraserTransformer", "KramError", "align", "audit", "fit", "load",
+    "swap",
 ]  # fmt: skip
 __version__ = "0.3.0"
 

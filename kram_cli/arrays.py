@@ -20,11 +20,24 @@ def untensored(values: Any) -> Any:
     return (values.float() if narrow else values).to_dense().numpy(force=True)
 
 
+def as_labels(values: Any) -> Any:
+    """With None for what is masked, or null in Arrow."""
+    if np.ma.isMaskedArray(values):
+        return np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
+    if hasattr(values, "to_pylist") and not hasattr(values, "column_names"):
+        return values.to_pylist()
+    return untensored(values)
+
+
 def as_floats(x: Any, name: str = "x") -> np.ndarray:
     """An array, a tensor, a data frame, or a list or column of vectors, as float32."""
     if hasattr(x, "toarray"):
         raise KramError(f"{name} is a sparse matrix. Give {name}.toarray().")
     try:
+        if np.ma.isMaskedArray(x):
+            x = x.astype(np.float64).filled(np.nan)
+        if getattr(x, "num_columns", 0) == 1:  # an Arrow table with one column of vectors
+            x = x.column(0)
         array = np.asarray([*map(untensored, x)] if isinstance(x, list | tuple) else untensored(x))
         if array.dtype == object and array.ndim == 1:
             array = np.asarray([*map(untensored, array)])

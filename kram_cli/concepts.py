@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Literal, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,6 +45,11 @@ class Concept:
     def labelled(self) -> np.ndarray:
         """(n,) True for rows with a label; a vector needs all of its coordinates."""
         return self.values >= 0 if self.categorical else ~np.isnan(self.values).any(1)
+
+    def described(self) -> dict[str, Any]:
+        """As a model file has it."""
+        names = {"columns": list(self.columns), "levels": list(self.levels)}
+        return {"name": self.name, "kind": self.kind, **names}
 
     def check_rows(self, rows: int) -> None:
         if len(self) != rows:

@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
 from kram_cli.errors import KramError
+from kram_cli.limits import MAX_KNOWN
 
 if TYPE_CHECKING:
     from kram_cli.concepts import Concept
@@ -33,10 +34,7 @@ class Criteria:
         pooled: bool = False,
         default: float = DEFAULT_LIMIT,
     ) -> Criteria:
-        given = {} if limits is None else limits if isinstance(limits, Mapping) else {None: limits}
-        for limit in given.values():
-            if not (isinstance(limit, Real) and 0 <= float(limit) <= 1):
-                raise KramError(f"--max-leakage must be from 0 to 1, not {limit!r}.")
+        given = as_limits(limits, "--max-leakage")
         labels = attacker_labels
         if labels is not None and not (isinstance(labels, Integral) and labels > 0):
             raise KramError(f"--attacker-labels must be a whole number from 1, not {labels!r}.")
@@ -65,7 +63,33 @@ class Criteria:
             )
 
 
-def parse_limits(words: Sequence[str] | None) -> dict[str | None, float]:
+def as_limits(limits: Limits | None, flag: str) -> dict[str | None, float]:
+    given = {} if limits is None else limits if isinstance(limits, Mapping) else {None: limits}
+    for limit in given.values():
+        if not (isinstance(limit, Real) and 0 <= float(limit) <= 1):
+            raise KramError(f"{flag} must be from 0 to 1, not {limit!r}.")
+    return {name: float(limit) for name, limit in given.items()}
+
+
+def check_limits(limits: Mapping[str | None, float], risks: Sequence[str]) -> None:
+    """A gate on a risk that is not tested would pass anything."""
+    for name in as_limits(limits, "--max-risk"):
+        if not risks or name not in (None, *risks):
+            raise KramError(
+                f"--max-risk names {'a risk' if name is None else repr(name)} that is not tested. "
+                "The risks are words, with --text, rows, with --original, and people, with --group."
+            )
+
+
+def check_known(known: int | None, rows: int) -> None:
+    most = min(MAX_KNOWN, rows - 1)
+    if known is not None and not (isinstance(known, Integral) and 1 <= known <= most):
+        raise KramError(f"--known must be a whole number from 1 to {most:,}, not {known!r}.")
+
+
+def parse_limits(
+    words: Sequence[str] | None, flag: str = "--max-leakage"
+) -> dict[str | None, float]:
     """From `X` and `NAME=X`. A later one replaces an earlier one."""
     limits: dict[str | None, float] = {}
     for word in words or ():
@@ -74,6 +98,6 @@ def parse_limits(words: Sequence[str] | None) -> dict[str | None, float]:
             limits[name if equals else None] = float(number)
         except ValueError:
             raise KramError(
-                f"--max-leakage takes a number from 0 to 1, or NAME=NUMBER, not {word!r}."
+                f"{flag} takes a number from 0 to 1, or NAME=NUMBER, not {word!r}."
             ) from None
     return limits

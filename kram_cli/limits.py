@@ -29,3 +29,18 @@ MAX_SUBGROUPS = 100
 
 MAX_CELLS = 4_096
 """Cells of the certified method."""
+
+MAX_QUERIES = 100_000
+"""Rows in a file of queries."""
+
+MAX_SWAP_BYTES = 8 << 30
+"""Of the float32 vectors in one file or shard that `swap` holds in memory."""
+
+MAX_KNOWN = 5_000
+"""Rows that the attacker of a risk knows. Its time grows with their cube."""
+
+MAX_VOCABULARY = 5_000
+"""The commonest words of the known rows, among which the attacker guesses."""
+
+MAX_WATCHED = 2_000
+"""Words in a list to watch."""

@@ -21,6 +21,14 @@ def factorize(values: np.ndarray) -> np.ndarray:
     return np.unique(values.astype(str) if values.dtype == object else values, False, True)[1]
 
 
+def combined(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """(n,) codes from 0, equal where the codes of every column are equal."""
+    codes = factorize(columns[0])
+    for column in columns[1:]:
+        codes = factorize(codes * len(codes) + factorize(column))
+    return codes
+
+
 def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
     """(count,) the connected component of each node of a graph with these edges."""
     from scipy.sparse import coo_array  # slow to import, and most fits need no graph

@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -66,14 +66,25 @@ class Plan:
         sink = self.folder.sink(name) if self.folder else self.output
         return Job(self.parts[name], sink, self.settings, self._transforms[name], only_check)
 
-    def run(self, executor: Executor, progress: Progress, options: dict[str, Any]) -> "Result":
-        """A folder is resumed only under the same `options`, and settings."""
-        finished, folder, settings = 0, self.folder, self.settings
+    @property
+    def replaced(self) -> list[provenance.Record]:
+        """What the output that this one replaces says has been applied to it."""
+        return provenance.parse(self.output.earlier_provenance())
+
+    def counter(self, progress: Progress, doing: str) -> Callable[[int], None]:
+        """A function to tell of each batch's rows."""
+        finished = 0
 
         def advance(rows: int) -> None:
             nonlocal finished
             finished += rows
-            progress("Writing", finished / max(self.input.rows, 1))
+            progress(doing, finished / max(self.input.rows, 1))
+
+        return advance
+
+    def run(self, executor: Executor, progress: Progress, options: dict[str, Any]) -> "Result":
+        """A folder is resumed only under the same `options`, and settings."""
+        folder, settings, advance = self.folder, self.settings, self.counter(progress, "Writing")
 
         def run(names: Sequence[str], only_check: bool = False) -> dict[str, JobResult]:
             results = executor.run([self._job(name, only_check) for name in names], advance)

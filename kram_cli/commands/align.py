@@ -5,21 +5,25 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from kram_cli.api.fitting import load
 from kram_cli.commands import options as shared
-from kram_cli.errors import GATE_CODES, KramError
+from kram_cli.errors import GATE_CODES
 
 if TYPE_CHECKING:
+    import numpy as np
+
+    from kram_cli.concepts import Concept
     from kram_cli.io.pairing import Pairing
-    from kram_cli.measure.neighbours import VectorSpace
-    from kram_cli.measure.retrieval import Retrieval
     from kram_cli.report.terminal import Terminal
 
 
+@shared.grouped
 def align(
     before: Annotated[str, Argument(metavar="BEFORE", help="The original vectors.")],
     after: Annotated[
         str, Argument(metavar="AFTER", help="The same rows, at any width and in any format.")
     ],
+    *,
     ks: Annotated[
         list[str] | None,
         Option("-k", metavar="N", help="Neighbours: a count, or 50%. Repeatable. Default: 10."),
@@ -32,10 +36,17 @@ def align(
     min_score: Annotated[
         float | None, Option(min=0, max=1, metavar="X", help="Exit 3 if any A_k is under this.")
     ] = None,
+    min_recall: shared.MinRecall = None,
+    searches: shared.QueryOptions,
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help="Also search with erased queries.")
+    ] = None,
     match: shared.Match = None,
     concepts: Annotated[
         list[str] | None,
-        Option("--concept", metavar="COLUMN", help="With --match, list each class. Repeatable."),
+        Option(
+            "--concept", metavar="COLUMN", help="A class column, for skew and --match. Repeatable."
+        ),
     ] = None,
     embedding: shared.Embedding = None,
     id_column: shared.Id = None,
@@ -45,43 +56,52 @@ def align(
     threads: shared.Threads = None,
     quiet: shared.Quiet = False,
 ) -> None:
-    """Measure how many of each row's nearest neighbours survive.
+    """Measure how many of each row's nearest neighbours, and of a search's results, survive.
 
     Example: kram align emb.parquet clean.parquet -k 10 -k 100
     """
     from kram_cli.runtime import set_threads
 
-    if concepts and not match:
-        raise KramError("--concept lists retrieval by class, which needs --match COLUMN.")
     set_threads(threads)
     from kram_cli.measure import faiss_client
 
     faiss_client.start()
-    from kram_cli.measure.neighbours import align_sides
+    from kram_cli.io.values import as_text
+    from kram_cli.measure.space import VectorSpace
     from kram_cli.report.alignment import alignment_views
     from kram_cli.report.terminal import Terminal
+    from kram_cli.workflows.aligning import align_and_search
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
     pairs = _paired(before, after, embedding, id_column, by_position, terminal)
-    sides = _sides(pairs)
-    found = _retrieval(pairs, sides, match, concepts or [], queries, seed) if match else None
+    ours, theirs = pairs.pair_numbers()
+    matches, classes = _columns(pairs, match, concepts or [])
+    ids = as_text(pairs.ids, "")[ours >= 0] if searches.qrels and pairs.ids is not None else None
     with terminal.progress() as progress:
-        how: dict = {"metric": metric, "queries": queries, "seed": seed, "progress": progress}
-        result = replace(align_sides(*sides, ks or ["10"], **how), retrieval=found)
+        result = align_and_search(
+            VectorSpace(pairs.first.batches, ours),
+            VectorSpace(pairs.second.batches, theirs),
+            ks or ["10"],
+            searches.load(id_column and id_column.partition("=")[0], pairs.first.width),
+            erase=load(model).transform if model else None,
+            ids=ids, matches=matches, concepts=classes, metric=metric, count=queries, seed=seed,
+            progress=progress,
+        )  # fmt: skip
     if pairs.ids is not None:
-        named = tuple(
-            replace(row, id=pairs.ids[row.row].as_py() or "") for row in result.most_changed
-        )
-        result = replace(result, most_changed=named)
+        named = (replace(row, id=pairs.ids[row.row].as_py() or "") for row in result.most_changed)
+        result = replace(result, most_changed=tuple(named))
     if result.sampled:
         terminal.note(
             f"Sampled {result.queries:,} of {result.rows:,} rows as queries with seed {seed}; "
             "each is searched exactly among all rows. --queries takes more."
         )
-    verdict = None if min_score is None else result.verdict(min_score)
-    gate = {} if verdict is None else {"min_score": min_score, "verdict": verdict}
-    terminal.result(result.to_dict() | gate, *alignment_views(result, min_score))
-    raise Exit(GATE_CODES[verdict or "pass"])
+    verdicts = result.verdicts(min_score, min_recall)
+    verdict = max(verdicts.values(), key=["pass", "inconclusive", "fail"].index, default="pass")
+    gate = (
+        {"min_score": min_score, "min_recall": min_recall, "verdict": verdict} if verdicts else {}
+    )
+    terminal.result(result.to_dict() | gate, *alignment_views(result, verdicts))
+    raise Exit(GATE_CODES[verdict])
 
 
 def _paired(
@@ -107,29 +127,16 @@ def _paired(
     return pairs
 
 
-def _sides(pairs: "Pairing") -> "tuple[VectorSpace, VectorSpace]":
-    from kram_cli.measure.neighbours import VectorSpace
-
-    ours, theirs = pairs.pair_numbers()
-    return VectorSpace(pairs.first.batches, ours), VectorSpace(pairs.second.batches, theirs)
-
-
-def _retrieval(
-    pairs: "Pairing",
-    sides: "tuple[VectorSpace, VectorSpace]",
-    match: str,
-    concepts: list[str],
-    queries: int | None,
-    seed: int,
-) -> "Retrieval":
+def _columns(
+    pairs: "Pairing", match: str | None, concepts: list[str]
+) -> "tuple[np.ndarray | None, list[Concept]]":
+    """For the paired rows, from either input."""
     from kram_cli.io.labels import Columns
     from kram_cli.io.values import as_codes
-    from kram_cli.measure.retrieval import retrieval
 
-    (before, after), columns = sides, Columns(pairs.first, (), ())
+    columns, paired = Columns(pairs.first, (), ()), pairs.partners >= 0
     columns.add_input(pairs.second, pairs.partners)
-    key, specs, paired = columns.key(match), [*map(columns.resolve, concepts)], before.pairs >= 0
-    values = columns.read([key, *(column for spec in specs for column in spec.columns)])
+    keys, specs = [columns.key(match)] if match else [], [*map(columns.resolve, concepts)]
+    values = columns.read([*keys, *(column for spec in specs for column in spec.columns)])
     classes = [spec.build([values[c][paired] for c in spec.columns]) for spec in specs]
-    matches = as_codes(values[key][paired])
-    return retrieval(after, matches, classes, before=before, queries=queries, seed=seed)
+    return as_codes(values[keys[0]][paired]) if keys else None, classes

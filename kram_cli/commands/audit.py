@@ -1,16 +1,16 @@
 """`kram audit`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from kram_cli.api.fitting import load
 from kram_cli.commands import options as shared
-from kram_cli.commands.options import InputOptions, Report, RunOptions, grouped
+from kram_cli.commands.options import InputOptions, QueryOptions, Report, RunOptions, grouped
 from kram_cli.criteria import Criteria, parse_limits
-from kram_cli.errors import GATE_CODES, KramError
+from kram_cli.errors import KramError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,9 +22,37 @@ _OWN_FILE = 0.01
 """A larger share of training rows than this is no false match: the model was fitted on the file."""
 
 
+@dataclass(frozen=True)
+class _Input(InputOptions):
+    concepts: Annotated[list[str] | None, shared.CONCEPT] = None  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class RiskOptions:
+    """For the attacks that need no concept."""
+
+    text: Annotated[
+        str | None, Option(metavar="COLUMN", help="Try to recover each row's words in this column.")
+    ] = None
+    known: Annotated[
+        int | None, Option(min=1, metavar="N", help="Rows that the attacker knows. Default: 1,000.")
+    ] = None
+    max_risk: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]X", help="Exit 3 if a risk is over X, 4 if undecided. Repeatable."),
+    ] = None
+    watch: Annotated[
+        str | None, Option(metavar="FILE", help="Sensitive words to report on, one on each line.")
+    ] = None
+    show_text: Annotated[
+        bool, Option("--show-text", help="Put the exposed rows' text and words on the page.")
+    ] = False
+
+
 @grouped
 def audit(
-    source: InputOptions,
+    context: Context,
+    source: _Input,
     *,
     model: Annotated[
         str | None,
@@ -47,10 +75,16 @@ def audit(
         list[str] | None,
         Option(metavar="COLUMN", help="Judge within each value of this column too. Repeatable."),
     ] = None,
+    risks: RiskOptions,
+    queries: QueryOptions,
     report: Report = None,
+    notes: Annotated[
+        list[str] | None,
+        Option("--note", metavar="KEY=VALUE", help="A line for the page. Repeatable."),
+    ] = None,
     run: RunOptions,
 ) -> None:
-    """Find out whether a concept can be recovered from embeddings.
+    """Find out what embeddings give away: a concept, their words, rows or people.
 
     Example: kram audit emb.parquet --concept age --model emb.kram --max-leakage 0.05
     """
@@ -60,40 +94,46 @@ def audit(
             "and --original when it is."
         )
     criteria = Criteria.of(parse_limits(max_leakage), attacker_labels, pooled)
-    inputs = [*source.files, *filter(None, [model, original])]
+    risk_limits = parse_limits(risks.max_risk, "--max-risk")
+    if odd := [note for note in notes or () if "=" not in note]:
+        raise KramError(f"--note takes KEY=VALUE, such as vendor=Acme, not {odd[0]!r}.")
+    inputs = [*source.files, *queries.files, *filter(None, [model, original, risks.watch])]
     terminal = run.start(report, inputs)
-    eraser = load(model) if model else None
-    columns = {"tasks": tasks, "by": by, "whole_groups": pooled}
-    data = (
-        erased(source, eraser, run, **columns)
-        if eraser
-        else source.load(run.seed, original, **columns)
-    )
-    terminal.tell(data.notes, data.warnings)
-
     from kram_cli import io
-    from kram_cli.io import safe_name
-    from kram_cli.report import audit as shown
-    from kram_cli.workflows import auditing
+    from kram_cli.checks.audit import audit
+    from kram_cli.checks.section import Subject
+    from kram_cli.io.queries import read_lines
 
+    eraser, watch = load(model) if model else None, read_lines(risks.watch) if risks.watch else ()
+    whole_groups = pooled or bool(source.group and (risk_limits or not source.concepts))
+    columns = {"tasks": tasks, "by": by, "text": risks.text, "whole_groups": whole_groups}
+    if eraser:
+        data = erased(source, eraser, run, **columns)
+    else:
+        data = source.load(run.seed, original, **columns)
+    terminal.tell(data.notes, data.warnings)
+    searches = queries.load(source.own_id, data.vectors.shape[1])
+    lines = dict(note.partition("=")[::2] for note in notes or ())
     with terminal.progress() as progress:
-        result = auditing.audit(
-            data, criteria, original=data.original, eraser=eraser,
-            pictures=bool(report), seed=run.seed, device=run.device, progress=progress,
+        subject = Subject(
+            data, criteria, risk_limits, risks.known, watch, risks.show_text, searches, eraser,
+            run.seed, run.device, progress,
         )  # fmt: skip
-    trained = data.skipped_rows if eraser else None
-    scope = shown.Scope(safe_name(source.path), data.total_rows, trained, data.warnings, pooled)
+        result = audit(subject, io.safe_name(source.path), lines, shared.command_line(context))
     if report:
-        from kram_cli.report.audit_page import audit_page
-
-        files = {safe_name(name): io.sha256_of(name) for name in inputs}
-        io.write_bytes(report, audit_page(result, scope, files, run.seed).encode(), force=run.force)
-        terminal.note(f"Wrote {safe_name(report)}.")
-    terminal.tell((), shown.warnings(result, every=run.as_json))
+        files = {io.safe_name(name): io.sha256_of(name) for name in inputs}
+        io.write_bytes(report, result.page(files).encode(errors="replace"), force=run.force)
+        terminal.note(f"Wrote {io.safe_name(report)}.")
+    for section in result.sections:
+        findings = (f"{section.title}: {f}" for f in section.findings if f not in data.warnings)
+        terminal.tell((), findings if run.as_json else section.warnings)
     if result.verdict == "inconclusive" and data.total_rows - data.skipped_rows > source.max_rows:
         terminal.note(f"The input has {data.total_rows:,} rows: a larger --max-rows may decide.")
-    terminal.result(shown.audit_data(result, scope), *shown.audit_views(result, scope))
-    raise Exit(GATE_CODES[result.verdict] if criteria.stated else 0)
+    counts = {"total_rows": data.total_rows} | (
+        {"trained_rows": data.skipped_rows} if eraser else {}
+    )
+    terminal.result(result.to_dict() | counts, *result.views())
+    raise Exit(result.exit_code)
 
 
 def erased(source: InputOptions, eraser: "Eraser", run: RunOptions, **columns: Any) -> "Dataset":
@@ -107,8 +147,8 @@ def erased(source: InputOptions, eraser: "Eraser", run: RunOptions, **columns: A
         return eraser.trained_on(x) & ~splits.common(duplicates.identical(x))
 
     data = source.load(run.seed, skip=trained_on, **columns)
-    doubts = tuple(_lost_classes(data, eraser))
-    warnings = (*data.warnings, *doubts, *eraser.input_warnings(data.vectors[:4000]))
+    lost = tuple(_lost_classes(data, eraser))
+    warnings = (*data.warnings, *lost, *eraser.input_warnings(data.vectors[:4000]))
     gated = (eraser.info["held_out"] or {}).get("max_leakage") is not None
     if gated and data.skipped_rows > _OWN_FILE * data.total_rows:
         warnings += (
@@ -121,7 +161,7 @@ def erased(source: InputOptions, eraser: "Eraser", run: RunOptions, **columns: A
         vectors=vectors,
         original=data.vectors,
         warnings=warnings,
-        blocking_warnings=(*data.blocking_warnings, *doubts),
+        blocking_warnings=(*data.blocking_warnings, *lost),
     )
 
 

@@ -2,18 +2,22 @@
 
 import functools
 import inspect
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
+from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 if TYPE_CHECKING:
     from kram_cli.dataset import Dataset
+    from kram_cli.io.loading import Loader
+    from kram_cli.measure.search import Queries
     from kram_cli.report.terminal import Terminal
 
 Input = Annotated[
-    str, Argument(metavar="INPUT", help="A file, a folder of shards, a quoted glob or a URL.")
+    str, Argument(metavar="INPUT", help="A file, a folder, a quoted glob, a URL or a table.")
 ]
 Embedding = Annotated[
     str | None,
@@ -31,7 +35,7 @@ Missing = Annotated[
     Option(metavar="TOKEN", help="A label that means 'no label', such as -1. Repeatable."),
 ]
 _CONCEPT = "A column; a+b for combined classes; a,b,c for a vector; zip:categorical for a kind."
-Concepts = Annotated[list[str], Option("--concept", metavar="SPEC", help=_CONCEPT)]
+CONCEPT = Option("--concept", metavar="SPEC", help=_CONCEPT)
 Group = Annotated[
     str | None,
     Option(metavar="COLUMN", help="Keep rows that share this value on one side of every split."),
@@ -61,6 +65,11 @@ MaxRows = Annotated[
 Report = Annotated[
     str | None, Option("--report", metavar="FILE.html", help="Write a self-contained page as well.")
 ]
+_OUTPUT = "A file, whose extension gives its format (.parquet, .npy, .h5...), a folder or a table."
+Output = Annotated[str, Option("--output", "-o", metavar="OUTPUT", help=_OUTPUT)]
+MinRecall = Annotated[
+    float | None, Option(min=0, max=1, metavar="X", help="A floor on recall with raw queries.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[
     int, Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Seeds every random choice.")
@@ -83,7 +92,7 @@ class InputOptions:
     """Where the vectors and their labels are."""
 
     path: Input
-    concepts: Concepts
+    concepts: Annotated[list[str], CONCEPT]
     embedding: Embedding = None
     labels: Labels = None
     id_column: Id = None
@@ -97,12 +106,20 @@ class InputOptions:
     def files(self) -> list[str]:
         return [self.path, *(self.labels or ())]
 
-    def load(self, seed: int, original: str | None = None, **more: Any) -> "Dataset":
-        """`more` holds other keywords of `load_dataset`."""
-        from kram_cli.io import load_dataset
+    @property
+    def own_id(self) -> str | None:
+        """The id column as the input names it."""
+        return self.id_column and self.id_column.partition("=")[0]
+
+    def loader(self, seed: int, original: str | None = None, **more: Any) -> "Loader":
+        """`more` holds other fields of `Request`."""
+        from kram_cli.io.loading import Loader, Request
 
         given = {name: value for name, value in (vars(self) | more).items() if value}
-        return load_dataset(original=original, seed=seed, **given)
+        return Loader(given.pop("path", ""), Request(original=original, seed=seed, **given))
+
+    def load(self, seed: int, original: str | None = None, **more: Any) -> "Dataset":
+        return self.loader(seed, original, **more).load()
 
     def words(self) -> Iterator[str]:
         """The arguments with which another command reads the same columns, `match` aside."""
@@ -113,6 +130,53 @@ class InputOptions:
         for flag, values in (repeated | {k: [v] for k, v in single.items() if v}).items():
             for value in values or ():
                 yield from (flag, value)
+
+
+@dataclass(frozen=True)
+class QueryOptions:
+    """The user's own searches."""
+
+    query_file: Annotated[
+        str | None, Option(metavar="INPUT", help="Raw query vectors. Default: some of the rows.")
+    ] = None
+    qrels: Annotated[
+        str | None, Option(metavar="FILE", help="Relevance judgments, as TREC or BEIR has them.")
+    ] = None
+
+    @property
+    def files(self) -> list[str]:
+        return [*filter(None, [self.query_file, self.qrels])]
+
+    def load(self, id_column: str | None, width: int) -> "Queries":
+        from kram_cli.io.queries import read_qrels, read_queries
+        from kram_cli.measure.search import Queries
+
+        qrels = read_qrels(self.qrels) if self.qrels else None
+        if not self.query_file:
+            return Queries(qrels=qrels)
+        return Queries(*read_queries(self.query_file, self.qrels and id_column, width), qrels)
+
+
+class Dtype(str, Enum):
+    float16 = "float16"
+    float32 = "float32"
+    float64 = "float64"
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """How `apply` and `swap` write."""
+
+    dtype: Annotated[
+        Dtype | None, Option(help="The vectors' type. Default: the input's; float32 for integers.")
+    ] = None
+    resume: Annotated[bool, Option("--resume", help="Write only the missing shards.")] = False
+    workers: Annotated[
+        int, Option(min=1, metavar="N", help="Spread shards over this many processes.")
+    ] = 1
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Spread shards over this Dask cluster.")
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -137,6 +201,20 @@ class RunOptions:
         if output:
             check_output(output, force=self.force, inputs=inputs)
         return Terminal(as_json=self.as_json, quiet=self.quiet)
+
+
+def command_line(context: Context) -> str:
+    """The command that is running, less any password or signature."""
+    from kram_cli.io import safe_name
+
+    words = ["kram", str(context.info_name)]
+    for parameter in context.command.params:
+        given = context.params.get(parameter.name or "")
+        flag = [max(parameter.opts, key=len)] if parameter.param_type_name == "option" else []
+        for value in given if isinstance(given, (list, tuple)) else [given]:
+            if value is not None and value != parameter.default:
+                words += flag if value is True else [*flag, safe_name(str(value))]
+    return shlex.join(words)
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

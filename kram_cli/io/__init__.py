@@ -4,7 +4,7 @@ from kram_cli.io.files.location import read_bytes
 from kram_cli.io.files.sink import write_bytes
 from kram_cli.io.inputs import open_input
 from kram_cli.io.loading import load_dataset
-from kram_cli.io.stores import check_output, safe_name, sha256_of, stem
+from kram_cli.io.stores import check_output, safe_name, sha256_of, sources, stem
 
 __all__ = [
     "check_output",
@@ -13,6 +13,7 @@ __all__ = [
     "read_bytes",
     "safe_name",
     "sha256_of",
+    "sources",
     "stem",
     "write_bytes",
 ]

@@ -75,6 +75,11 @@ class Loader:
                 path, embedding=request.embedding, labels=named, besides=besides
             )
         next(self.input.batches())  # a header may claim more rows than there are
+        self._files = files
+
+    def _read_columns(self) -> None:
+        request, files = self._request, self._files
+        ours, theirs = pairing.id_names(request.id_column, request.by_position)
         self._columns = columns = Columns(self.input, files, request.missing)
         if self._pairs:
             columns.add_input(self._pairs.second, self._pairs.partners)
@@ -105,8 +110,18 @@ class Loader:
         self._warnings += [*found, *(self._pairs.warnings if self._pairs else ())]
         return confirmed or bool(self._pairs and self._pairs.ids is not None)
 
-    def load(self) -> Dataset:
+    def own_column(self, wanted: str) -> str | None:
+        """Its real name, if the input itself has it."""
+        return LabelTable.of(self.input).find(wanted)
+
+    def labels(self) -> Dataset:
+        """Every row, with vectors of width 0."""
+        self._request = replace(self._request, max_rows=None)
+        return self.load(with_vectors=False)
+
+    def load(self, with_vectors: bool = True) -> Dataset:
         request, given = self._request, self.input
+        self._read_columns()
         codes = {
             role: as_codes(self._values[key], role == "group") for role, key in self._keys.items()
         }
@@ -137,7 +152,7 @@ class Loader:
                 "nothing of new rows. Audit a file that it never saw, or fit again with --holdout."
             ) from error
         data = Dataset(
-            vectors=given.gather(rows),
+            vectors=given.gather(rows) if with_vectors else np.empty((len(rows), 0), "f4"),
             concepts=tuple(concepts),
             tasks=tuple(self._build(spec, rows) for spec in self._tasks),
             by=tuple(self._build(spec, rows) for spec in self._by),
@@ -155,7 +170,7 @@ class Loader:
             embedding=given.embedding,
             provenance=tuple(erased_by(given.sample, given.schema)),
         )
-        found = [*self._warnings, *self._about(data)]
+        found = [*self._warnings, *(self._about(data) if with_vectors else ())]
         return replace(
             data,
             notes=tuple(self._notes(data, len(offered))),

@@ -191,8 +191,9 @@ def _with_verdict(result: Leakage) -> Leakage:
 
 
 def _unmeasured(result: Leakage, units: np.ndarray) -> Leakage:
-    # Enough to tell two balanced classes, or a number, from chance.
-    rows = 30 / max(result.limit, 0.005) ** (2 if result.kind == "categorical" else 1)
+    rows = verdict.ROWS_FOR_A_LIMIT / max(result.limit, 0.005) ** (
+        2 if result.kind == "categorical" else 1
+    )
     rows = max(rows, 2 * result.labelled_rows, 2 * FOLDS * len(result.classes or ()))
     finding = findings.too_few(result.labelled_rows, len(np.unique(units)), result.classes)
     return replace(result, rows_needed=verdict.round_up(rows), findings=(finding,))

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from kram_cli.concepts import Concept
 from kram_cli.errors import KramError
-from kram_cli.measure.neighbours import VectorSpace, nearest_rows
+from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.verdict import TAIL, Interval, unit_interval
 
 QUERIES = 3000
@@ -73,7 +73,7 @@ def retrieval(
     ideal = gains.cumsum()[np.minimum(np.bincount(matches + 1)[sets + 1] - 1, len(gains)) - 1]
 
     def score(rows: VectorSpace) -> Retrieval:
-        found = nearest_rows(rows, chosen, len(gains), n, "cosine", lambda _: None)
+        found = rows.neighbours(chosen, len(gains), "cosine")
         right = matches[found] == sets[:, None]
         hit, ndcg, classes = right[:, 0], right @ gains / ideal, []
         for concept in (each for each in concepts if each.categorical):

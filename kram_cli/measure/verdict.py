@@ -14,6 +14,8 @@ FOLDS = 5
 TAIL = 0.025
 RISK = 0.05
 """The chance of a wrong pass that a whole search, or a bound, may take."""
+ROWS_FOR_A_LIMIT = 30
+"""Over a limit, squared for classes: about the labelled rows that a pass under it needs."""
 _UNSEEN_GAIN = 1.5
 _NARROW = 0.95
 

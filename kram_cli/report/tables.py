@@ -20,6 +20,8 @@ class Grid(NamedTuple):
 
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
+    labels: int = 1
+    """The first columns, which are words and wrap. The others are figures, and do not."""
 
 
 def figure(value: float | None) -> str:
@@ -38,11 +40,10 @@ def estimate(value: float | None, interval: Sequence[float]) -> str:
 
 
 def headline(verdict: str, sentence: str) -> Text:
-    return Text.assemble((verdict.upper(), _STYLES[verdict]), "  ", plain(sentence))
+    return Text.assemble((verdict.upper(), _STYLES.get(verdict, "bold")), "  ", plain(sentence))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> Table:
-    """The first `labels` columns are words, which wrap; the others are figures, which do not."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, header in enumerate(headers):
         if index < labels:

@@ -43,7 +43,7 @@ def _passes(found: list[Leakage]) -> bool:
 def _failure(short: list[Leakage], advice: str) -> KramError:
     parts = [part for each in short for part in each.parts or () if part.verdict != "pass"]
     said = "No strength is shown to bring leakage under its limit, so no model was written. "
-    said += f"At strength 1, {'; '.join(map(_reached, [*short, *parts]))}."
+    said += f"At strength 1, {'; '.join(map(reached, [*short, *parts]))}."
     blocks = [f.message for each in (*short, *parts) for f in each.findings if f.blocks_pass]
     said = " ".join([said, *dict.fromkeys(blocks)])
     if any(each.verdict == "fail" for each in short):
@@ -56,7 +56,7 @@ def _failure(short: list[Leakage], advice: str) -> KramError:
     return GateUndecided(f"{said} {advice}")
 
 
-def _reached(found: Leakage) -> str:
+def reached(found: Leakage) -> str:
     point = found.at(found.attacker_labels)
     text = (
         f"{found.name} leaks between {point.interval[0]:.3f} and {point.interval[1]:.3f} to an "

@@ -18,7 +18,7 @@ from kram_cli.measure.bound import Bound
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.learning_curve import FURTHER
 from kram_cli.measure.metrics import METRICS
-from kram_cli.measure.neighbours import VectorSpace
+from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.plain_data import plain_data
 from kram_cli.measure.results import Leakage, Point
 from kram_cli.measure.retrieval import Retrieval, has_partner, retrieval

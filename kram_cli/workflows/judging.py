@@ -79,15 +79,14 @@ def _judge_one(
 
 def simulated_attack(
     rows: Dataset,
-    original: np.ndarray | None,
+    concept: Concept,
     eraser: Eraser | None,
     criteria: Criteria,
     seed: int,
     device: str,
-    concept: Concept,
 ) -> Sequence[Point]:
     """Some rows are the test, and the attacker's extra labels are made from the others."""
-    given = int(concept.labelled.sum())
+    given, original = int(concept.labelled.sum()), rows.original
     labels = criteria.attacker_labels or FURTHER * given
     if original is None or labels <= given or (eraser is None and given == len(rows)):
         return ()

@@ -94,10 +94,7 @@ class Trainer:
             "settings": {name.rstrip("_"): value for name, value in settings.items()}
             | {"seed": self._seed, "preserve": [task.name for task in train.tasks]}
             | ({} if train.matches is None else {"match": True}),
-            "concepts": [
-                {"name": c.name, "kind": c.kind, "columns": [*c.columns], "levels": [*c.levels]}
-                for c in train.concepts
-            ],
+            "concepts": [concept.described() for concept in train.concepts],
             "width": train.vectors.shape[1],
             "training_rows": len(train),
             "versions": {"kram": __version__, "numpy": np.__version__, "torch": torch.__version__},

@@ -250,3 +250,16 @@ def test_ids_that_a_spreadsheet_rounded_are_named(spelling):
 def test_a_transposed_matrix_is_named():
     with pytest.raises(KramError, match="transpose"):
         load("n\n" + "1\n2\n" * 3, "n")
+
+
+@pytest.mark.parametrize("every", [2, 3, 4, 7])
+def test_a_quoted_cell_of_two_lines_is_one_cell_wherever_it_falls(people, every):
+    notes = [f"Hello, team\nticket {i}, thanks" if i % every == 0 else "none" for i in range(60)]
+    pd.DataFrame({"id": people.id, "note": notes, "sex": people.gender}).to_csv(
+        "l.csv", index=False
+    )
+    pq.write_table(people.table(), "x.parquet")
+    (found,) = load_dataset(
+        "x.parquet", labels=["l.csv"], id_column="id", concepts=["sex"]
+    ).concepts
+    assert [found.levels[code] for code in found.values] == people.gender.tolist()

@@ -38,6 +38,8 @@ def sniff(file: File, labels: bool) -> Layout:
     """A file of `labels` always has a header."""
     every = chain.from_iterable(line_blocks(file, ""))
     lines = list(islice(every, _LINES))
+    while "".join(lines).count('"') % 2 and len(lines) < 10 * _LINES and (more := next(every, "")):
+        lines.append(more)  # the sample must not end inside a quoted cell
     if any("\0" in line for line in lines):
         raise KramError(f"{file} has NUL bytes, so it is not UTF-8 text. Save it as 'CSV UTF-8'.")
     if not (filled := [line for line in lines if not _NOT_A_ROW.match(line)]):

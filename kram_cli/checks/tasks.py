@@ -1,19 +1,70 @@
-"""A task's score and fairness as tables."""
+"""How well each task can still be learnt, and how fairly."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from kram_cli.checks.section import Section, Subject
 from kram_cli.measure.fairness import GAPS, Fairness
-from kram_cli.measure.tasks import TaskResult
 from kram_cli.report.tables import Grid, figure, span
+
+if TYPE_CHECKING:
+    from kram_cli.measure.tasks import TaskResult
 
 _COORDINATES_SHOWN = 6
 _GROUPS_SHOWN = 8
-DEPLOYED = "'not retrained' is the model that learned from the raw rows, fed the erased ones."
+_DEPLOYED = "'not retrained' is the model that learned from the raw rows, fed the erased ones."
+_GAPS = (
+    "DP (demographic parity) is the gap between groups in how often each prediction is made, summed. "
+    "The TPR gap is the widest gap in how often a true case is found, and the FPR gap in how often a "
+    "false one is flagged. GDP is how far the mean prediction moves with a number. 0 is even."
+)
 
 
-def task_grids(task: TaskResult) -> Iterator[Grid]:
+def check(subject: Subject) -> Iterator[Section]:
+    """The task models' predictions are left for the leakage check, as one more probe."""
+    rows = subject.rows
+    if not rows.tasks:
+        return
+    from kram_cli.measure.tasks import learn_task
+
+    def learn(x: np.ndarray, key: str, fed: np.ndarray | None) -> tuple[TaskResult, ...]:
+        how: dict[str, Any] = {"groups": rows.together, "records": rows.records, "fed": fed}
+        how |= {"seed": subject.seed, "device": subject.device, "progress": subject.progress}
+        learnt = [learn_task(x, task, rows.concepts, **how) for task in rows.tasks]
+        subject.shared[key] = np.hstack([predictions for _, predictions in learnt])
+        return tuple(result for result, _ in learnt)
+
+    found = learn(rows.vectors, "task predictions", None)
+    if rows.original is not None:
+        fed = rows.vectors if rows.vectors.shape == rows.original.shape else None
+        pairs = zip(found, learn(rows.original, "task predictions before", fed), strict=True)
+        found = tuple(
+            replace(after, before=replace(before, deployed=None), deployed=before.deployed)
+            for after, before in pairs
+        )
+    for task in found:
+        change = f"goes from {task.before.score:.2f} to" if task.before else "scores"
+        old = (
+            f", or {task.deployed.score:.2f} if its model is not retrained" if task.deployed else ""
+        )
+        yield Section(
+            f"The task {task.name}",
+            {"tasks": [task]},
+            summary=[f"Task {task.name!r} {change} {task.score:.2f}{old}."],
+            sentences=[
+                *([_GAPS] if task.fairness else []),
+                *([_DEPLOYED] if task.deployed else []),
+            ],
+            tables=list(_grids(task)),
+        )
+
+
+def _grids(task: TaskResult) -> Iterator[Grid]:
     """The score and each gap's size, then for each concept the groups' rates and signed gaps."""
     named = {"before": task.before, "after" if task.before else "score": task}
     sides = {k: side for k, side in (named | {"not retrained": task.deployed}).items() if side}

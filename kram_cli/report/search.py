@@ -1,0 +1,38 @@
+"""A search's results before and after, as sentences and a table."""
+
+from collections.abc import Iterator
+
+from kram_cli.measure.search import SearchResult
+from kram_cli.report.tables import Grid, figure, span
+
+_ROWS = {
+    "recall": "recall: old results still found",
+    "best_hit": "best hit: old first result found",
+    "ndcg": "nDCG@10",
+    "skew": "skew towards one class",
+    "top_score": "median cosine of the first result",
+    "over_threshold": "queries that reach the old median",
+}
+
+
+def search_sentences(result: SearchResult) -> Iterator[str]:
+    for kind, found in (("Raw", result.raw_queries), ("Erased", result.erased_queries)):
+        if found:
+            yield (
+                f"{kind} queries still find {found.recall:.0%} of their top ten results, and their "
+                f"first result {found.best_hit:.0%} of the time."
+            )
+        if found and found.ndcg_change:
+            yield f"Their nDCG@10 changes by {span(found.ndcg_change)} (95% interval)."
+
+
+def search_grid(result: SearchResult) -> Grid:
+    sides = {"before": result.before, "raw": result.raw_queries, "erased": result.erased_queries}
+    sides = {title: side for title, side in sides.items() if side}
+    rows = [
+        (title, *(figure(getattr(side, key)) for side in sides.values()))
+        for key, title in _ROWS.items()
+        if getattr(result.before, key) is not None
+    ]
+    headers = [title if title == "before" else f"{title} queries" for title in sides]
+    return Grid((f"{result.queries:,} searches", *headers), rows)
