@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from kram_cli.concepts import Concept
 
 DEFAULT_LIMIT = 0.05
+BOUND_LIMIT = 0.1
+"""The default for the certified method."""
 Limits = float | Mapping[str | None, float] | Mapping[str, float]
 """One for every concept, or some by name, with None as the name of all the others."""
 

@@ -1,14 +1,23 @@
 """`kram compare`."""
 
-from collections.abc import Iterator
+import shlex
 from dataclasses import dataclass, replace
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from kram_cli.commands import options as shared
 from kram_cli.commands.options import InputOptions, MaxRows, Report, RunOptions, grouped, one_of
+from kram_cli.criteria import BOUND_LIMIT, Criteria, parse_limits
 from kram_cli.erasers.methods import METHODS, check_method
+from kram_cli.errors import ExitCode
+
+if TYPE_CHECKING:
+    from kram_cli.workflows.comparison import Entry
+
+_ALL = (*METHODS, "swap")
+_UNDER_LIMITS = ("kram", "certified", "swap")
 
 
 @dataclass(frozen=True)
@@ -20,7 +29,13 @@ class _FewerRows(InputOptions):
 def compare(
     source: _FewerRows,
     *,
-    methods: Annotated[list[str] | None, one_of("--method", METHODS, "Default: all of")] = None,
+    methods: Annotated[list[str] | None, one_of("--method", _ALL, "Repeatable")] = None,
+    max_leakage: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]X", help="Name the best setting under X, or exit 3. Repeatable."),
+    ] = None,
+    min_recall: shared.MinRecall = None,
+    queries: shared.QueryOptions,
     task: Annotated[
         str | None, Option(metavar="COLUMN", help="Score this task and its fairness.")
     ] = None,
@@ -32,43 +47,73 @@ def compare(
     report: Report = None,
     run: RunOptions,
 ) -> None:
-    """Fit and score every method on one split of your data.
+    """Score every method on your data, and name the best one within your limits.
 
-    Example: kram compare emb.parquet --concept age --task topic
+    Example: kram compare emb.parquet --concept dialect --max-leakage 0.1 --min-recall 0.5
     """
-    for method in methods or ():
+    for method in set(methods or ()) - {"swap"}:
         check_method(method)
-    terminal = run.start(report, source.files)
+    criteria = Criteria.of(parse_limits(max_leakage), attacker_labels, default=BOUND_LIMIT)
+    usual = _UNDER_LIMITS if criteria.stated or min_recall is not None else _ALL
+    terminal = run.start(report, [*source.files, *queries.files])
     kept = list(dict.fromkeys(preserve or ()))
     data = source.load(run.seed, tasks=[*kept, *filter(None, [task])])
     terminal.tell(data.notes, data.warnings)
 
     from kram_cli.io import safe_name, write_bytes
     from kram_cli.report import comparison as shown
-    from kram_cli.workflows import comparison
+    from kram_cli.workflows.comparison import Comparer
 
-    scored = data.tasks[-1] if task else next((t for t in data.tasks if t.kind != "vector"), None)
+    comparer = Comparer(
+        replace(data, tasks=data.tasks[: len(kept)]).with_records(),
+        list(dict.fromkeys(methods or usual)),
+        criteria,
+        min_recall,
+        data.tasks[-1] if task else next((t for t in data.tasks if t.kind != "vector"), None),
+        queries.load(source.own_id, data.vectors.shape[1]),
+        seeds,
+        run.seed,
+        run.device,
+    )
     with terminal.progress() as progress:
-        result = comparison.compare(
-            replace(data, tasks=data.tasks[: len(kept)]),
-            list(dict.fromkeys(methods or METHODS)), task=scored, attacker_labels=attacker_labels,
-            seeds=seeds, seed=run.seed, device=run.device, progress=progress,
-        )  # fmt: skip
+        result = comparer.compare(progress)
     terminal.tell((), [f"{e.method} failed: {e.error}" for e in result.entries if e.error])
-    words = {name: [*map(safe_name, _words(source, kept, name))] for name in METHODS}
+    limits = [word for limit in max_leakage or () for word in ("--max-leakage", limit)]
+    limits += ["--attacker-labels", str(attacker_labels)] if limits and attacker_labels else []
+    classes = [name for name, each in zip(kept, data.tasks, strict=False) if each.categorical]
+    command = partial(_command, source=source, limits=limits, preserve=kept, classes=classes)
     if report:
-        write_bytes(
-            report, shown.comparison_page(result, words, run.seed).encode(), force=run.force
-        )
+        write_bytes(report, shown.comparison_page(result, command).encode(), force=run.force)
         terminal.note(f"Wrote {safe_name(report)}.")
-    terminal.result(shown.comparison_data(result, words), *shown.comparison_views(result, words))
+    terminal.result(
+        shown.comparison_data(result, command), *shown.comparison_views(result, command)
+    )
+    if result.has_limits and not result.recommended:
+        raise Exit(ExitCode.GATE_FAILED)
 
 
-def _words(source: InputOptions, preserve: list[str], method: str) -> Iterator[str]:
-    """The arguments with which `fit` gives a method what `compare` gave it."""
-    supports = METHODS[method].supports
-    yield from source.words()
-    if source.match and ("match" in supports or not source.group):
-        yield from ("--match" if "match" in supports else "--group", source.match)
-    for column in preserve if "preserve" in supports else ():
-        yield from ("--preserve", column)
+def _command(
+    entry: "Entry", source: InputOptions, limits: list[str], preserve: list[str], classes: list[str]
+) -> str:
+    """The line that does what `compare` did. `classes` are those of `preserve` that swap can keep."""
+    from kram_cli.io import safe_name, stem
+
+    words = list(source.words())
+    if entry.method == "original":
+        name, words = "audit", [*words, *limits]
+    elif entry.method == "swap":
+        name, preserve = "swap", classes
+        words += [*limits, "-o", f"{stem(source.path)}.swapped.parquet"]
+    else:
+        name, supports = "fit", METHODS[entry.method].supports
+        if source.match and ("match" in supports or not source.group):
+            words += ["--match" if "match" in supports else "--group", source.match]
+        preserve = preserve if "preserve" in supports else []
+        words += (
+            ["--strength", f"{entry.strength:g}"] if entry.strength else ["--method", entry.method]
+        )
+        if entry.cells:
+            words += limits or ["--cells", str(entry.cells)]
+    if name != "audit":
+        words += [word for column in preserve for word in ("--preserve", column)]
+    return shlex.join(["kram", name, *map(safe_name, words)])

@@ -56,6 +56,7 @@ def fit(
         list[str] | None,
         Option(metavar="[NAME=]X", help="Keep the most that leaks under X, or exit 3. Repeatable."),
     ] = None,
+    min_recall: shared.MinRecall = None,
     attacker_labels: shared.AttackerLabels = None,
     pooled: shared.Pooled = False,
     preserve: shared.Preserve = None,
@@ -75,7 +76,7 @@ def fit(
     options = FitOptions.of(
         method, vars(settings), holdout=holdout, max_leakage=parse_limits(max_leakage),
         attacker_labels=attacker_labels, pooled=pooled, preserving=bool(preserve),
-        matching=bool(source.match),
+        matching=bool(source.match), min_recall=min_recall,
     )  # fmt: skip
     terminal = run.start(None, [])
     from kram_cli.io import check_output, safe_name, stem, write_bytes

@@ -6,6 +6,7 @@ import importlib
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from kram_cli.errors import KramError
@@ -63,7 +64,7 @@ METHODS = {
 
 
 def _whole(low: int, high: int) -> tuple[Callable[[Any], bool], str]:
-    return (lambda v: v == int(v) and low <= v <= high), f"a whole number from {low} to {high:,}"
+    return (lambda v: low <= v <= high and v == int(v)), f"a whole number from {low} to {high:,}"
 
 
 _POSITIVE = (lambda v: 0 < v < math.inf), "a number above 0"
@@ -112,7 +113,8 @@ def resolve_settings(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
             continue
         check_supported(method, name)
         allowed, wanted = _RULES[name]
-        if not allowed(value):
+        value = value.item() if hasattr(value, "item") else value
+        if not (isinstance(value, str if name == "kernel" else Real) and allowed(value)):
             raise KramError(f"{flag(name)} must be {wanted}, not {value!r}.")
-        settings[name] = value.item() if hasattr(value, "item") else value
+        settings[name] = int(value) if wanted.startswith("a whole") else value
     return settings

@@ -132,11 +132,15 @@ class CrossValidation:
         """Each probe's, and last that of their blend."""
         # torch loads its CUDA solvers on first use, which two threads must not do at once.
         torch.linalg.cholesky_ex(torch.eye(1, device=self.device))
-        jobs = [
-            (probe.run, getattr(self.views, probe.view), replace(fold, rng=rng))
-            for probe, rng in zip(probes, fold.rng.spawn(len(probes)), strict=True)
-        ]
-        results = list(side_by_side(lambda job: choose(job[0](*job[1:]), fold), jobs))
+        for probe in probes:  # the slow binned view is made by the one job that needs it
+            getattr(self.views, "whitened" if probe.view == "binned" else probe.view)
+
+        def run(job: tuple[Probe, np.random.Generator]) -> tuple[np.ndarray, np.ndarray]:
+            probe, rng = job
+            return choose(probe.run(getattr(self.views, probe.view), replace(fold, rng=rng)), fold)
+
+        jobs = list(zip(probes, fold.rng.spawn(len(probes)), strict=True))
+        results = list(side_by_side(run, jobs))
         weights = [np.float32(np.fmax(quality, 0.02) ** 8) for _, quality in results]
         blend = sum(w * values for w, (values, _) in zip(weights, results, strict=True))
         results.append(choose([blend / np.sum(np.broadcast_arrays(*weights), 0)], fold))

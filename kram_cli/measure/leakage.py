@@ -23,7 +23,7 @@ from kram_cli.measure.results import Blend, Leakage, Point
 from kram_cli.measure.verdict import FOLDS, Estimate, Interval
 from kram_cli.runtime import Progress, no_progress
 
-_ENOUGH_TESTED = {False: 2500, True: 2000}
+_ENOUGH_TESTED = {False: 2500, True: 1300}
 """Test rows after which the full panel, or the quick one, may leave the other folds unused."""
 
 

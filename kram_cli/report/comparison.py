@@ -1,9 +1,6 @@
 """What `kram compare` shows: a table, JSON and a page."""
 
-from __future__ import annotations
-
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rich.console import RenderableType
@@ -12,143 +9,160 @@ from rich.segment import Segment, Segments
 from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.plain_data import plain_data
 from kram_cli.report.charts import GREY, PALETTE, Axis, Chart
-from kram_cli.report.tables import Grid, table
+from kram_cli.report.tables import Grid, estimate, table
 from kram_cli.report.terminal import plain
-from kram_cli.workflows.comparison import FIGURES, ORIGINAL, Comparison, Entry
+from kram_cli.workflows.comparison import FIGURES, ORIGINAL, SWAP, Comparison, Entry
 
-_IN_THE_TERMINAL = 5
-"""Figures beside the leakage that fit in 80 columns. More go in a second table."""
 _CLASSES_SHOWN = 8
-Words = Mapping[str, Sequence[str]]
-"""For each method, the arguments of `kram fit` that describe the input."""
+_SECOND = {"a10": "A_10", "ndcg": "Match nDCG", "hit": "Match first", "task": "Task"}
+_SECOND |= {key: gap.title for key, gap in GAPS.items()}
+_LEGEND = (
+    "Recall is the share of a raw query's top ten that it still finds, and best hit how often its "
+    "first result is among them. A_10 is the share of a row's ten nearest neighbours that it keeps. "
+    "Every method but swap gives a model for new rows."
+)
+_FAIRNESS = " The columns after Task are gaps between groups in its predictions; 0 is even."
+Command = Callable[[Entry], str]
 
 
-def fit_line(entry: Entry, words: Words) -> str | None:
-    """The command that fits this entry, quoted for a shell."""
-    if entry.method == ORIGINAL:
-        return None
-    choice = ["--strength", f"{entry.strength:g}"] if entry.strength else ["--method", entry.method]
-    choice += ["--cells", str(entry.cells)] if entry.cells else []
-    return shlex.join(["kram", "fit", *words[entry.method], *choice])
+def comparison_data(result: Comparison, command: Command) -> dict[str, Any]:
+    def described(entry: Entry) -> dict[str, Any]:
+        about = {"gives_model": entry.method not in (ORIGINAL, SWAP), "command": command(entry)}
+        return plain_data(entry) | {key: entry.figures.get(key) for key in FIGURES} | about
 
-
-def comparison_data(result: Comparison, words: Words) -> dict[str, Any]:
-    return {
+    results = [described(entry) for entry in result.entries]
+    results[0]["command"] = None
+    data = {
         "training_rows": result.training_rows,
         "held_out_rows": result.held_out_rows,
-        "results": [
-            {key: value for key, value in plain_data(entry).items() if key != "figures"}
-            | {key: entry.figures.get(key) for key in FIGURES}
-            | {"command": fit_line(entry, words)}
-            for entry in result.entries
-        ],
-        "suggested": result.suggested and fit_line(result.suggested, words),
+        "seconds": result.seconds,
+        "results": results,
+        "suggested": result.suggested and command(result.suggested),
     }
+    if result.has_limits:
+        data["recommended"] = result.recommended and described(result.recommended)
+    return data
 
 
-def comparison_views(result: Comparison, words: Words) -> Iterator[RenderableType]:
+def comparison_views(result: Comparison, command: Command) -> Iterator[RenderableType]:
     yield plain(_scope(result))
     for grid in _grids(result):
-        drawn = table(*grid)
-        drawn.padding = (0, 0)
-        yield from ("", drawn)
+        yield from ("", table(*grid))
     yield plain(f"\n{_legend(result)}", "dim")
-    if result.suggested:
-        line = plain(fit_line(result.suggested, words) or "").plain
-        # A segment is never wrapped, so the command can be copied whole.
-        yield from (plain("\nThe best balance of the two:"), Segments([Segment(f"  {line}\n")]))
+    advice, chosen = _advice(result)
+    yield plain(f"\n{advice}")
+    if chosen:  # a segment is never wrapped, so the command can be copied whole
+        yield Segments([Segment(f"  {plain(command(chosen)).plain}\n")])
 
 
-def comparison_page(result: Comparison, words: Words, seed: int) -> str:
+def comparison_page(result: Comparison, command: Command) -> str:
     from kram_cli.report.page import render
 
+    advice, chosen = _advice(result)
     return render(
         "comparison.html",
         scope=_scope(result),
-        matched=bool(result.entries[0].retrieval),
         chart=_chart(result),
         grids=_grids(result),
         legend=_legend(result),
         colours=(PALETTE[0], PALETTE[1], GREY),
-        suggested=result.suggested and fit_line(result.suggested, words),
+        advice=advice,
+        command=chosen and command(chosen),
         failures=[(_name(e), e.error) for e in result.entries if e.error],
-        seed=seed,
     )
 
 
 def _scope(result: Comparison) -> str:
-    further = result.entries[0].projected
+    labels = result.criteria.attacker_labels
     return (
-        f"Each method was fitted on the same {result.training_rows:,} rows and measured on the "
-        f"other {result.held_out_rows:,}. 'Proj.' is the leakage projected for an attacker with "
-        f"{further and further.labels:,} labels."
+        f"Each model was fitted on the same {result.training_rows:,} rows and measured on the other "
+        f"{result.held_out_rows:,}, in {result.seconds:,.0f} seconds in all. Leakage is projected to "
+        f"an attacker with {f'{labels:,}' if labels else 'all of the'} labels."
     )
 
 
 def _legend(result: Comparison) -> str:
-    risk = "projected leakage" if result.attacker_labels else "leakage"
-    kept = "nDCG" if result.entries[0].retrieval else "A_10"
-    return f"* No other row is as good on {risk}, {kept} and any task, and better on one."
+    return _LEGEND + (_FAIRNESS if "task" in result.entries[0].figures else "")
+
+
+def _advice(result: Comparison) -> tuple[str, Entry | None]:
+    def said(entry: Entry) -> str:
+        return (
+            f"{_name(entry)}, with a leakage of up to {result.attacked(entry).interval[1]:.2f}, "
+            f"recall {entry.figures['recall']:.2f} and best hit {entry.figures['best_hit']:.2f}"
+        )
+
+    if not result.has_limits:
+        advice = "Add --max-leakage and --min-recall to have a setting chosen for your needs."
+        return advice + (" The best balance:" if result.suggested else ""), result.suggested
+    if best := result.recommended:
+        kinds = {ORIGINAL: "The rows need no erasing.", SWAP: "It gives no model for new rows."}
+        kind = kinds.get(best.method, "It gives a model for new rows.")
+        return f"The best setting within the limits is {said(best)}. {kind}", best
+    advice = "No setting is shown to be within the limits."
+    if under := [entry for entry in result.entries if entry.under_limit]:
+        advice += (
+            f" Under the leakage limit, the best is {said(max(under, key=lambda e: e.usefulness))}."
+        )
+    if useful := [entry for entry in result.entries if result.keeps_enough(entry)]:
+        least = min(useful, key=lambda entry: result.attacked(entry).interval[1])
+        advice += f" With enough recall, the best is {said(least)}."
+    return advice, None
 
 
 def _name(entry: Entry) -> str:
     return f"{entry.method} {entry.strength:g}" if entry.strength else entry.method
 
 
+def _cell(entry: Entry, key: str) -> str:
+    spread = f" ±{entry.spread[key]:.2f}" if key in entry.spread else ""
+    return f"{entry.figures[key]:.2f}{spread}" if key in entry.figures else ""
+
+
 def _grids(result: Comparison) -> Iterator[Grid]:
-    """What is left of the concept and of the rows, then any task, then retrieval by class."""
-    shown = [key for key in FIGURES if any(key in entry.figures for entry in result.entries)]
-    first = [key for key in shown if key not in ("task", *GAPS)]
-    first, second = first[:_IN_THE_TERMINAL], shown[len(first[:_IN_THE_TERMINAL]) :]
-    rows: list[list[list[str]]] = [[], [], []]
+    """Leakage and search, then the other costs, then retrieval by class."""
+    first, rows = result.entries[0], []
+    judged = bool(first.search and first.search.before.ndcg is not None)
     for entry in result.entries:
-        name = ("* " if entry.unbeaten else "  ") + _name(entry)
-        if entry.interval is None or entry.projected is None:
-            rows[0].append([name, "failed", *[""] * (len(first) + 3)])
+        if entry.error:
+            rows.append([_name(entry), "failed", *[""] * (3 + judged)])
             continue
-        leakage = [_cell(entry.leakage), "{:.2f}-{:.2f}".format(*entry.interval)]
-        ours, others = ([_cell(entry.figures.get(key)) for key in keys] for keys in (first, second))
-        rows[0].append(
-            [name, *leakage, _cell(entry.projected.leakage), *ours, f"{entry.seconds:.0f}"]
+        at = result.attacked(entry)
+        leakage = [estimate(at.leakage, at.interval)[:4], "{:.2f}-{:.2f}".format(*at.interval)]
+        if "bound" in entry.figures:
+            leakage = ["", f"bound {entry.figures['bound']:.2f}"]
+        ndcg = [f"{entry.usefulness:.2f}"] if judged else []
+        rows.append(
+            [_name(entry), *leakage, _cell(entry, "recall"), _cell(entry, "best_hit"), *ndcg]
         )
-        rows[1].append([name, *others])
-        if entry.spread:
-            spreads = {key: f"±{value:.2f}" for key, value in entry.spread.items()}
-            rows[0].append(
-                ["", spreads["leakage"], "", "", *(spreads.get(k, "") for k in first), ""]
-            )
-            rows[1].append(["", *(spreads.get(key, "") for key in second)])
-        if found := entry.retrieval:
-            each = (_cell(one.ndcg) for one in found.classes[:_CLASSES_SHOWN])
-            rows[2].append([name, "{:.2f}-{:.2f}".format(*found.interval), *each])
-    yield Grid(
-        ["  Method", "Leakage", "95%", "Proj.", *(FIGURES[k] for k in first), "Secs"], rows[0]
-    )
-    if second:
-        yield Grid(["  Method", *(FIGURES[key] for key in second)], rows[1])
-    if found := result.entries[0].retrieval:
+    yield Grid(["Method", "Leakage", "95%", "Recall", "Best hit", *["nDCG@10"] * judged], rows)
+    fitted = [entry for entry in result.entries if not entry.error]
+    shown = [key for key in _SECOND if any(key in entry.figures for entry in fitted)]
+    rows = [[_name(e), *(_cell(e, key) for key in shown), f"{e.seconds:.0f}"] for e in fitted]
+    yield Grid(["Method", *map(_SECOND.__getitem__, shown), "Secs"], rows)
+    if first.retrieval:
+        rows = [
+            [_name(entry), *(f"{one.ndcg:.2f}" for one in entry.retrieval.classes[:_CLASSES_SHOWN])]
+            for entry in fitted
+            if entry.retrieval
+        ]
         yield Grid(
-            ["  nDCG", "95%", *(one.value for one in found.classes[:_CLASSES_SHOWN])], rows[2]
+            ["Match nDCG", *(c.value for c in first.retrieval.classes[:_CLASSES_SHOWN])], rows
         )
-
-
-def _cell(value: float | None) -> str:
-    return "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
 
 
 def _chart(result: Comparison) -> Chart:
-    """With a named attacker, the leakage is the projected one."""
     entries = [entry for entry in result.entries if not entry.error]
-    top = max(0.1, *map(result.risk, entries)) * 1.08
-    title = "Matches found (nDCG@10)" if entries[0].retrieval else "Neighbours kept (A_10)"
-    across = Axis(0, 1.05 * max(0.1, *(entry.kept for entry in entries)), title)
-    chart = Chart(f"Leakage against {title}", across, Axis(0, top, "Leakage"), size=(520, 420))
-    dialled = sorted((entry for entry in entries if entry.strength), key=lambda e: e.strength or 0)
-    chart.line([(entry.kept, result.risk(entry)) for entry in dialled], PALETTE[0])
-    for entry in sorted(entries, key=result.risk):
+    places = {id(e): (e.figures["recall"], result.attacked(e).leakage) for e in entries}
+    top = max(0.1, *(leakage for _, leakage in places.values())) * 1.08
+    axes = Axis(0, 1.05, "Recall with raw queries"), Axis(0, top, "Leakage")
+    chart = Chart("Leakage against recall", *axes, size=(520, 420))
+    strengths = sorted((e for e in entries if e.strength), key=lambda e: e.strength or 0)
+    chart.line([places[id(entry)] for entry in strengths], PALETTE[0])
+    for entry in sorted(entries, key=lambda entry: places[id(entry)][1]):
         colour = PALETTE[0] if entry.strength else GREY if entry.method == ORIGINAL else PALETTE[1]
-        named = entry.projected if result.attacker_labels else None
-        chart.line([(entry.kept, end) for end in (named or entry).interval or ()], colour)
-        chart.dots([(entry.kept, result.risk(entry))], colour)
-        chart.caption((entry.kept, result.risk(entry)), _name(entry))
+        place = places[id(entry)]
+        chart.line([(place[0], end) for end in result.attacked(entry).interval], colour)
+        chart.dots([place], colour)
+        chart.caption(place, _name(entry))
     return chart

@@ -75,6 +75,15 @@ def _rows(held: Figures) -> Iterator[tuple[str, ...]]:
     if found := held["retrieval"]:
         before = figure(found["before"]["ndcg"])
         yield "Matches found (nDCG@10)", before, figure(found["ndcg"]), span(found["interval"])
+    for kind in ("raw", "erased"):
+        found = held["search"][f"{kind}_queries"]
+        yield (
+            f"Recall, {kind} queries",
+            "1.000",
+            figure(found["recall"]),
+            span(found["recall_interval"]),
+        )
+        yield "  best hit", "1.000", figure(found["best_hit"]), ""
     yield "Neighbours kept (A_10)", figure(1.0), figure(held["a10"]), ""
 
 

@@ -1,10 +1,9 @@
-"""Every method on one split of one data set, each audited alike."""
-
-from __future__ import annotations
+"""Every method on one split of one data set, each audited alike, and the one to use."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -15,214 +14,338 @@ from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import METHODS, resolve_settings
 from kram_cli.errors import KramError
-from kram_cli.measure.bound import Bound
 from kram_cli.measure.fairness import GAPS
-from kram_cli.measure.metrics import METRICS
-from kram_cli.measure.results import Point
+from kram_cli.measure.geometry import rank
+from kram_cli.measure.neighbours import align
+from kram_cli.measure.results import Leakage, Point
 from kram_cli.measure.retrieval import Retrieval, check_matches
+from kram_cli.measure.search import Queries, Search, SearchResult
+from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.tasks import measure_task
 from kram_cli.runtime import Progress, no_progress
+from kram_cli.swapping.permutation import checked_key
 from kram_cli.workflows.certification import Certifier
-from kram_cli.workflows.fit_options import BOUND_LIMIT
 from kram_cli.workflows.held_out import HeldOutCheck
+from kram_cli.workflows.swapping import Swapper
 from kram_cli.workflows.trainer import Trainer
 
-ORIGINAL = "original"
+ORIGINAL, SWAP = "original", "swap"
 STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 HOLDOUT = 0.5
 _FEWEST_ROWS = 100
-FIGURES = {"bound": "Bound", "ndcg": "nDCG", "hit": "Hit"}
-FIGURES |= {key: each.title for key, each in METRICS.items()} | {"task": "Task"}
-FIGURES |= {key: gap.title for key, gap in GAPS.items()}
+FIGURES = ("recall", "best_hit", "bound", "ndcg", "hit", "a10", "a_half", "rank", "task", *GAPS)
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One method's figures, averaged over the seeds. With several concepts, the leakiest's."""
+    """One setting's figures, averaged over the seeds. With several concepts, the leakiest's."""
 
     method: str
     strength: float | None = None
     leakage: float | None = None
     interval: tuple[float, float] | None = None
     projected: Point | None = None
-    figures: dict[str, float] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict, repr=False)
     """Those of FIGURES that apply."""
+    search: SearchResult | None = None
     retrieval: Retrieval | None = None
-    """In full, for the first seed."""
+    """These two are for the first seed."""
     cells: int | None = None
     seconds: float | None = None
     spread: dict[str, float] = field(default_factory=dict)
     """Standard deviations over the seeds, where there are several."""
+    under_limit: bool = False
+    """Whether the top of every interval is under its limit, and no finding withholds a pass."""
     unbeaten: bool = False
     error: str | None = None
+    eraser: Eraser | None = field(default=None, repr=False)
 
     @property
     def kept(self) -> float:
-        """What the user is after: retrieval where matches are known, or else the old neighbours."""
+        """Retrieval where matches are known, or else the old neighbours."""
         return self.figures.get("ndcg", self.figures.get("a10", 0))
+
+    @property
+    def usefulness(self) -> float:
+        """nDCG with the user's judgments, or else recall."""
+        found = self.search.raw_queries if self.search else None
+        return self.figures.get("recall", 0) if not found or found.ndcg is None else found.ndcg
 
 
 @dataclass(frozen=True)
 class Comparison:
     training_rows: int
     held_out_rows: int
-    attacker_labels: int | None
+    criteria: Criteria
+    min_recall: float | None
     entries: tuple[Entry, ...]
     """The untouched rows first."""
+    seconds: float = 0
 
-    def risk(self, entry: Entry) -> float:
-        """The leakage to the attacker that the user named."""
-        named = entry.projected if self.attacker_labels else None
-        return named.leakage if named else entry.leakage or 0
+    @property
+    def has_limits(self) -> bool:
+        return self.criteria.stated or self.min_recall is not None
+
+    def attacked(self, entry: Entry) -> Any:
+        """The leakage and its interval for the attacker that the user named."""
+        return (self.criteria.attacker_labels and entry.projected) or entry
+
+    def keeps_enough(self, entry: Entry) -> bool:
+        if not entry.search:
+            return False
+        found = entry.search.raw_queries
+        recall = found.recall_interval[0] if entry.search.sampled else found.recall
+        return recall >= (self.min_recall or 0)
+
+    @property
+    def recommended(self) -> Entry | None:
+        """The most useful setting under the limit. With only a floor on recall, the least leaky."""
+        usable = [entry for entry in self.entries if self.keeps_enough(entry)]
+        if not self.criteria.stated:
+            return min(usable, key=lambda entry: self.attacked(entry).interval[1], default=None)
+        return max((e for e in usable if e.under_limit), key=lambda e: e.usefulness, default=None)
 
     @property
     def suggested(self) -> Entry | None:
-        """The unbeaten method nearest to no leakage with the most that any keeps."""
-        start, most = max(self.risk(self.entries[0]), 0.05), max(e.kept for e in self.entries)
+        """The unbeaten model nearest to no leakage with the most that any keeps."""
+        start = max(self.attacked(self.entries[0]).leakage, 0.05)
+        most = max(entry.kept for entry in self.entries) or 1
 
         def distance(entry: Entry) -> float:
-            return np.hypot(2 * self.risk(entry) / start, 1 - entry.kept / (most or 1))
+            return np.hypot(self.attacked(entry).leakage / start, 1 - entry.kept / most)
 
         return min((e for e in self.entries[1:] if e.unbeaten), key=distance, default=None)
 
 
-def compare(
-    rows: Dataset,
-    methods: Sequence[str],
-    *,
-    task: Concept | None = None,
-    attacker_labels: int | None = None,
-    seeds: int = 1,
-    seed: int = 0,
-    device: str = "cpu",
-    progress: Progress = no_progress,
-) -> Comparison:
+@dataclass(frozen=True, eq=False)
+class Comparer:
     """The rows' tasks and matches go to the methods that can use them. `task` is scored."""
-    rows = rows.with_records()
-    held = rows.held_out(HOLDOUT, seed)
-    if min(concept.labelled[held].sum() for concept in rows.concepts) < _FEWEST_ROWS * HOLDOUT:
-        raise KramError(
-            f"Comparing methods needs at least {_FEWEST_ROWS} labelled rows, in enough groups to "
-            "hold some out. Label more rows."
+
+    rows: Dataset
+    methods: Sequence[str]
+    criteria: Criteria
+    min_recall: float | None = None
+    task: Concept | None = None
+    queries: Queries | None = None
+    seeds: int = 1
+    seed: int = 0
+    device: str = "cpu"
+
+    def compare(self, progress: Progress = no_progress) -> Comparison:
+        started, check, entries = time.perf_counter(), self._check, []
+        trainer = cache(self._trainer)  # the strengths of one seed share their preparation
+        for index, (method, strength) in enumerate(self._settings):
+            progress(f"Measuring {method}", index / len(self._settings))
+            seeds = range(self.seed, self.seed + (1 if method == ORIGINAL else self.seeds))
+            try:
+                entries.append(_average([self._entry(trainer, method, strength, s) for s in seeds]))
+            except Exception as error:  # one method's fault must not lose the others' results
+                if method == ORIGINAL:
+                    raise
+                said = str(error) if isinstance(error, KramError) else repr(error)
+                entries.append(Entry(method, strength, error=said))
+        if all(entry.error for entry in entries[1:]) and not self.criteria.stated:
+            raise KramError(f"No method could be fitted. {entries[1].method}: {entries[1].error}")
+        if self.rows.matches is not None:
+            entries[1:] = sorted(entries[1:], key=lambda entry: -entry.kept)
+        sizes = len(check.train), len(check.held)
+        result = self._confirmed(Comparison(*sizes, self.criteria, self.min_recall, tuple(entries)))
+        seconds = time.perf_counter() - started
+        return replace(result, entries=tuple(_mark_unbeaten(result)), seconds=seconds)
+
+    @cached_property
+    def _settings(self) -> list[tuple[str, float | None]]:
+        methods = (ORIGINAL, *self.methods)
+        return [(m, s) for m in methods for s in (STRENGTHS if m == "kram" else [None])]
+
+    @cached_property
+    def _held(self) -> np.ndarray:
+        return self.rows.held_out(HOLDOUT, self.seed)
+
+    @cached_property
+    def _check(self) -> HeldOutCheck:
+        train, held = self.rows.take(~self._held), self.rows.take(self._held)
+        self.criteria.check(held.concepts, held.groups is not None)
+        if min(concept.labelled.sum() for concept in held.concepts) < _FEWEST_ROWS * HOLDOUT:
+            raise KramError(
+                f"Comparing methods needs at least {_FEWEST_ROWS} labelled rows, in enough groups "
+                "to hold some out. Label more rows."
+            )
+        if held.matches is not None:
+            check_matches(held.matches)
+        return HeldOutCheck(train, held, self.criteria, self.seed, self.device, no_progress)
+
+    @cached_property
+    def _search(self) -> Search:
+        rows, raw = self.rows, VectorSpace.of(self.rows.vectors)
+        return Search(raw, self.queries, ids=rows.ids, concepts=rows.concepts, seed=self.seed)
+
+    def _trainer(self, name: str, seed: int) -> Trainer:
+        train, supports = self._check.train, METHODS[name].supports
+        if "preserve" not in supports:
+            train = replace(train, tasks=())
+        if "match" not in supports:
+            train = replace(train, groups=train.together, matches=None)
+        settings = resolve_settings(name, {})
+        return Trainer(train, name, settings, seed=seed, device=self.device, progress=no_progress)
+
+    def _entry(
+        self, trainer: Callable[[str, int], Trainer], method: str, strength: float | None, seed: int
+    ) -> Entry:
+        started, check, entry, bounds = (
+            time.perf_counter(),
+            self._check,
+            Entry(method, strength),
+            {},
         )
-    if rows.matches is not None:
-        check_matches(rows.matches[held])
-    criteria = Criteria.of(None, attacker_labels, default=BOUND_LIMIT)
-    check = HeldOutCheck(rows.take(~held), rows.take(held), criteria, seed, device, no_progress)
-    task = task and task.take(held)
-    choices = [(m, s) for m in methods for s in (STRENGTHS if METHODS[m].has_strength else [None])]
-    entries = [Entry(ORIGINAL, **_average([_measure(None, check, task) | {"seconds": 0.0}]))]
-    for index, (method, strength) in enumerate(choices):
-        runs, done = [], index / len(choices)
-        try:
-            for offset in range(seeds):
-                progress(f"{method}: Fitting", done + offset / seeds / len(choices))
-                started = time.perf_counter()
-                eraser, bounds = _fit(check, rows, held, method, strength, seed + offset)
-                seconds = time.perf_counter() - started
-                runs.append(_measure(eraser, check, task, bounds) | {"seconds": seconds})
-            entries.append(Entry(method, strength, **_average(runs)))
-        except Exception as error:  # one method's fault must not lose the others' results
-            said = str(error) if isinstance(error, KramError) else repr(error)
-            entries.append(Entry(method, strength, error=said))
-    if all(entry.error for entry in entries[1:]):
-        raise KramError(f"No method could be fitted. {entries[1].method}: {entries[1].error}")
-    if rows.matches is not None:
-        entries[1:] = sorted(entries[1:], key=lambda entry: -entry.kept)
-    result = Comparison(len(check.train), len(check.held), attacker_labels, tuple(entries))
-    return replace(result, entries=tuple(_mark_unbeaten(result)))
+        if method == SWAP:
+            return self._swapped(seed)
+        if method == ORIGINAL:
+            eraser = None
+        elif METHODS[method].has_bound:
+            arguments = self.rows, self._held, self.criteria, seed, self.device
+            eraser, bounds = Certifier(trainer(method, seed).at_cells, *arguments).most()
+        else:
+            fitting = trainer(method, seed)
+            eraser = fitting.at_strength(strength) if strength else fitting.eraser()
+        entry = replace(entry, eraser=eraser, seconds=time.perf_counter() - started)
+        z = eraser.transform(self.rows.vectors, self.device) if eraser else self.rows.vectors
+        search = self._search.of(VectorSpace.of(z), eraser.transform if eraser else None)
+        entry = self._with_cost(entry, z, search)
+        if not (eraser and bounds):
+            how = {"quick": True, "pooling": False, "attempts": self._attempts}
+            how["careful"], named = self.criteria.stated, bool(self.criteria.attacker_labels)
+            return self._with_leakage(entry, check.leakages(eraser, simulate=named, **how))
+        entry.figures["bound"] = max(bound.leakage for bound in bounds.values())
+        entry = replace(entry, cells=eraser.info["settings"]["cells"])
+        return self._with_leakage(entry, check.of_cells(eraser, bounds))
 
+    @property
+    def _attempts(self) -> int:
+        return len(self._settings) if self.criteria.stated else 1
 
-def _fit(
-    check: HeldOutCheck,
-    rows: Dataset,
-    held: np.ndarray,
-    name: str,
-    strength: float | None,
-    seed: int,
-) -> tuple[Eraser, dict[str, Bound] | None]:
-    train, method = check.train, METHODS[name]
-    if "preserve" not in method.supports:
-        train = replace(train, tasks=())
-    if "match" not in method.supports:
-        train = replace(train, groups=train.together, matches=None)
-    settings = resolve_settings(name, {"strength": strength})
-    trainer = Trainer(train, name, settings, seed=seed, device=check.device, progress=no_progress)
-    if not method.has_bound:
-        return trainer.eraser(), None
-    found = Certifier(trainer.at_cells, rows, held, check.criteria, seed, check.device).most()
-    return found.eraser, found.bounds
-
-
-def _measure(
-    eraser: Eraser | None,
-    check: HeldOutCheck,
-    task: Concept | None,
-    bounds: dict[str, Bound] | None = None,
-) -> dict[str, Any]:
-    held, z = (
-        check.held,
-        eraser.transform(check.held.vectors, check.device) if eraser else check.held.vectors,
-    )
-    if eraser and bounds:
-        leakages = check.of_cells(eraser, bounds)
-    else:
-        leakages = check.leakages(eraser, quick=True, pooling=False)
-    if unmeasured := [found.name for found in leakages if not found.tested_rows]:
-        raise KramError(
-            f"Too few independent rows of {unmeasured[0]!r} are held out to measure its leakage. "
-            "Label more rows or groups."
+    def _swapped(self, seed: int) -> Entry:
+        started, rows = time.perf_counter(), self.rows
+        for concept in rows.concepts:  # a sample may have only the labelled rows of the input
+            if rows.labelled_rows.get(concept.name, rows.total_rows) < rows.total_rows:
+                rows = replace(rows, concepts=(*map(_without_first_label, rows.concepts),))
+        proved = rows.groups is None and all(c.labelled.all() for c in rows.concepts)
+        kept = tuple(task for task in rows.tasks if task.categorical)
+        result, sources = Swapper(
+            replace(rows, by=kept, tasks=()),
+            VectorSpace.of(rows.vectors),
+            [(len(rows), lambda: rows.vectors)],
+            replace(self.criteria, stated=self.criteria.stated and proved),
+            checked_key(f"only for a comparison {seed}"),
+            seed=seed,
+            device=self.device,
+        ).swap(self.queries)
+        points = [found.worst for found in result.concepts]
+        limits = [self.criteria.limit_of(found.name) for found in result.concepts]
+        under = all(top <= limit for (_, (_, top)), limit in zip(points, limits, strict=True))
+        leakage, interval = max(points)
+        point = Point(self._check.most_labels(0), leakage, interval)
+        entry = Entry(
+            SWAP, None, leakage, interval, point, under_limit=under and not rows.blocking_warnings
         )
-    closing = [found.at(check.input_labels(i)) for i, found in enumerate(leakages)]
-    worst = max(closing, key=lambda point: point.leakage)
-    further = [found.at(check.most_labels(i)) for i, found in enumerate(leakages)]
-    figures: dict[str, Any] = {"leakage": worst.leakage, "interval": worst.interval}
-    figures["projected"] = max(further, key=lambda point: point.leakage)
-    figures |= {key: metric.measure(held.vectors, z, check.seed) for key, metric in METRICS.items()}
-    if eraser and bounds:
-        figures |= {
-            "bound": max(b.leakage for b in bounds.values()),
-            "cells": eraser.info["settings"]["cells"],
-        }
-    if found := check.retrieval(z, before=False):
-        figures |= {"retrieval": found, "ndcg": found.ndcg, "hit": found.hit}
-    if task:
-        result = measure_task(z, task, held.concepts, groups=held.together, **check.how)
-        figures["task"] = result.score
-        for gap in GAPS:
-            if known := [v for each in result.fairness if (v := getattr(each, gap)) is not None]:
-                figures[gap] = max(known)
-    return figures
+        entry = replace(entry, seconds=time.perf_counter() - started)
+        entry = self._with_cost(
+            entry, rows.vectors[sources], self._search.of_moved(sources.argsort())
+        )
+        entry.figures.update({"bound": leakage} if proved else {})
+        return entry
+
+    def _with_leakage(self, entry: Entry, leakages: list[Leakage]) -> Entry:
+        check = self._check
+        if unmeasured := [found.name for found in leakages if not found.tested_rows]:
+            raise KramError(
+                f"Too few independent rows of {unmeasured[0]!r} are held out to measure its "
+                "leakage. Label more rows or groups."
+            )
+        worst, further = (
+            max((found.at(labels(i)) for i, found in enumerate(leakages)), key=lambda p: p.leakage)
+            for labels in (check.input_labels, check.most_labels)
+        )
+        entry = replace(entry, leakage=worst.leakage, interval=worst.interval, projected=further)
+        return replace(entry, under_limit=all(found.verdict == "pass" for found in leakages))
+
+    def _with_cost(self, entry: Entry, z: np.ndarray, search: SearchResult) -> Entry:
+        held, z = self._check.held, z[self._held]
+        figures = {"recall": search.raw_queries.recall, "best_hit": search.raw_queries.best_hit}
+        for key, k, count in (("a10", "10", 1000), ("a_half", "50%", 200)):
+            figures[key] = (
+                align(held.vectors, z, [k], queries=count, seed=self.seed).scores[0].score
+            )
+        figures["rank"] = rank(z)
+        if found := self._check.retrieval(z, before=False):
+            figures |= {"ndcg": found.ndcg, "hit": found.hit}
+        if self.task:
+            how = self._check.how | {"groups": held.together}
+            result = measure_task(z, self.task.take(self._held), held.concepts, **how)
+            figures["task"] = result.score
+            for gap in GAPS:
+                if known := [
+                    v for each in result.fairness if (v := getattr(each, gap)) is not None
+                ]:
+                    figures[gap] = max(known)
+        return replace(entry, figures=figures, search=search, retrieval=found)
+
+    def _confirmed(self, result: Comparison) -> Comparison:
+        """A setting with no bound is recommended only once every probe has tried it."""
+        while self.criteria.stated and (best := result.recommended):
+            if best.method == SWAP or best.cells:
+                break
+            found = self._check.leakages(best.eraser, careful=True, attempts=self._attempts)
+            audited = self._with_leakage(best, found)
+            result = replace(
+                result, entries=tuple(audited if e is best else e for e in result.entries)
+            )
+            if audited.under_limit:
+                break
+        return result
 
 
-def _average(runs: list[dict[str, Any]]) -> dict[str, Any]:
-    def cover(intervals: list[tuple[float, float]]) -> tuple[float, float]:
-        return min(low for low, _ in intervals), max(high for _, high in intervals)
+def _without_first_label(concept: Concept) -> Concept:
+    values = concept.values.copy()
+    values[0] = -1 if concept.categorical else np.nan
+    return replace(concept, values=values)
 
-    numbers = [key for key in ("leakage", "seconds", *FIGURES) if all(key in run for run in runs)]
-    columns = {key: np.array([run[key] for run in runs], float) for key in numbers}
-    means = {key: type(runs[0][key])(values.mean()) for key, values in columns.items()}
+
+def _average(runs: list[Any]) -> Entry:
+    if len(runs) == 1:
+        return runs[0]
+
+    def covering(points: list[Any]) -> tuple[float, tuple[float, float]]:
+        lows, highs = zip(*(point.interval for point in points), strict=True)
+        return float(np.mean([point.leakage for point in points])), (min(lows), max(highs))
+
+    each = [run.figures | {"leakage": run.leakage, "seconds": run.seconds} for run in runs]
+    columns = {key: np.array([run.get(key, np.nan) for run in each]) for key in each[0]}
+    columns = {key: values for key, values in columns.items() if np.isfinite(values).all()}
+    means = {key: type(each[0][key])(values.mean()) for key, values in columns.items()}
     means |= {"bound": float(columns["bound"].max())} if "bound" in means else {}
-    points = [run["projected"] for run in runs]
-    further = (
-        float(np.mean([point.leakage for point in points])),
-        cover([p.interval for p in points]),
+    return replace(
+        runs[0],
+        leakage=means.pop("leakage"),
+        interval=covering(runs)[1],
+        projected=Point(runs[0].projected.labels, *covering([run.projected for run in runs])),
+        seconds=means.pop("seconds"),
+        figures=means,
+        spread={key: float(values.std(ddof=1)) for key, values in columns.items()},
+        under_limit=all(run.under_limit for run in runs),
     )
-    return {
-        "leakage": means.pop("leakage"),
-        "interval": cover([run["interval"] for run in runs]),
-        "projected": Point(points[0].labels, *further),
-        "seconds": means.pop("seconds"),
-        "figures": means,
-        "spread": {k: float(values.std(ddof=1)) for k, values in columns.items() if len(runs) > 1},
-    } | {key: runs[0].get(key) for key in ("retrieval", "cells")}
 
 
 def _mark_unbeaten(result: Comparison) -> Iterator[Entry]:
-    def merits(entry: Entry) -> np.ndarray:
-        return np.array([-result.risk(entry), entry.kept, entry.figures.get("task", 0)])
+    """Among the untouched rows and the models."""
 
-    every = np.array([merits(entry) for entry in result.entries if not entry.error])
+    def merits(entry: Entry) -> np.ndarray:
+        return np.array([-result.attacked(entry).leakage, entry.kept, entry.figures.get("task", 0)])
+
+    rivals = [entry for entry in result.entries if not entry.error and entry.method != SWAP]
+    every = np.array([*map(merits, rivals)])
     for entry in result.entries:
-        beaten = ((every >= merits(entry)).all(1) & (every > merits(entry)).any(1)).any()
-        yield replace(entry, unbeaten=not (beaten or entry.error))
+        if any(entry is each for each in rivals):
+            beaten = ((every >= merits(entry)).all(1) & (every > merits(entry)).any(1)).any()
+            entry = replace(entry, unbeaten=not beaten)
+        yield entry

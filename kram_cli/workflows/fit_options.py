@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kram_cli.criteria import DEFAULT_LIMIT, Criteria, Limits
+from kram_cli.criteria import BOUND_LIMIT, DEFAULT_LIMIT, Criteria, Limits
 from kram_cli.erasers.methods import METHODS, check_supported, resolve_settings
 from kram_cli.errors import KramError
 
 HOLDOUT = 0.2
 GATE_HOLDOUT = 0.5
 """Under a limit or for a bound, both of which are only as tight as the held-out rows are many."""
-BOUND_LIMIT = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class FitOptions:
     criteria: Criteria
     gated: bool
     """Whether a model is written only if it meets the criteria."""
+    min_recall: float | None = None
 
     @staticmethod
     def of(
@@ -33,6 +33,7 @@ class FitOptions:
         holdout: float | None,
         max_leakage: Limits | None,
         attacker_labels: int | None = None,
+        min_recall: float | None = None,
         pooled: bool = False,
         preserving: bool = False,
         matching: bool = False,
@@ -48,12 +49,15 @@ class FitOptions:
             holdout = GATE_HOLDOUT if gated or bounded else HOLDOUT
         if not 0 <= holdout <= 0.9:
             raise KramError(f"--holdout must be from 0 to 0.9, not {holdout!r}.")
+        if not 0 <= (min_recall or 0) <= 1:
+            raise KramError(f"--min-recall must be from 0 to 1, not {min_recall!r}.")
         if gated and given.get("strength") is not None:
             raise KramError("--max-leakage chooses the strength. Leave out --strength.")
         measured = {
             "--max-leakage": gated,
             "--attacker-labels": attacker_labels,
             "--pooled": pooled,
+            "--min-recall": min_recall is not None,
         }
         for needy in filter(measured.get, measured) if not holdout else ():
             raise KramError(f"{needy} needs held-out rows. Raise --holdout above 0.")
@@ -63,4 +67,4 @@ class FitOptions:
                 "several cells, which together can tell more than any bound here covers. Leave out "
                 "--pooled, or average each group's vectors into one row and fit on those."
             )
-        return FitOptions(method, settings, holdout, criteria, gated)
+        return FitOptions(method, settings, holdout, criteria, gated, min_recall)

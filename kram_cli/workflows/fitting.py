@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import METHODS
-from kram_cli.errors import GateUndecided, KramError
+from kram_cli.errors import GateFailed, GateUndecided, KramError
+from kram_cli.measure.search import reaches
 from kram_cli.runtime import Progress, no_progress
 from kram_cli.workflows import fit_warnings
 from kram_cli.workflows.fit_options import FitOptions
@@ -56,6 +57,7 @@ def fit_eraser(
         check = HeldOutCheck(train, held, options.criteria, seed, device, progress)
         eraser, after = _chosen(trainer, check, options, rows, is_held)
         figures = check.figures(eraser, after, options.gated)
+        _check_recall(figures, options)
         warnings += [*fit_warnings.about_findings(after), *fit_warnings.about_more_labels(figures)]
         warnings += fit_warnings.about_leakage(train, after) if method.has_strength else ()
         if figures is None:
@@ -72,6 +74,20 @@ def fit_eraser(
 
     eraser = with_cell_sizes(eraser, train, device)
     return eraser, [*warnings, *fit_warnings.about_cells(eraser)]
+
+
+def _check_recall(figures: dict[str, Any] | None, options: FitOptions) -> None:
+    if options.min_recall is None:
+        return
+    if figures is None:
+        raise GateUndecided(f"{_NO_PASS} The held-out rows are too few to measure recall.")
+    low, high = figures["search"]["raw_queries"]["recall_interval"]
+    if (verdict := reaches((low, high), options.min_recall)) != "pass":
+        raise (GateFailed if verdict == "fail" else GateUndecided)(
+            f"Recall with raw queries is between {low:.3f} and {high:.3f}, against a floor of "
+            f"{options.min_recall:g}, so no model was written. To see what each setting keeps, "
+            "run kram compare."
+        )
 
 
 def _chosen(

@@ -17,17 +17,20 @@ from kram_cli.measure import probes
 from kram_cli.measure.bound import Bound
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.learning_curve import FURTHER
-from kram_cli.measure.metrics import METRICS
-from kram_cli.measure.space import VectorSpace
+from kram_cli.measure.neighbours import align
 from kram_cli.measure.plain_data import plain_data
 from kram_cli.measure.results import Leakage, Point
 from kram_cli.measure.retrieval import Retrieval, has_partner, retrieval
+from kram_cli.measure.search import Search
 from kram_cli.measure.simulation import Simulation
+from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.tasks import measure_task
 from kram_cli.runtime import Progress
 from kram_cli.workflows.judging import judge
 
 _NEIGHBOURS = 10
+_BEFORE = (probes.LINEAR, probes.WHITENED_LINEAR, probes.QUICK_MLP)
+"""Enough for raw rows, in which a concept is easy to read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +58,8 @@ class HeldOutCheck:
         self, eraser: Eraser | None, *, simulate: bool = True, attempts: int = 1, **probing: Any
     ) -> list[Leakage]:
         """Of the untouched rows, if there is no eraser. `probing` is for `judge`."""
-        z, found = (
-            eraser.transform(self.held.vectors, self.device) if eraser else self.held.vectors,
-            [],
-        )
+        z = eraser.transform(self.held.vectors, self.device) if eraser else self.held.vectors
+        found = []
         for index, concept in enumerate(self.held.concepts):
             labels = max(self.criteria.attacker_labels or 0, self.input_labels(index))
             points = self._simulated(eraser, z, index, attempts) if eraser and simulate else []
@@ -75,7 +76,8 @@ class HeldOutCheck:
     @cached_property
     def _simulations(self) -> list[Simulation | None]:
         units = self.held.units
-        how: dict[str, Any] = {"mixing": True, "seed": self.seed, "device": self.device}
+        # Mixtures take a third of a fit's time, and count only beyond the input's own labels.
+        how = self.how | {"mixing": self.criteria.stated or bool(self.criteria.attacker_labels)}
         return [
             Simulation.of(
                 self.train.vectors, known, self.held.concepts[i], units, self.most_labels(i), **how
@@ -105,6 +107,7 @@ class HeldOutCheck:
         if len(held) <= _NEIGHBOURS or not any(found.tested_rows for found in after):
             return None
         z = eraser.transform(held.vectors, self.device)
+        search = Search(VectorSpace.of(held.vectors), concepts=held.concepts, seed=self.seed)
         tasks = [
             {"name": t.name, "before": self._score(held.vectors, t), "score": self._score(z, t)}
             for t in held.tasks
@@ -112,7 +115,8 @@ class HeldOutCheck:
         return {
             "rows": len(held),
             "max_leakage": self.criteria.limit if gated else None,
-            "a10": METRICS["a10"].measure(held.vectors, z, self.seed),
+            "a10": align(held.vectors, z, [_NEIGHBOURS], seed=self.seed).scores[0].score,
+            "search": plain_data(search.of(VectorSpace.of(z), eraser.transform)),
             "concepts": [self._concept(i, found, gated) for i, found in enumerate(after)],
             "tasks": tasks,
             "retrieval": plain_data(self.retrieval(z)),
@@ -121,10 +125,8 @@ class HeldOutCheck:
     def _concept(self, index: int, found: Leakage, gated: bool) -> dict[str, Any]:
         held, labels = self.held, self.input_labels(index)
         how: dict = self.how | {"groups": held.together, "records": held.records, "quick": True}
-        before, closing = (
-            measure_leakage(held.vectors, held.concepts[index], **how),
-            found.at(labels),
-        )
+        before = measure_leakage(held.vectors, held.concepts[index], only=_BEFORE, **how)
+        closing = found.at(labels)
         figures: dict[str, Any] = {
             "leakage": closing.leakage if found.tested_rows else None,
             "interval": closing.interval,
@@ -135,9 +137,7 @@ class HeldOutCheck:
         same = "name", "attacker_labels", "curve", "pooled", "by", "bound", "exposure"
         figures |= {key: getattr(found, key) for key in (*same, "split_bound", "question")}
         figures["parts"] = found.parts and [_part(part, labels) for part in found.parts]
-        return plain_data(figures) | {
-            "before": before.at(labels).leakage if before.tested_rows else None
-        }
+        return plain_data(figures) | {"before": before.leakage if before.tested_rows else None}
 
     def _score(self, x: np.ndarray, task: Concept) -> float | None:
         try:

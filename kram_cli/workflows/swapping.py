@@ -44,6 +44,14 @@ class SwappedConcept:
     pooled: Any = None
     error_bound: float | None = None
 
+    @property
+    def worst(self) -> tuple[float, tuple[float, float]]:
+        """The leakage to the strongest attacker, with its interval."""
+        if self.bound is not None:
+            return self.bound, (0.0, self.bound)
+        found = self.pooled or self
+        return found.leakage or 0.0, found.interval or (0.0, 1.0)
+
 
 @dataclass(frozen=True)
 class Swap:
