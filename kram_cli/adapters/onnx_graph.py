@@ -47,7 +47,7 @@ def export(eraser: Eraser, name: str) -> Graph:
             "index again with the new model."
         )
     if missing := [library for library in _LIBRARIES if not find_spec(library)]:
-        raise KramError(f"Exporting needs {', '.join(missing)}. Run: pip install 'kram-cli[onnx]'")
+        raise KramError(f"Exporting needs {', '.join(missing)}. Install kram's `onnx` extra.")
     if sum(t.nbytes for stage in eraser.stages for t in stage.tensors().values()) > _MOST_BYTES:
         raise KramError(f"{name} is over the 2 GB that an ONNX file holds. Refit fewer --layers.")
     rows = _trial_rows(eraser)
@@ -86,6 +86,7 @@ def _trace(eraser: Eraser, rows: np.ndarray) -> onnx.ModelProto:
         logging.disable(logging.NOTSET)
     assert program is not None
     model = program.model_proto
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
     graph = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         part.ClearField("metadata_props")  # stack traces, with the exporting machine's paths

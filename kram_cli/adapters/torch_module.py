@@ -1,49 +1,104 @@
 """`kram_cli.EraserModule`. Saved SentenceTransformers name this module, so it never moves."""
 
-from __future__ import annotations
-
 import os
+import warnings
 from collections.abc import MutableMapping
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from kram_cli.api import fitting as api
 from kram_cli.erasers.eraser import Eraser
+from kram_cli.errors import KramError
 
-_FILE = "eraser.kram"
+_FILE, _DOCUMENTS_ONLY = "eraser.kram", "documents_only"
 _FEATURE = "sentence_embedding"
 
 
 class EraserModule(torch.nn.Module):
-    """An `Eraser`, or the path of one, as a frozen last layer through which no gradient passes.
+    """An eraser as a frozen last layer, through which no gradient passes.
 
     It holds no parameter or buffer, so `half()` on the model around it cannot round its weights.
+    Its `state_dict` holds the model file's bytes.
+
+    Args:
+        eraser: An `Eraser`, or the path of one.
+        documents_only: Leave what a SentenceTransformer's `encode_query` gives as it is.
+
+    Example:
+        >>> kram_cli.EraserModule(eraser)(torch.tensor(x[:5])).shape
+        torch.Size([5, 16])
     """
 
-    def __init__(self, eraser: Eraser | str | os.PathLike[str]) -> None:
+    forward_kwargs: ClassVar = {"task"}
+    """What a SentenceTransformer is to pass to `forward`."""
+    documents_only = False
+
+    def __init__(self, eraser: Eraser | str | os.PathLike[str], documents_only: bool = False):
         super().__init__()
         self.eraser = eraser if isinstance(eraser, Eraser) else api.load(eraser)
+        self.documents_only = documents_only
 
-    def forward(self, features: Tensor | MutableMapping[str, Any]) -> Any:
+    def forward(self, features: Tensor | MutableMapping[str, Any], task: str | None = None) -> Any:
         """Erase a tensor of shape (..., width), or a SentenceTransformer's sentence embeddings."""
+        if self.documents_only and task == "query":
+            return features
+        recording = torch.jit.is_tracing() or torch.compiler.is_compiling()
         if not isinstance(features, Tensor):
+            if not recording:
+                self._check_encoder(features[_FEATURE])
             features[_FEATURE] = self.forward(features[_FEATURE])
             return features
-        rows = features.flatten(0, -2) if features.ndim > 2 else features
-        erased = self.eraser.transform(rows, rows.device if rows.is_cuda else "cpu")
+        rows = features.detach().unsqueeze(0).flatten(0, -2)
+        if not recording:
+            erased = torch.from_numpy(
+                self.eraser.transform(rows, rows.device if rows.is_cuda else "cpu")
+            )
+        elif self.eraser.hashes_rows:
+            raise KramError("A model from kram 0.2 or earlier cannot be traced. Fit it again.")
+        else:
+            with torch.autocast(rows.device.type, enabled=False):
+                erased = self.eraser.erase_block(rows.float())
         dtype = features.dtype if features.is_floating_point() else torch.float32
-        return torch.from_numpy(erased).to(features.device, dtype).view(features.shape)
+        return erased.to(features.device, dtype).reshape_as(features)
+
+    def _check_encoder(self, rows: Tensor) -> None:
+        """`truncate_dim` and `normalize_embeddings` act after the last module, which is this."""
+        if rows.shape[-1] > self.eraser.width:
+            raise KramError(
+                f"The encoder gives width {rows.shape[-1]}, and the eraser was fitted on "
+                f"{self.eraser.width}. It comes before truncate_dim, so fit it on untruncated rows."
+            )
+        lengths = torch.linalg.vector_norm(rows.float(), dim=-1)
+        if abs(self.eraser.statistics.length - 1) < 1e-3 and ((lengths - 1).abs() > 0.02).any():
+            warnings.warn(
+                "The eraser was fitted on rows of length 1 and is given others, so the concept may "
+                "survive. It comes before normalize_embeddings: append a Normalize module first.",
+                stacklevel=2,
+            )
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        data = bytearray(self.eraser.to_bytes())
+        destination[f"{prefix}model_file"] = torch.frombuffer(data, dtype=torch.uint8)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *_: Any, **__: Any) -> None:
+        """A state that kram 0.3 saved holds no model, and leaves this one as it is."""
+        if (data := state_dict.get(f"{prefix}model_file")) is not None:
+            self.eraser = Eraser.from_bytes(data.numpy(force=True).tobytes(), "The state's model")
 
     def extra_repr(self) -> str:
         return repr(self.eraser)
 
     def save(self, folder: str, **_: Any) -> None:
         """Called by `SentenceTransformer.save`."""
-        self.eraser.save(os.path.join(folder, _FILE))
+        self.eraser.save(Path(folder, _FILE))
+        Path(folder, _DOCUMENTS_ONLY).unlink(missing_ok=True)
+        if self.documents_only:
+            Path(folder, _DOCUMENTS_ONLY).touch()
 
     @staticmethod
-    def load(folder: str) -> EraserModule:
+    def load(folder: str) -> "EraserModule":
         """Called by `SentenceTransformer`, which fetches the folder if `load` takes only that."""
-        return EraserModule(os.path.join(folder, _FILE))
+        return EraserModule(Path(folder, _FILE), Path(folder, _DOCUMENTS_ONLY).exists())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -29,7 +28,14 @@ _NO_HASHES = torch.empty(0, dtype=torch.int64)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Eraser:
-    """A fitted map that removes concepts from rows. Get one from `fit` or `load`."""
+    """A fitted map that removes concepts from rows. Get one from `fit` or `load`.
+
+    It can be a step of a scikit-learn pipeline, where fitting leaves it as it is.
+
+    Example:
+        >>> eraser.width, eraser.info["method"]
+        (16, 'leace')
+    """
 
     info: dict[str, Any]
     """The model file's metadata: method, settings, concepts, width, held-out figures."""
@@ -66,6 +72,14 @@ class Eraser:
         """Erase (n, d) rows or one (d,) vector, giving float32 of the same shape.
 
         The other rows in a call change a row's result by rounding at most.
+
+        Args:
+            x: An array, a tensor, a data frame or a list of vectors.
+            device: "cpu", "cuda" or "auto".
+
+        Example:
+            >>> eraser.transform(x[0]).shape
+            (16,)
         """
         given = as_floats(x)
         rows = as_rows(given[None] if given.ndim == 1 else given)
@@ -82,6 +96,18 @@ class Eraser:
                 "float32. Check that the input comes from the same encoder, on the same scale."
             )
         return erased.reshape(given.shape)
+
+    def fit(self, x: ArrayLike, y: ArrayLike | None = None) -> Eraser:
+        """For scikit-learn's pipelines. It is already fitted."""
+        return self
+
+    def __sklearn_clone__(self) -> Eraser:
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags, TransformerTags
+
+        return Tags(None, TargetTags(False), TransformerTags(["float32"]), requires_fit=False)
 
     def erase_block(self, block: Tensor) -> Tensor:
         """The arithmetic of `transform` on (n, d) float32, with no checks. Export traces it."""
@@ -119,19 +145,8 @@ class Eraser:
         """Reasons to doubt that the model suits rows like these."""
         return self.profile.warnings(sample)
 
-    def matrices(self) -> Iterator[Tensor]:
-        """Each weight matrix that a row is multiplied by."""
-        for stage in self.stages:
-            for tensor in stage.tensors().values():
-                if tensor.ndim == 2 and tensor.is_floating_point():
-                    yield tensor.float()
-
-    @property
-    def multiply_adds(self) -> int:
-        return sum(matrix.numel() for matrix in self.matrices())
-
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file, whole or not at all, to a path or URL."""
+        """Write the model file, whole or not at all, to a path or URL. `load` has an example."""
         from kram_cli.io import write_bytes
 
         write_bytes(os.fspath(path), self.to_bytes())

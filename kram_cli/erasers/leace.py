@@ -24,6 +24,8 @@ def leace(x: Tensor, design: Tensor) -> Removal:
     """
     mean = x.double().mean(0)
     centred = x.double() - mean
+    scales = centred.std(0).clamp_min(1e-150)  # so that no column's unit makes another negligible
+    centred /= scales
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(x))
     kept = variances > _ROUNDING * variances[-1]
     axes, deviations = axes[:, kept], variances[kept].sqrt()
@@ -31,4 +33,4 @@ def leace(x: Tensor, design: Tensor) -> Removal:
     basis, strengths, _ = torch.linalg.svd(correlation, full_matrices=False)
     basis = basis[:, strengths > 1e-7]
     read, write = (axes / deviations) @ basis, ((axes * deviations) @ basis).T
-    return Removal(mean, read, write)
+    return Removal(mean, read * (scales > 1e-150)[:, None] / scales[:, None], write * scales)

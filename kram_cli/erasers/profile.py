@@ -28,6 +28,11 @@ class Profile(NamedTuple):
         blank = torch.zeros(x.shape[1])
         return Profile(torch.from_numpy(mean), torch.tensor(spread), blank, torch.ones(2))
 
+    @property
+    def length(self) -> float:
+        """The root mean square of the rows' lengths."""
+        return float((self.mean.square() + self.spread**2).sum().sqrt())
+
     def standardise(self, x: np.ndarray) -> Tensor:
         return (torch.tensor(x) - self.mean) / self.spread
 
