@@ -19,11 +19,10 @@ import torch
 import kram_cli
 from kram_cli.concepts import make_concept
 from kram_cli.dataset import Dataset
+from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.kram import method
-from kram_cli.erasers.kram.context import Context
-from kram_cli.erasers.kram.settings import Settings
+from kram_cli.erasers.kram.context import Context, Settings
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.profile import Profile
 from kram_cli.erasers.stages import Origin
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
@@ -34,12 +33,11 @@ NOT_CHOICES = ("blend", "restore_length")
 
 
 def variants(matched: bool) -> Iterator[tuple[str, Settings]]:
-    """With matches, only the parts that use them."""
     yield "nothing", Settings()
     for name in (step.__name__ for step in (*method.SHARED, *method.BY_STRENGTH)):
-        if name in NOT_CHOICES or matched != (name in MATCH_STEPS):
+        if name in NOT_CHOICES or (name in MATCH_STEPS and not matched):
             continue
-        if name == "refine":  # which also restores the spread, so it stays and is not trained
+        if name == "refine":  # which also restores the RMS scale, so it stays and is not trained
             yield name, Settings(steps=((0, 0),))
         else:
             yield name, Settings(without=(name,))
@@ -50,22 +48,26 @@ def variants(matched: bool) -> Iterator[tuple[str, Settings]]:
 def ablate(rows: Dataset, seed: int, options: argparse.Namespace) -> dict[str, list[float]]:
     """By what is left out: leakage, and A_10 or, with matches, nDCG@10."""
     if len(rows) > options.rows:
-        rows = rows.split(options.rows / len(rows), seed)[1]
-    train, held = rows.split(0.4, seed)
-    profile, generator = Profile.of(train.vectors), torch.Generator().manual_seed(seed)
+        rows = rows.take(rows.held_out(options.rows / len(rows), seed))
+    is_held = rows.held_out(0.4, seed)
+    train, held = rows.take(~is_held), rows.take(is_held)
+    statistics, generator = InputStatistics.of(train.vectors), torch.Generator().manual_seed(seed)
     problem = Problem(
-        profile.standardise(train.vectors),
-        -profile.mean / profile.spread,
+        statistics.standardise(train.vectors),
+        -statistics.mean / statistics.scale,
         train.concepts,
         generator,
+        train.records,
         groups=train.together,
         matches=train.matches,
     )
     context, found = Context.of(problem, Settings()), {}  # every variant shares the predictor
     whole = None
     for name, settings in variants(rows.matches is not None):
+        if options.only and name not in ("nothing", *options.only):
+            continue
         generator.manual_seed(seed)
-        z = profile.standardise(held.vectors)
+        z = statistics.standardise(held.vectors)
         origin = Origin(z, torch.empty(0), [])
         for stage in method.prepare_from(replace(context, settings=settings))(options.strength):
             z = stage(z, origin)
@@ -74,7 +76,7 @@ def ablate(rows: Dataset, seed: int, options: argparse.Namespace) -> dict[str, l
         elif torch.equal(z, whole):  # it does nothing on these rows anyway
             found[name] = found["nothing"]
             continue
-        found[name] = measure((z * profile.spread + profile.mean).numpy(), held)
+        found[name] = measure((z * statistics.scale + statistics.mean).numpy(), held)
         print(seed, name, *np.round(found[name], 3), file=sys.stderr, flush=True)
     return found
 
@@ -100,6 +102,7 @@ def main() -> None:
     sets.add_arguments(parser)
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--rows", type=int, default=3000, help="the most to take from each set")
+    parser.add_argument("--only", action="append", help="leave out only this part")
     parser.add_argument("--strength", type=float, default=0.5)
     options, columns = parser.parse_args(), {}
     for name, rows in inputs(options):

@@ -26,13 +26,13 @@ def write_input(model: str, path: str, rows: int) -> None:
     from kram_cli.erasers.eraser import Eraser
 
     eraser = Eraser.from_bytes(Path(model).read_bytes(), model)
-    mean, spread = eraser.profile.mean.numpy(), float(eraser.profile.spread)
+    mean, scale = eraser.statistics.mean.numpy(), float(eraser.statistics.scale)
     random = np.random.default_rng(0)
     schema = pa.schema({"id": pa.int64(), "embedding": pa.list_(pa.float32(), eraser.width)})
     with pq.ParquetWriter(path, schema, compression="none", use_dictionary=False) as writer:
         for start in range(0, rows, BATCH_ROWS):
             ids = np.arange(start, min(start + BATCH_ROWS, rows))
-            x = mean + spread * random.standard_normal((len(ids), eraser.width), np.float32)
+            x = mean + scale * random.standard_normal((len(ids), eraser.width), np.float32)
             vectors = pa.FixedSizeListArray.from_arrays(x.ravel(), eraser.width)
             writer.write_table(pa.table([ids, vectors], schema=schema))
 

@@ -22,15 +22,15 @@ def tokens(rng: np.random.Generator) -> Labelled:
     with open(hf_hub_download(model, "vocab.json"), encoding="utf-8") as file:
         index = json.load(file)
     x = table @ np.linalg.eigh(np.cov(table[::5].T))[1][:, -300:].astype(np.float32)
-    leaning = x @ (x[index["\u0120he"]] - x[index["\u0120she"]]) / np.linalg.norm(x, axis=1)
-    order, middle = leaning.argsort(), np.abs(leaning - np.median(leaning)).argsort()
+    offsets = x @ (x[index["\u0120he"]] - x[index["\u0120she"]]) / np.linalg.norm(x, axis=1)
+    order, middle = offsets.argsort(), np.abs(offsets - np.median(offsets)).argsort()
     count = ROWS // 3
     rows = np.concatenate([order[:count], order[-count:], middle[:count]])
     return x[rows] @ _rotation(rng, 300), np.repeat(["she", "he", "neither"], count)
 
 
 def one_hot(rng: np.random.Generator) -> Labelled:
-    """A table of eleven one-hot fields and four skewed numbers, all leaning with two classes."""
+    """A table of eleven one-hot fields and four skewed numbers, all offsets with two classes."""
     labels, kinds = rng.integers(2, size=ROWS), rng.integers(6, size=ROWS)
     columns = []
     for size in (2, 3, 4, 5, 6, 7, 8, 9, 12, 14, 16):

@@ -1,6 +1,6 @@
 """The KRaM paper's tables under its own protocol, with kram's audit in the last column.
 
-    python benchmarks/paper_tables.py DATA [synthetic synthetic-spread crimes glove ...]
+    python benchmarks/paper_tables.py DATA [synthetic synthetic-scale crimes glove ...]
 
 The paper's probe is scikit-learn's default MLP, trained on the eraser's own training rows and
 scored on the test rows. Its A_k takes k = n/2, where chance is 0.5.
@@ -40,11 +40,11 @@ METHODS = (
 FILES = ("crimes", "glove", "dialect", "hatexplain")
 
 
-def synthetic(spread: bool) -> tuple[Dataset, np.ndarray]:
-    """a ~ U(0, 1) and x ~ N(a 1, I), or N(a 1, a I) with `spread`; the last fifth is tested."""
+def synthetic(scale: bool) -> tuple[Dataset, np.ndarray]:
+    """a ~ U(0, 1) and x ~ N(a 1, I), or N(a 1, a I) with `scale`; the last fifth is tested."""
     rng = np.random.default_rng(0)
     a = rng.random(10_000)
-    x = a[:, None] + rng.standard_normal((10_000, 100)) * (np.sqrt(a)[:, None] if spread else 1)
+    x = a[:, None] + rng.standard_normal((10_000, 100)) * (np.sqrt(a)[:, None] if scale else 1)
     return Dataset(np.float32(x), (make_concept("a", a),)), np.arange(10_000) >= 8_000
 
 
@@ -75,10 +75,12 @@ def weak_probe(z: np.ndarray, concept: Concept, test: np.ndarray) -> tuple[str, 
         gendered = y != concept.levels.index("neutral")
         train, test = train & gendered, test & gendered
     if concept.categorical:
-        guess = MLPClassifier(max_iter=20, random_state=0).fit(z[train], y[train]).predict(z[test])
-        return "acc", 100 * float((guess == y[test]).mean()), guess
-    guess = MLPRegressor(random_state=0).fit(z[train], y[train]).predict(z[test])
-    return "MSE", float(np.square(guess - y[test]).mean()), guess
+        predicted = (
+            MLPClassifier(max_iter=20, random_state=0).fit(z[train], y[train]).predict(z[test])
+        )
+        return "acc", 100 * float((predicted == y[test]).mean()), predicted
+    predicted = MLPRegressor(random_state=0).fit(z[train], y[train]).predict(z[test])
+    return "MSE", float(np.square(predicted - y[test]).mean()), predicted
 
 
 def figures(method: str, sample: Dataset, test: np.ndarray, device: str) -> dict[str, str]:
@@ -92,12 +94,12 @@ def figures(method: str, sample: Dataset, test: np.ndarray, device: str) -> dict
         z = trainer.eraser().transform(z, device)
     row, tested = {}, concept.take(test)
     for letter, each in (*(("y", task) for task in sample.tasks), ("a", concept)):
-        measure, value, guess = weak_probe(z, each, test)
+        measure, value, predicted = weak_probe(z, each, test)
         row[f"{measure}({letter})"] = f"{value:.1f}" if each.categorical else f"{value:.3f}"
         if letter == "y" and concept.categorical:
-            row["DP"] = f"{demographic_parity(guess, tested.values):.2f}"
+            row["DP"] = f"{demographic_parity(predicted, tested.values):.2f}"
         elif letter == "y":
-            row["GDP"] = f"{max(generalised_parity(guess, a) for a in tested.values.T):.3f}"
+            row["GDP"] = f"{max(generalised_parity(predicted, a) for a in tested.values.T):.3f}"
     kept = align(sample.vectors[test], z[test], ["50%"], queries=300).scores[0].score
     found = measure_leakage(z[test], tested, quick=True, device=device)
     audit = "{:.2f} ({:.2f} to {:.2f})".format(found.leakage, *found.interval)
@@ -111,7 +113,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=METHODS)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
-    options.names = options.names or ["synthetic", "synthetic-spread", *FILES]
+    options.names = options.names or ["synthetic", "synthetic-scale", *FILES]
     files = {each.name: each for each in sets.chosen(options)}
     for name in options.names:
         generated = name.startswith("synthetic")

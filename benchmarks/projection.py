@@ -43,10 +43,10 @@ def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
         ]
         points = [found.at(len(z)) for found in few]
         means = [np.mean([each.leakage for each in found]) for found in (few, points)]
-        top = np.mean([point.interval[1] for point in points])
+        upper = np.mean([point.interval[1] for point in points])
         covered = sum(point.interval[1] >= truth for point in points)
         name = f"strength {strength:g}" if strength else "leace"
-        figures = (f"{value:.2f}" for value in (*means, top, truth))
+        figures = (f"{value:.2f}" for value in (*means, upper, truth))
         rows.append([data_set.name, name, *figures, f"{covered} of {audited}"])
     return rows
 
@@ -57,7 +57,15 @@ def main() -> None:
     parser.add_argument("--parts", type=int, default=4, help=f"how many of the {PARTS} to audit")
     options = parser.parse_args()
     rows = [row for each in sets.chosen(options) for row in rows_of(each, options.parts)]
-    headers = ["set", "eraser", "an eighth", "projected", "its top", "all rows", "top covers it"]
+    headers = [
+        "set",
+        "eraser",
+        "an eighth",
+        "projected",
+        "its upper bound",
+        "all rows",
+        "upper covers it",
+    ]
     print(sets.markdown(headers, rows))
 
 

@@ -42,7 +42,7 @@ def process(*command: object, code: int = 0) -> tuple[float, float]:
 
 
 def report(name: str, ours: Callable[[], float], theirs: Callable[[], float], repeats: int) -> None:
-    """The two take turns, so that a busy machine slows both."""
+    """The two take turns, so that a large machine slows both."""
     pairs = [(ours(), theirs()) for _ in range(repeats)]
     a, b = (statistics.median(side) for side in zip(*pairs, strict=True))
     print(f"{name}: {a:.4g} s beside {b:.4g} s, ratio {a / b:.2f}", flush=True)
@@ -141,7 +141,7 @@ def query(options: argparse.Namespace) -> None:
     settings.intra_op_num_threads = 1
     graph = onnxruntime.InferenceSession(onnx_graph.export(eraser, options.model).data, settings)
     noise = np.random.default_rng(0).standard_normal((512, eraser.width), np.float32)
-    x = eraser.profile.mean.numpy() + float(eraser.profile.spread) * noise
+    x = eraser.statistics.mean.numpy() + float(eraser.statistics.scale) * noise
 
     def least(erase: Callable[[np.ndarray], object], rows: np.ndarray) -> str:
         return f"{min(timeit.repeat(lambda: erase(rows), number=1, repeat=100)) * 1000:.2f} ms"

@@ -1,7 +1,5 @@
 """Checks on the arrays that a Python caller hands in."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 
@@ -35,7 +33,7 @@ def as_floats(x: Any, name: str = "x") -> np.ndarray:
         raise KramError(f"{name} is a sparse matrix. Give {name}.toarray().")
     try:
         if np.ma.isMaskedArray(x):
-            x = x.astype(np.float64).filled(np.nan)
+            x = np.ma.filled(x.astype(np.float64), np.nan)
         if getattr(x, "num_columns", 0) == 1:  # an Arrow table with one column of vectors
             x = x.column(0)
         array = np.asarray([*map(untensored, x)] if isinstance(x, list | tuple) else untensored(x))

@@ -1,7 +1,5 @@
 """Which rows are copies of one record, exactly or up to rounding."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kram_cli.rowhash import row_hashes

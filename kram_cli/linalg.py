@@ -1,12 +1,10 @@
 """Small matrix functions that the erasers and the probes need."""
 
-from __future__ import annotations
-
+import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 RIDGE = 0.01
 
@@ -49,16 +47,14 @@ def principal_axes(z: Tensor, count: int, randn: Callable[[int, int], Tensor]) -
 
 
 def k_means(points: Tensor, count: int) -> Tensor:
-    """Centres by Lloyd's method, starting from equal slices along the leading axis.
+    """Centres by Lloyd's method, starting from equal slices along the leading axis."""
+    from scipy.cluster.vq import kmeans2  # scikit-learn's takes ten times as long to import
 
-    This takes 0.02 s on 7,000 rows. Importing scikit-learn's takes 80 times as long.
-    """
     axis = torch.linalg.eigh(gram(points, points))[1][:, -1].float()
     axis = axis * axis[axis.abs().argmax()].sign()
     slices = points[(points @ axis).argsort()].tensor_split(min(count, len(points)))
-    centres = torch.stack([each.mean(0) for each in slices])
-    for _ in range(30):
-        members = functional.one_hot(squared_distances(points, centres).argmin(1), len(centres))
-        sizes = members.sum(0)[:, None]
-        centres = torch.where(sizes > 0, members.T.float() @ points / sizes, centres)
-    return centres
+    start = torch.stack([each.mean(0) for each in slices]).cpu().numpy()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # an empty cluster stays where it is
+        centres = kmeans2(points.cpu().numpy(), start, 30, minit="matrix", check_finite=False)[0]
+    return torch.from_numpy(centres).to(points.device)

@@ -3,8 +3,6 @@
 Saved models depend on every constant here, through their noise and their record of training rows.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 _STEP = 0x9E3779B97F4A7C15

@@ -3,8 +3,6 @@
 A unit is a set of rows that no split may separate. It counts as one independent observation.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

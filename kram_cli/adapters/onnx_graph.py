@@ -25,7 +25,7 @@ _LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
 _MOST_BYTES = 2 * 10**9  # of a protocol buffer
 _TRIAL_ROWS = 512
 _TOLERANCE = 2e-3
-"""In spreads. The waves of the noise magnify float32's rounding by up to a thousand."""
+"""Of the RMS scale. The noise's waves magnify float32's rounding by up to a thousand."""
 _FLIPS = 0.01
 """The share of rows that rounding may put on the other side of a cell's boundary."""
 
@@ -97,8 +97,8 @@ def _trace(eraser: Eraser, rows: np.ndarray) -> onnx.ModelProto:
 def _trial_rows(eraser: Eraser) -> np.ndarray:
     """Noise about the mean, and what the eraser makes of it: a model holds no real row."""
     rng = np.random.default_rng(0)
-    sizes = np.geomspace(0.1, 3, _TRIAL_ROWS // 2)[:, None] * float(eraser.profile.spread)
-    noise = eraser.profile.mean.numpy() + sizes * rng.standard_normal((len(sizes), eraser.width))
+    sizes = np.geomspace(0.1, 3, _TRIAL_ROWS // 2)[:, None] * float(eraser.statistics.scale)
+    noise = eraser.statistics.mean.numpy() + sizes * rng.standard_normal((len(sizes), eraser.width))
     return np.vstack([noise, eraser.transform(noise)], dtype=np.float32)
 
 
@@ -113,7 +113,7 @@ def check(data: bytes, eraser: Eraser, rows: np.ndarray) -> float:
     found = np.vstack([session.run([OUTPUT], {INPUT: part})[0] for part in (rows[:1], rows[1:])])
     wanted = eraser.transform(rows)
     gaps = np.abs(found - wanted)
-    allowed = _TOLERANCE * float(eraser.profile.spread) + 4 * np.spacing(np.abs(wanted))
+    allowed = _TOLERANCE * float(eraser.statistics.scale) + 4 * np.spacing(np.abs(wanted))
     same = (gaps <= allowed).all(1)
     flips = _FLIPS if any(isinstance(stage, Cell) for stage in eraser.stages) else 0
     if (~same).mean() > flips or not np.isfinite(found).all():

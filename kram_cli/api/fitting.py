@@ -63,7 +63,8 @@ def fit(
 
     options = FitOptions.of(
         method, settings, holdout=holdout, max_leakage=max_leakage, attacker_labels=attacker_labels,
-        pooled=pooled, preserving=preserve is not None, matching=match is not None, min_recall=min_recall,
+        pooled=pooled, preserving=preserve is not None, matching=match is not None,
+        min_recall=min_recall,
     )  # fmt: skip
     rows = as_dataset(x, {} if concepts is None else concepts, preserve, groups, match)
     eraser, found = fit_eraser(rows, options, seed=seed, device=str(device))

@@ -32,7 +32,7 @@ class Sign(IntEnum):
     VECTORS, CONCEPT, NAME, KEY, CLASS, ENCODED, TEXT = range(7)
 
 
-class Finding(NamedTuple):
+class Disclosure(NamedTuple):
     place: tuple[str, ...]
     """The column, and then the fields down to the smallest part that --drop can remove."""
     sign: Sign
@@ -51,7 +51,7 @@ class Scan:
     """Looks at every copied cell of one job for the concepts, and for vectors of this width."""
 
     def __init__(self, concepts: Sequence[dict[str, Any]], width: int) -> None:
-        self.found: set[Finding] = set()
+        self.found: set[Disclosure] = set()
         self._width, self._columns = width, [name for c in concepts for name in c["columns"]]
         names = [leaf(name) for name in self._columns]
         names += [field for name in names if re.search(r"[^\W\d]{3}", field := name.split(".")[-1])]
@@ -80,20 +80,22 @@ class Scan:
             overlaps = any(within(a, b) or within(b, a) for a in places for b in gone)
             if other.width > 1 and places[0][0] in spec.inputs.names and not overlaps:
                 named = tuple(step for step in places[0] if isinstance(step, str))
-                self.found.add(Finding(named if len(places) == 1 else (other.name,), Sign.VECTORS))
+                self.found.add(
+                    Disclosure(named if len(places) == 1 else (other.name,), Sign.VECTORS)
+                )
         for field in spec.inputs:
             if classes := json.loads((field.metadata or {}).get(CLASSES, "[]")):
                 self._levels((field.name,), pa.array(map(str, classes), cells.TEXT))
 
     def add(self, place: tuple[str, ...], column: pa.Array) -> None:
         if dotted(place) in self._columns or leaf(place[0]) in self._columns:
-            self.found.add(Finding(place, Sign.CONCEPT))
+            self.found.add(Disclosure(place, Sign.CONCEPT))
         elif concept := self.named_in(leaf(place[-1])):
-            self.found.add(Finding(place, Sign.KEY if place[1:] else Sign.NAME, concept))
+            self.found.add(Disclosure(place, Sign.KEY if place[1:] else Sign.NAME, concept))
         if pa.types.is_struct(column.type):
             for field, part in zip(column.type, column.flatten(), strict=True):
                 self.add((*place, field.name), part)
-        elif Finding(place, Sign.VECTORS) not in self.found:
+        elif Disclosure(place, Sign.VECTORS) not in self.found:
             self._values(place, column, 1)
 
     def _values(self, place: tuple[str, ...], column: pa.Array, most: int) -> None:
@@ -156,11 +158,11 @@ class Scan:
 
     def _note_levels(self, place: tuple[str, ...], seen: set[str]) -> None:
         for concept, known in self._classes.items():
-            self.found |= {Finding(place, Sign.CLASS, concept, level) for level in seen & known}
+            self.found |= {Disclosure(place, Sign.CLASS, concept, level) for level in seen & known}
 
     def _note(self, seen: object, place: tuple[str, ...], sign: Sign, concept: str = "") -> None:
         if seen:
-            self.found.add(Finding(place, sign, concept))
+            self.found.add(Disclosure(place, sign, concept))
 
     def in_metadata(self, spec: OutputSpec) -> Iterator[str]:
         for name, value in metadata_of(spec):
@@ -194,16 +196,16 @@ class Scan:
             yield f"The names of the shards or their folders hold the classes of {concept!r}. {fix}"
 
 
-def warnings(found: Collection[Finding]) -> Iterator[str]:
+def warnings(found: Collection[Disclosure]) -> Iterator[str]:
     """One for each place that does not lie within another."""
-    told = set()
+    named = set()
     for place, sign, concept, _ in sorted(found):
         one_class = (
             sign is Sign.CLASS and sum(each[:3] == (place, sign, concept) for each in found) < 2
         )
-        if one_class or any(place[:end] in told for end in range(1, len(place) + 1)):
+        if one_class or any(place[:end] in named for end in range(1, len(place) + 1)):
             continue
-        told.add(place)
+        named.add(place)
         name = dotted(place)
         reason = {
             Sign.VECTORS: f"{name!r} also holds vectors, which may give the concept away",

@@ -70,7 +70,7 @@ class JobResult:
     dropped: dict[str, None] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
     """These two are sets that keep their order."""
-    findings: set[copied.Finding] = field(default_factory=set)
+    findings: set[copied.Disclosure] = field(default_factory=set)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Which columns of a CSV, or of folder names, can be stored as numbers with nothing lost."""
 
-from __future__ import annotations
-
 import re
 
 import pyarrow as pa

@@ -12,6 +12,7 @@ from kram_cli.checks import leakage, neighbours, people, retrieval, rows, search
 from kram_cli.checks.section import Section, Subject
 from kram_cli.criteria import check_known, check_limits
 from kram_cli.errors import GATE_CODES, KramError
+from kram_cli.io.names import listed
 from kram_cli.limits import MAX_WATCHED
 from kram_cli.measure.plain_data import plain_data
 from kram_cli.measure.retrieval import check_matches
@@ -34,7 +35,7 @@ _BASIS = (
     "attacker, or one who knows more, may read more. Figures run from 0 at chance to 1."
 )
 _NEXT = {
-    "pass": "Release if these limits and attackers fit your case. Audit again when the data changes.",
+    "pass": "Release if these limits and attackers fit your case. Audit new data again.",
     None: "Decide how much risk you accept, and audit again with --max-risk for a verdict.",
 }
 
@@ -175,8 +176,8 @@ class Audit:
             if rows.skipped_rows:
                 tested += f"; {rows.skipped_rows:,} that match its training rows are left out"
         claims = [
-            f" The file says that {record['method']!r} removed {', '.join(map(repr, record['concepts']))}"
-            " from it. No figure here relies on that."
+            f" The file says that {record['method']!r} removed {listed(record['concepts'])} from "
+            "it. No figure here relies on that."
             for record in rows.provenance
         ]
         yield "Tested", f"{tested}.{''.join(claims)}"

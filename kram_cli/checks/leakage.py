@@ -54,7 +54,9 @@ def _measure(subject: Subject, concept: Concept) -> Leakage:
     rows, criteria, hints = subject.rows, subject.criteria, subject.shared
     how: dict[str, Any] = {"seed": subject.seed, "device": subject.device}
     simulated = simulated_attack(rows, concept, subject.eraser, criteria, **how)
-    probe = partial(judge, concept=concept, criteria=criteria, progress=subject.progress, **how)
+    probe: Any = partial(
+        judge, concept=concept, criteria=criteria, progress=subject.progress, **how
+    )
     found = probe(rows.vectors, rows, simulated=simulated, hints=hints.get("task predictions"))
     if rows.original is None:
         return found

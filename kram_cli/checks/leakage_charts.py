@@ -27,9 +27,9 @@ def figures(found: Leakage, concept: Concept, subject: Subject) -> Iterator[Figu
     yield Figure(
         {"": _curve_chart(found)},
         legend | ({} if found.bound is None else {_BOUND: "the bound"}),
-        "A probe is one kind of attacking model, scored on rows that it did not learn from. The best "
-        "probe's leakage grows with the attacker's labels. Upright lines are 95% intervals: a concept "
-        "passes if the whole interval is under the limit, and fails if it is wholly over.",
+        "A probe is one kind of attacking model, scored on rows that it did not learn from. The "
+        "best one's leakage grows with the attacker's labels. Upright lines are 95% intervals: a "
+        "concept passes if the whole interval is under the limit, and fails if it is wholly over.",
     )
     rows, sides = subject.rows, {"The vectors": (subject.rows.vectors, found)}
     if rows.original is not None and found.before:
@@ -42,8 +42,8 @@ def figures(found: Leakage, concept: Concept, subject: Subject) -> Iterator[Figu
             for title, (shown, at) in picture.sides.items()
         },
         legend,
-        f"A sample of test rows, coloured by {picture.concept.name}. Colours that part from left to "
-        "right can be told apart. A picture may miss what a probe finds.",
+        f"A sample of test rows, coloured by {picture.concept.name}. Colours that part from left "
+        "to right can be told apart. A picture may miss what a probe finds.",
     )
 
 

@@ -15,8 +15,8 @@ _CLAIMS = {
 
 def claim(found: Leakage, pooled: bool) -> str:
     return (
-        f"{_CLAIMS[found.verdict].format(found.name)} the limit of {found.limit:g}, for an attacker "
-        f"with {found.attacker_labels:,} labels{' who can pool a group' if pooled else ''}."
+        f"{_CLAIMS[found.verdict].format(found.name)} the limit of {found.limit:g}, for an "
+        f"attacker with {found.attacker_labels:,} labels{' who can pool a group' if pooled else ''}."
     )
 
 

@@ -146,8 +146,8 @@ class Attack:
             moved = self._best(Features(np.roll(self.subject.rows.vectors, shift, 0)), self.known)
             if moved[0].interval[0] > found.interval[1]:
                 yield (
-                    f"Each vector fits the row {'after' if shift > 0 else 'before'} its own better, "
-                    f"with a risk of {moved[0].risk:.2f}. Pair the vectors with their rows again."
+                    f"Each vector fits the row {'after' if shift > 0 else 'before'} its own better "
+                    f"(risk {moved[0].risk:.2f}). Pair the vectors with their rows again."
                 )
 
 

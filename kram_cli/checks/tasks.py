@@ -19,8 +19,8 @@ _COORDINATES_SHOWN = 6
 _GROUPS_SHOWN = 8
 _DEPLOYED = "'not retrained' is the model that learned from the raw rows, fed the erased ones."
 _GAPS = (
-    "DP (demographic parity) is the gap between groups in how often each prediction is made, summed. "
-    "The TPR gap is the widest gap in how often a true case is found, and the FPR gap in how often a "
+    "DP (demographic parity) is the gap between groups in how often each prediction is made. The "
+    "TPR gap is the widest gap in how often a true case is found, and the FPR gap in how often a "
     "false one is flagged. GDP is how far the mean prediction moves with a number. 0 is even."
 )
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from kram_cli.concepts import Concept
-    from kram_cli.io.pairing import Pairing
+    from kram_cli.io.joining import Join
     from kram_cli.report.terminal import Terminal
 
 
@@ -111,13 +111,13 @@ def _paired(
     id_column: str | None,
     by_position: bool,
     terminal: "Terminal",
-) -> "Pairing":
-    from kram_cli.io.pairing import open_pair, pair_inputs
+) -> "Join":
+    from kram_cli.io.joining import join_inputs, open_pair
 
     sources = open_pair(before, after, embedding)
     for each in sources:
         terminal.tell([f"{each.name}: {each.embedding!r}, of width {each.width:,}."], each.warnings)
-    pairs = pair_inputs(*sources, id_column, by_position)
+    pairs = join_inputs(*sources, id_column, by_position)
     terminal.tell((), [each.message for each in pairs.warnings])
     if id_column:
         terminal.note(f"Matched {pairs.matched:,} rows by id.")
@@ -128,7 +128,7 @@ def _paired(
 
 
 def _columns(
-    pairs: "Pairing", match: str | None, concepts: list[str]
+    pairs: "Join", match: str | None, concepts: list[str]
 ) -> "tuple[np.ndarray | None, list[Concept]]":
     """For the paired rows, from either input."""
     from kram_cli.io.labels import Columns

@@ -95,7 +95,7 @@ def compare(
 def _command(
     entry: "Entry", source: InputOptions, limits: list[str], preserve: list[str], classes: list[str]
 ) -> str:
-    """The line that does what `compare` did. `classes` are those of `preserve` that swap can keep."""
+    """The line that does what `compare` did. `classes` are the columns that swap can preserve."""
     from kram_cli.io import safe_name, stem
 
     words = list(source.words())

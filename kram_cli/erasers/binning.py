@@ -1,7 +1,5 @@
 """Any concept as classes, for the methods that know only classes (the paper's _Q variants)."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kram_cli.concepts import Concept

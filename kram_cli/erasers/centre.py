@@ -4,8 +4,6 @@ New rows have no label, so the class is predicted. A number or a vector is predi
 clusters of that prediction stand in for classes. The rows keep their overall mean.
 """
 
-from __future__ import annotations
-
 import torch
 
 from kram_cli.erasers.kram.predictor import fit_predictor
@@ -18,8 +16,8 @@ from kram_cli.erasers.stages import Origin, Stage
 def fit(problem: Problem) -> list[Stage]:
     checked = problem.validation_slice(0.125)
     targets = (make_target(problem, concept, "auto", None) for concept in problem.concepts)
-    routers = [fit_predictor(problem, target, checked).router for target in targets]
+    classifiers = [fit_predictor(problem, target, checked).classifier for target in targets]
     origin = Origin(problem.x, torch.empty(0), [])
-    for router in routers:
-        router(problem.x, origin)
-    return [*routers, match_means(problem.x, torch.cat(origin.routes, 1))]
+    for classifier in classifiers:
+        classifier(problem.x, origin)
+    return [*classifiers, match_means(problem.x, torch.cat(origin.assignments, 1))]

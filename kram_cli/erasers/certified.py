@@ -3,8 +3,6 @@
 Nothing here proves anything: `measure/bound.py` does, from rows that this module never sees.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +20,7 @@ from kram_cli.erasers.kram.predictor import fit_predictor
 from kram_cli.erasers.kram.targets import make_target
 from kram_cli.erasers.kram.transport import match_means
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.stages import Cell, Origin, Router, Stage
+from kram_cli.erasers.stages import Cell, ClassPredictor, Origin, Stage
 from kram_cli.errors import KramError
 from kram_cli.limits import FEWEST_IN_A_CELL
 
@@ -36,8 +34,8 @@ _TRUTH = 0.5
 """The labels' share in what is balanced. The rest is their prediction, which has no label noise."""
 _LLOYD_STEPS = 20
 _TEMPERATURES = (0.04, 0.03, 0.02, 0.015, 0.01)
-"""Of the soft assignment under which prices are set, falling toward the hard one that is served."""
-_PRICE_STEPS = 40
+"""Of the soft assignment under which biases are set, falling toward the hard one that is served."""
+_BIAS_STEPS = 40
 
 
 def fit(problem: Problem, *, cells: int) -> list[Stage]:
@@ -53,15 +51,19 @@ def prepare(problem: Problem) -> Callable[[int], list[Stage]]:
     task_classes = as_classes(replace(problem, concepts=problem.preserve), _BINS)
     concepts = [_cross_fitted(problem, codes, folds, 1) for codes in classes]
     tasks = [_cross_fitted(problem, codes, folds, _TASK_SHARPNESS) for codes in task_classes]
-    routes = torch.cat([routes for _, routes in concepts], 1)
-    shift = match_means(x, routes)
-    points = [functional.normalize(x - routes @ shift.offsets)]
+    assignments = torch.cat([assignments for _, assignments in concepts], 1)
+    shift = match_means(x, assignments)
+    points = [functional.normalize(x - assignments @ shift.offsets)]
     points += [_TASK_WEIGHT * (each - each.mean(0)) for _, each in tasks]
-    stages: list[Stage] = [*(router for router, _ in concepts), shift, *(r for r, _ in tasks)]
+    stages: list[Stage] = [
+        *(classifier for classifier, _ in concepts),
+        shift,
+        *(r for r, _ in tasks),
+    ]
     members = torch.cat([*map(_indicators, problem.concepts)], 1).to(x.device)
     task_means = torch.cat([x.new_zeros(0), *(each.mean(0) for _, each in tasks)])
     space = _Space(
-        problem, stages, torch.cat(points, 1), routes, members, task_means, len(concepts)
+        problem, stages, torch.cat(points, 1), assignments, members, task_means, len(concepts)
     )
     return partial(_finish, space, problem.new_seed())
 
@@ -70,20 +72,22 @@ def prepare(problem: Problem) -> Callable[[int], list[Stage]]:
 class _Space:
     problem: Problem
     stages: list[Stage]
-    points: Tensor  # (n, d + t) unit rows less their route's mean, then the tasks' predictions
-    routes: Tensor  # (n, r) of every concept, each from a network that did not train on the row
+    points: Tensor  # (n, d + t) unit rows less their class's mean, then the tasks' predictions
+    assignments: (
+        Tensor  # (n, r) of every concept, each from a network that did not train on the row
+    )
     members: Tensor  # (n, m) 1 where a row is in a class or bin that is to be balanced
     task_means: Tensor  # (t,)
-    routers: int
+    classifiers: int
 
 
 def _cross_fitted(
     problem: Problem, codes: np.ndarray, folds: np.ndarray, sharpness: float
-) -> tuple[Router, Tensor]:
-    """The mean of several networks as one router, and route weights that are like a new row's."""
+) -> tuple[ClassPredictor, Tensor]:
+    """The mean of several networks as one, and assignments that are like a new row's."""
     levels = tuple(map(str, range(codes.max() + 1)))
     target = make_target(problem, Concept("", "categorical", codes, levels, ()), "auto", None)
-    networks = [fit_predictor(problem, target, folds == i).router for i in range(_FOLDS)]
+    networks = [fit_predictor(problem, target, folds == i).classifier for i in range(_FOLDS)]
     scores = problem.x.new_empty(len(codes), len(levels))
     for index, network in enumerate(networks):
         rows = torch.from_numpy(folds == index).to(scores.device)
@@ -91,8 +95,10 @@ def _cross_fitted(
     first, length, bias, second, last = zip(*(n.tensors().values() for n in networks), strict=True)
     share = sharpness / _FOLDS
     hidden = torch.cat(first, 1), torch.cat(length), torch.cat(bias)
-    router = Router(*hidden, share * torch.cat(second), share * torch.stack(last).sum(0))
-    return router, functional.threshold((sharpness * scores).softmax(1), 1e-12, 0.0)
+    classifier = ClassPredictor(
+        *hidden, share * torch.cat(second), share * torch.stack(last).sum(0)
+    )
+    return classifier, functional.threshold((sharpness * scores).softmax(1), 1e-12, 0.0)
 
 
 def _indicators(concept: Concept) -> Tensor:
@@ -110,40 +116,42 @@ def _indicators(concept: Concept) -> Tensor:
 def _finish(space: _Space, seed: int, cells: int) -> list[Stage]:
     problem = replace(space.problem, generator=torch.Generator().manual_seed(seed))
     width = problem.x.shape[1]
-    keys, prices = _balanced_clusters(
+    keys, biases = _balanced_clusters(
         space, space.points[problem.permutation(len(problem.x))[:cells]]
     )
-    # Each router's weights sum to 1, so the tasks' centring can ride on the concepts' routes.
+    # A row's assignments sum to 1, so the tasks' means can be subtracted from every class.
     task_keys = _TASK_WEIGHT * keys[width:]
-    affinity = torch.cat([prices - space.task_means @ task_keys / space.routers, task_keys])
+    affinity = torch.cat([biases - space.task_means @ task_keys / space.classifiers, task_keys])
     return [*space.stages, _with_centres(problem, space.stages, keys[:width], affinity)]
 
 
 def _balanced_clusters(space: _Space, seeds: Tensor) -> tuple[Tensor, Tensor]:
-    """Spherical k-means in which each route pays its own price for each cell.
+    """Spherical k-means with a bias for each pair of a predicted class and a cell.
 
-    Returns the (d + t, k) unit centres and the (r, k) prices. As in Sinkhorn's method, a route's
-    price for a cell rises while the classes on that route have more than their share of it.
+    Returns the (d + t, k) unit centres and the (r, k) biases. As in Sinkhorn's method, a bias
+    falls while that class has more than its share of that cell.
     """
-    points, routes, members = space.points, space.routes, space.members
-    keys, prices = functional.normalize(seeds).T, points.new_zeros(routes.shape[1], len(seeds))
+    points, assignments, members = space.points, space.assignments, space.members
+    keys, biases = functional.normalize(seeds).T, points.new_zeros(assignments.shape[1], len(seeds))
     for _ in range(_LLOYD_STEPS):
         keys = _moved(keys, points, points @ keys)
     known = members.amax(1, keepdim=True)
-    on_route = (routes.T @ members) / (routes.T @ known + 1e-6)
-    weights = functional.normalize(torch.lerp(routes @ on_route, members, _TRUTH * known), 1, 0)
-    blame = functional.normalize(routes.T @ weights, 1) / space.routers
+    in_class = (assignments.T @ members) / (assignments.T @ known + 1e-6)
+    weights = functional.normalize(
+        torch.lerp(assignments @ in_class, members, _TRUTH * known), 1, 0
+    )
+    influence = functional.normalize(assignments.T @ weights, 1) / space.classifiers
     for done, temperature in enumerate(_TEMPERATURES):
         space.problem.progress("Balancing the cells", done / len(_TEMPERATURES))
         if done:
-            keys = _moved(keys, points, points @ keys + routes @ prices)
+            keys = _moved(keys, points, points @ keys + assignments @ biases)
         scores = points @ keys / temperature
-        for _ in range(_PRICE_STEPS):
-            logits = torch.addmm(scores, routes, prices, alpha=1 / temperature)
+        for _ in range(_BIAS_STEPS):
+            logits = torch.addmm(scores, assignments, biases, alpha=1 / temperature)
             odds = logits.sub_(logits.amax(1, keepdim=True)).clamp_min_(-30).exp_()
             shares = (weights / odds.sum(1, keepdim=True)).T @ odds + 0.01 / len(seeds)
-            prices -= temperature * blame @ (shares / shares.mean(0)).log()
-    return keys, prices
+            biases -= temperature * influence @ (shares / shares.mean(0)).log()
+    return keys, biases
 
 
 def _moved(keys: Tensor, points: Tensor, scores: Tensor) -> Tensor:

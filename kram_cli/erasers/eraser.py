@@ -15,7 +15,7 @@ from torch import Tensor
 
 from kram_cli.arrays import as_floats, as_rows
 from kram_cli.erasers import model_file, model_parts, training_rows
-from kram_cli.erasers.profile import Profile
+from kram_cli.erasers.input_statistics import SAVED_AS, InputStatistics
 from kram_cli.erasers.stages import Noise, Origin, Stage
 from kram_cli.errors import KramError
 from kram_cli.rowhash import row_hashes
@@ -39,13 +39,13 @@ class Eraser:
 
     info: dict[str, Any]
     """The model file's metadata: method, settings, concepts, width, held-out figures."""
-    profile: Profile
+    statistics: InputStatistics
     stages: tuple[Stage, ...]
     seen: np.ndarray
     _placed: dict[torch.device, list[Stage]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        kinds = [type(stage).__name__ for stage in self.stages]
+        kinds = [stage.saved_as for stage in self.stages]
         object.__setattr__(self, "info", {**self.info, "stages": kinds})
 
     def __repr__(self) -> str:
@@ -57,7 +57,7 @@ class Eraser:
 
     @property
     def width(self) -> int:
-        return len(self.profile.mean)
+        return len(self.statistics.mean)
 
     @property
     def concept_columns(self) -> tuple[str, ...]:
@@ -114,16 +114,16 @@ class Eraser:
         where = block.device
         if where.type != "cpu" and where not in self._placed:
             self._placed[where] = [stage.to(where) for stage in self.stages]
-        mean, spread = self.profile.mean.to(where), self.profile.spread.to(where)
+        mean, scale = self.statistics.mean.to(where), self.statistics.scale.to(where)
         hashes = _NO_HASHES
         if self.hashes_rows:
             hashes = torch.from_numpy(row_hashes(block.cpu().numpy()).view(np.int64)).to(where)
-        z = (block - mean).div_(spread)
+        z = (block - mean).div_(scale)
         origin = Origin(z, hashes, [])
         for stage in self._placed.get(where, self.stages):
             z = stage(z, origin)
         # Not `addcmul`, which may round once or twice by position: a cell's rows must be equal.
-        return (z * spread).add_(mean)
+        return (z * scale).add_(mean)
 
     @property
     def hashes_rows(self) -> bool:
@@ -142,8 +142,8 @@ class Eraser:
             )
 
     def input_warnings(self, sample: np.ndarray) -> list[str]:
-        """Reasons to doubt that the model suits rows like these."""
-        return self.profile.warnings(sample)
+        """Signs that the model does not suit rows like these."""
+        return self.statistics.warnings(sample)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, whole or not at all, to a path or URL. `load` has an example."""
@@ -153,7 +153,7 @@ class Eraser:
 
     def to_bytes(self) -> bytes:
         tensors = {"seen": torch.from_numpy(self.seen)}
-        tensors |= {f"profile.{name}": t for name, t in self.profile._asdict().items()}
+        tensors |= {f"profile.{k}": t for k, t in zip(SAVED_AS, self.statistics, strict=True)}
         for index, stage in enumerate(self.stages):
             tensors |= {f"stage.{index}.{name}": t for name, t in stage.tensors().items()}
         return model_file.encode(tensors, self.info)

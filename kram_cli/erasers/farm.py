@@ -1,7 +1,5 @@
 """FaRM (Basu Roy Chowdhury and Chaturvedi, 2022): maximise R(Z) plus each class's own rate."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.nn import functional

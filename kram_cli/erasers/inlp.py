@@ -1,7 +1,5 @@
 """INLP (Ravfogel et al., 2020): fit a linear classifier, project onto its null space, repeat."""
 
-from __future__ import annotations
-
 import warnings
 
 import numpy as np
@@ -16,7 +14,7 @@ from kram_cli.erasers.stages import Removal, Stage
 
 _MOST_ROUNDS = 50
 _PENALTY = 1.0
-"""On half the squared weights, against the mean loss. A classifier with far less leans on faint
+"""On half the squared weights, against the mean loss. A classifier with far less relies on faint
 directions, whose removal leaves the classes' means as far apart, so round after round is spent."""
 
 
@@ -46,9 +44,9 @@ def fit(problem: Problem, *, bins: int) -> list[Stage]:
     return [Removal.orthogonal(torch.from_numpy(removed))]
 
 
-def _at_chance(guess: np.ndarray, truth: np.ndarray) -> bool:
+def _at_chance(predicted: np.ndarray, truth: np.ndarray) -> bool:
     """Whether balanced accuracy is within one standard error of guessing."""
     classes, counts = np.unique(truth, return_counts=True)
     chance = 1 / len(classes)
-    accuracy = np.mean([(guess[truth == each] == each).mean() for each in classes])
+    accuracy = np.mean([(predicted[truth == each] == each).mean() for each in classes])
     return accuracy <= chance + chance * np.sqrt((chance * (1 - chance) / counts).sum())

@@ -1,7 +1,5 @@
 """KCE (Ravfogel et al., 2022): R-LACE's game on kernel features, then a map back to the input."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch
@@ -47,7 +45,7 @@ def fit(
 
 
 def nystrom(problem: Problem) -> Callable[[Tensor], Tensor]:
-    """Centred features of unit spread whose inner products approximate an RBF kernel on rows."""
+    """Centred features of unit RMS scale whose inner products approximate an RBF kernel on rows."""
     landmarks = problem.x[problem.permutation(len(problem.x))[:_LANDMARKS]]
     scale = 2 * problem.x.shape[1]  # the mean squared distance between rows
 
@@ -58,5 +56,5 @@ def nystrom(problem: Problem) -> Callable[[Tensor], Tensor]:
     kept = values > 1e-6 * values[-1]
     whitening = (axes[:, kept] / values[kept].sqrt()).float()
     raw = kernel(problem.x) @ whitening
-    mean, spread = raw.mean(0), raw.var(0).mean().sqrt()
-    return lambda rows: (kernel(rows) @ whitening - mean) / spread
+    mean, scale = raw.mean(0), raw.var(0).mean().sqrt()
+    return lambda rows: (kernel(rows) @ whitening - mean) / scale

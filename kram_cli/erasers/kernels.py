@@ -1,7 +1,5 @@
 """K: how alike two rows' concepts are. Each kernel is positive semidefinite, with unit diagonal."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

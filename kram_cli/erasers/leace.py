@@ -1,7 +1,5 @@
 """LEACE (Belrose et al., 2023): the least change after which no linear probe beats a constant."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

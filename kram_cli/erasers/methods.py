@@ -1,7 +1,5 @@
 """The table of methods: where each lives, what it supports, and its settings."""
 
-from __future__ import annotations
-
 import importlib
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -23,13 +21,8 @@ class Method:
     """Options of `fit` besides its settings."""
 
     @property
-    def has_strength(self) -> bool:
-        """Its module then has `prepare`, which gives a function from a strength to stages."""
-        return "strength" in self.defaults
-
-    @property
     def has_bound(self) -> bool:
-        """Its output takes a few values, and its `prepare` takes their number instead."""
+        """Its output takes a few values, and its module's `prepare` takes their number."""
         return "cells" in self.defaults
 
     def load(self, function: str | None = None) -> Callable[..., Any]:
@@ -49,7 +42,9 @@ METHODS = {
         supports=("max_leakage", "preserve", "match"),
     ),
     "certified": Method("certified.fit", {"cells": None}, supports=("max_leakage", "preserve")),
-    "kram-paper": Method("paper.fit", {**_KERNEL, **_RATE, "lambda_": 1.0, "layers": 3}),
+    "kram-paper": Method(
+        "paper.fit", {**_KERNEL, **_RATE, "lambda_": 1.0, "layers": 3, "strength": 0.5}
+    ),
     "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 1.0, "lr": 5e-3}),
     "leace": Method("leace.fit", {}),
     "centre": Method("centre.fit", {}),
@@ -116,5 +111,5 @@ def resolve_settings(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
         value = value.item() if hasattr(value, "item") else value
         if not (isinstance(value, str if name == "kernel" else Real) and allowed(value)):
             raise KramError(f"{flag(name)} must be {wanted}, not {value!r}.")
-        settings[name] = int(value) if wanted.startswith("a whole") else value
+        settings[name] = int(float(value)) if wanted.startswith("a whole") else value
     return settings

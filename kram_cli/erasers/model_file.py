@@ -1,7 +1,5 @@
 """The model file: safetensors, with one metadata key that holds sorted JSON."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from typing import Any

@@ -3,8 +3,6 @@
 The checksum finds damage, but anyone who edits a file can give it a new one.
 """
 
-from __future__ import annotations
-
 from dataclasses import fields
 from typing import Any, get_args
 
@@ -13,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kram_cli.concepts import Kind
-from kram_cli.erasers.profile import Profile
+from kram_cli.erasers.input_statistics import SAVED_AS, InputStatistics
 from kram_cli.erasers.stages import Affine, Relu, Removal, Stage, Transport
 from kram_cli.limits import MAX_WIDTH
 
@@ -34,7 +32,6 @@ _HELD_OUT = {
     "tasks": [{"name": str}],
     "retrieval": dict | None,
 }
-_PROFILE = {"mean": ("d",), "spread": (), "witness": ("d",), "witness_variances": ("2",)}
 
 
 class Invalid(Exception):
@@ -43,18 +40,20 @@ class Invalid(Exception):
 
 def assemble(
     tensors: dict[str, Tensor], info: dict[str, Any]
-) -> tuple[Profile, tuple[Stage, ...], np.ndarray]:
-    """The profile, the stages and the filter of training rows."""
+) -> tuple[InputStatistics, tuple[Stage, ...], np.ndarray]:
+    """The statistics, the stages and the filter of training rows."""
     _check_metadata(info)
     left, width = dict(tensors), info["width"]
     sizes = {"d": width, "2d": 2 * width, "2": 2}
-    profile = Profile(**{k: _take(left, f"profile.{k}", sizes, v) for k, v in _PROFILE.items()})
-    _need(profile.spread > 0, "profile.spread is not above 0")
+    statistics = InputStatistics(
+        *(_take(left, f"profile.{k}", sizes, v) for k, v in SAVED_AS.items())
+    )
+    _need(statistics.scale > 0, "profile.spread is not above 0")
     seen = _take(left, "seen", {}, ("bytes",), (torch.uint8,))
-    stages, reached, routes = [], width, 0
+    stages, reached, classes = [], width, 0
     for index, name in enumerate(info["stages"]):
         _need(name in Stage.kinds, f"stage {index} is of the unknown kind {name!r}")
-        kind, bound = Stage.kinds[name], sizes | {"in": reached, "p": routes}
+        kind, bound = Stage.kinds[name], sizes | {"in": reached, "p": classes}
         _need(reached == width or kind in (Affine, Relu), f"stage {index} gets width {reached}")
         parts = {
             each.name: _take(left, f"stage.{index}.{each.name}", bound, **each.metadata)
@@ -65,13 +64,13 @@ def assemble(
             same = widest == parts["read"].dtype == parts["write"].dtype
             _need(same, f"stage {index} mixes two precisions")
         if kind is Transport:
-            known = (parts["owners"] >= 0) & (parts["owners"] < routes)
-            _need(known.all(), f"stage.{index}.owners names a route that there is not")
+            known = (parts["owners"] >= 0) & (parts["owners"] < classes)
+            _need(known.all(), f"stage.{index}.owners names a class that there is not")
         stages.append(kind(**parts))
-        reached, routes = bound.get("out", reached), routes + bound.get("routes", 0)
+        reached, classes = bound.get("out", reached), classes + bound.get("classes", 0)
     _need(reached == width, f"its stages turn width {width} into {reached}")
     _need(not left, f"nothing uses the tensor {min(left, default='')!r}")
-    return profile, tuple(stages), seen.numpy()
+    return statistics, tuple(stages), seen.numpy()
 
 
 def _need(condition: object, fault: str) -> None:

@@ -1,7 +1,5 @@
 """What every method is given: standardised rows, their concepts, and a source of randomness."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +15,7 @@ from kram_cli.runtime import Progress, no_progress
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    x: Tensor  # (n, d) centred and of unit spread, on the device to train on
+    x: Tensor  # (n, d) centred and of unit RMS scale, on the device to train on
     zero: Tensor  # (d,) where the input's origin lies in those coordinates
     concepts: tuple[Concept, ...]
     generator: torch.Generator  # on the CPU, so that every device starts from the same weights

@@ -1,7 +1,5 @@
 """The floor to compare with: each row becomes noise that keeps nothing of it but its identity."""
 
-from __future__ import annotations
-
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Blank, SmoothNoise, Stage
 

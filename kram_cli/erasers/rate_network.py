@@ -1,7 +1,5 @@
 """The network that KRaM as published and FaRM train, and how they climb their objectives."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from itertools import pairwise
@@ -19,17 +17,16 @@ _NOMINAL_WIDTH = 100
 """Adam moves every weight by about lr, so a row by lr times its width: lr is scaled to match."""
 
 
-def near_identity(problem: Problem, layers: int) -> Network:
-    """Rotations that undo each other, with each ReLU's bend one spread below its input's mean.
+def near_identity(problem: Problem, layers: int, offset: float = 1) -> Network:
+    """Rotations that undo each other. Each ReLU is off from `offset` below its input's mean.
 
-    Nothing in the objectives keeps neighbours, so only those that the start keeps are left: a
-    random network loses most before the first step. A bend further out erases too slowly.
+    The objectives do not keep neighbours, and a random network loses most before its first step.
     """
     width = problem.x.shape[1]
     identity = torch.eye(width, device=problem.x.device)
     turns = [torch.linalg.qr(problem.randn(width, width)).Q for _ in range(layers - 1)]
     weights = [(a.T @ b).contiguous() for a, b in pairwise([identity, *turns, identity])]
-    lifts = pairwise([0, *[1] * (layers - 1), 0])
+    lifts = pairwise([0, *[offset] * (layers - 1), 0])
     pairs = zip(weights, lifts, strict=True)
     return Network((weight, after - before * weight.sum(0)) for weight, (before, after) in pairs)
 

@@ -1,7 +1,5 @@
 """R-LACE (Ravfogel et al., 2022): a game between a linear predictor and a rank-k removal."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -37,7 +35,7 @@ def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) 
     biases = x.new_zeros(sum(sizes), requires_grad=True)
     # Plain descent, by one over the loss's greatest curvature. Adam's jitter in faint directions
     # tilts the removal, and a probe that whitens then reads nearly all that it read before.
-    stride = 1 / (torch.linalg.eigvalsh(x.T @ x / len(x))[-1] / 2 + 2 * _PENALTY)
+    step_size = 1 / (torch.linalg.eigvalsh(x.T @ x / len(x))[-1] / 2 + 2 * _PENALTY)
 
     def loss(removal: Tensor) -> Tensor:
         logits = torch.addmm(biases, x, weights - removal @ weights).split(sizes, 1)
@@ -50,13 +48,13 @@ def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) 
         problem.progress("Playing the minimax game", index / rounds)
         left = 1 - index / rounds
         for _ in range(_PREDICTOR_STEPS):
-            slopes = torch.autograd.grad(loss(removal), [weights, biases])
+            gradients = torch.autograd.grad(loss(removal), [weights, biases])
             with torch.no_grad():
-                weights -= stride * slopes[0]
-                biases -= stride * slopes[1]
-        (slope,) = torch.autograd.grad(loss(removal.requires_grad_()), removal)
-        slope = slope + slope.T
-        step = 0.3 * left**2 * slope / slope.norm().clamp_min(1e-12)
+                weights -= step_size * gradients[0]
+                biases -= step_size * gradients[1]
+        (gradient,) = torch.autograd.grad(loss(removal.requires_grad_()), removal)
+        gradient = gradient + gradient.T
+        step = 0.3 * left**2 * gradient / gradient.norm().clamp_min(1e-12)
         values, axes = torch.linalg.eigh(removal.detach() + step)
         removal = (axes * onto_fantope(values, rank)) @ axes.T
     return axes[:, -rank:]

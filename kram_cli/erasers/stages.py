@@ -1,6 +1,6 @@
 """The steps that a fitted eraser takes. Each maps one row without looking at any other.
 
-A stage's class name and fields are part of the model format: add new ones, never change one.
+A stage's `saved_as` and fields are part of the model format: add new ones, never change one.
 `kram export` traces this code, so it must not branch on a tensor's values or take a block's `len`.
 """
 
@@ -20,7 +20,7 @@ from kram_cli.erasers.waves import draw_waves
 
 
 def shaped(*sizes: str, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> Any:
-    """A tensor field. d is the rows' width, p the routes so far; other sizes are a stage's own."""
+    """A tensor field. d is the rows' width, and p the classes that have been predicted so far."""
     return field(metadata={"sizes": sizes, "dtypes": dtypes})
 
 
@@ -30,9 +30,9 @@ _ANY_FLOAT = (torch.float32, torch.float64)
 class Origin(NamedTuple):
     """What a stage may know of a block's rows, besides what the stages before made of them."""
 
-    rows: Tensor  # (n, d) the input, centred and of unit spread
+    rows: Tensor  # (n, d) the input, centred and of unit RMS scale
     hashes: Tensor  # (n,) int64, of the input's float32 values; only `Noise` needs them
-    routes: list[Tensor]  # an (n, r) matrix of weights from each `Router` so far
+    assignments: list[Tensor]  # (n, r) soft class assignments from each `ClassPredictor` so far
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,11 @@ class Stage:
 
     kinds: ClassVar[dict[str, type[Stage]]] = {}
 
-    def __init_subclass__(cls) -> None:
-        Stage.kinds[cls.__name__] = cls
+    saved_as: ClassVar[str]
+
+    def __init_subclass__(cls, saved_as: str | None = None) -> None:
+        cls.saved_as = saved_as or cls.__name__
+        Stage.kinds[cls.saved_as] = cls
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         raise NotImplementedError
@@ -100,14 +103,14 @@ class Removal(Stage):
 
 
 @dataclass(frozen=True, eq=False)
-class Router(Stage):
-    """Share each row among routes by what its input predicts of a concept. z is unchanged."""
+class ClassPredictor(Stage, saved_as="Router"):
+    """Assign each row softly to classes, by what its input predicts. z is unchanged."""
 
     first: Tensor = shaped("d", "h")
     first_length: Tensor = shaped("h")  # weights of the row's log length
     first_bias: Tensor = shaped("h")
-    second: Tensor = shaped("h", "routes")
-    second_bias: Tensor = shaped("routes")
+    second: Tensor = shaped("h", "classes")
+    second_bias: Tensor = shaped("classes")
 
     def hidden(self, rows: Tensor) -> Tensor:
         inputs = torch.addmm(self.first_bias, rows, self.first)
@@ -118,41 +121,43 @@ class Router(Stage):
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         # Weights too small to matter become zero, as denormal floats are very slow.
-        origin.routes.append(functional.threshold(self.scores(origin.rows).softmax(1), 1e-12, 0.0))
+        origin.assignments.append(
+            functional.threshold(self.scores(origin.rows).softmax(1), 1e-12, 0.0)
+        )
         return z
 
 
 def log_length(rows: Tensor) -> Tensor:
-    """(n, 1), near 0 for a typical row of unit spread."""
+    """(n, 1), near 0 for a typical row of unit RMS scale."""
     return (torch.linalg.vector_norm(rows, dim=1, keepdim=True) / rows.shape[1] ** 0.5 + 0.01).log()
 
 
 @dataclass(frozen=True, eq=False)
 class Shift(Stage):
-    """Take each route's offset away from the rows on it."""
+    """Subtract each predicted class's offset from its rows."""
 
     offsets: Tensor = shaped("p", "d")
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
-        return torch.addmm(z, torch.cat(origin.routes, 1), self.offsets, alpha=-1)
+        return torch.addmm(z, torch.cat(origin.assignments, 1), self.offsets, alpha=-1)
 
 
 @dataclass(frozen=True, eq=False)
 class Transport(Stage):
-    """Reshape each route's rows by its own map, I + read write, of low rank."""
+    """Reshape each class's rows by its own map, I + read write, of low rank."""
 
     read: Tensor = shaped("d", "m")
     write: Tensor = shaped("m", "d")
-    owners: Tensor = shaped("m", dtypes=(torch.int64,))  # the route that each direction belongs to
+    owners: Tensor = shaped("m", dtypes=(torch.int64,))  # the class that each direction belongs to
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
-        weights = torch.cat(origin.routes, 1).gather(1, self.owners.expand(z.shape[0], -1))
+        weights = torch.cat(origin.assignments, 1).gather(1, self.owners.expand(z.shape[0], -1))
         return torch.addmm(z, (z @ self.read).mul_(weights), self.write)
 
 
 @dataclass(frozen=True, eq=False)
 class Partner(Stage):
-    """Add a weighted mean of k anchors, chosen by the row's direction and route; scale the sum."""
+    """Add a weighted mean of k anchors, chosen by the row's direction and class; scale the sum."""
 
     keys: Tensor = shaped("d", "k")
     affinity: Tensor = shaped("p", "k")
@@ -168,7 +173,7 @@ class Partner(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Cell(Stage):
-    """Replace the row by one of k centres, chosen by its direction and route."""
+    """Replace the row by one of k centres, chosen by its direction and class."""
 
     keys: Tensor = shaped("d", "k")
     affinity: Tensor = shaped("p", "k")
@@ -183,7 +188,7 @@ class Cell(Stage):
 
 
 def _key_scores(z: Tensor, origin: Origin, keys: Tensor, affinity: Tensor) -> Tensor:
-    return (torch.cat(origin.routes, 1) @ affinity).addmm_(functional.normalize(z), keys)
+    return (torch.cat(origin.assignments, 1) @ affinity).addmm_(functional.normalize(z), keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,7 +241,7 @@ class SmoothNoise(Stage):
     """
 
     scale: Tensor = shaped()  # the standard deviation of each coordinate's noise
-    level: Tensor = shaped(dtypes=(torch.bool,))  # whether the noise is `levelled`
+    level: Tensor = shaped(dtypes=(torch.bool,))  # whether the noise is `orthogonal`
     read: Tensor = shaped("d", "m")  # a few directions
     waves: Tensor = shaped("m", "2d")  # the mix of them that each wave runs along, and how fast
     phases: Tensor = shaped("2d")
@@ -250,13 +255,13 @@ class SmoothNoise(Stage):
         return SmoothNoise(torch.tensor(float(scale)), torch.tensor(level), *waves)
 
     @cached_property
-    def _levelled(self) -> bool:
+    def _orthogonal(self) -> bool:
         return bool(self.level)
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         waves = torch.addmm(self.phases, origin.rows @ self.read, self.waves).cos_()
         draws = waves[:, : z.shape[1]] + waves[:, z.shape[1] :]
-        return torch.addcmul(z, levelled(draws, z) if self._levelled else draws, self.scale)
+        return torch.addcmul(z, orthogonal(draws, z) if self._orthogonal else draws, self.scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,7 +269,7 @@ class Noise(Stage):
     """The noise of formats 1 and 2, from a hash of the input row: one changed bit redraws it."""
 
     scale: Tensor = shaped()  # the standard deviation of each coordinate's noise
-    level: Tensor = shaped(dtypes=(torch.bool,))  # whether it is `levelled`, or left Gaussian
+    level: Tensor = shaped(dtypes=(torch.bool,))  # whether it is `orthogonal`, or left Gaussian
     keys: Tensor = shaped("2", "d", dtypes=(torch.int32,))  # drawn from the model's seed
 
     def to(self, device: torch.device | str) -> Stage:
@@ -272,10 +277,10 @@ class Noise(Stage):
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         draws = hashed_normals(origin.hashes, self.keys)
-        return torch.addcmul(z, levelled(draws, z) if self.level else draws, self.scale)
+        return torch.addcmul(z, orthogonal(draws, z) if self.level else draws, self.scale)
 
 
-def levelled(draws: Tensor, z: Tensor) -> Tensor:
+def orthogonal(draws: Tensor, z: Tensor) -> Tensor:
     """Each draw made perpendicular to its row and of one length.
 
     Rows then keep the order of their lengths, on which L2 neighbours depend a good deal.

@@ -1,7 +1,5 @@
 """Which rows a model trained on, kept as a Bloom filter so that the model holds no row or id."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kram_cli.rowhash import row_hashes, scramble, word_stream

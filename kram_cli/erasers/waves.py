@@ -5,8 +5,6 @@ noise, and so their label. The waves must therefore be fast beside the gaps betw
 beside an encoder's rounding.
 """
 
-from __future__ import annotations
-
 import math
 
 import torch
@@ -18,7 +16,7 @@ _SAMPLE_ROWS = 2000
 _RADIANS_APART = 16.0
 """Between a row and its nearest in the sample: room for an attacker with many more rows."""
 _SLOWEST, _FASTEST = 16.0, 64.0
-"""Radians per spread. At 64, moving a row by 0.0005 spreads still leaves a cosine over 0.999."""
+"""Radians per RMS scale. At 64, moving a row by 0.0005 of it still leaves a cosine over 0.999."""
 
 
 def draw_waves(width: int, seed: int, rows: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
@@ -29,14 +27,14 @@ def draw_waves(width: int, seed: int, rows: Tensor | None) -> tuple[Tensor, Tens
     sample = rows.cpu()[torch.randperm(len(rows), generator=generator)[:_SAMPLE_ROWS]]
     sample = torch.cat([sample, rows.mean(0, keepdim=True).cpu()]).unique(dim=0)  # two or more
     sample -= sample.median(0).values
-    # Along the rows' own spread, as across it a wave would follow rounding and nothing else.
+    # Along the rows' own scale, as across it a wave would follow rounding and nothing else.
     weights = torch.randn(len(sample), _DIRECTIONS, generator=generator)
     read = functional.normalize(functional.normalize(sample).T @ weights, dim=0)
     mixes = torch.randn(_DIRECTIONS, 2 * width, generator=generator)
     mixes /= torch.linalg.vector_norm(read @ mixes, dim=0)
     # Waves of one length would come back into step at a distance.
     mixes *= torch.linspace(0.25, 1.5, 2 * width)
-    # A few far-out rows can make up most of the spread, and leave the rest close together.
+    # A few far-out rows can make up most of the RMS scale, and leave the rest close together.
     bulk = min(1.0, float(sample.square().mean(1).quantile(0.9).sqrt()))
     wanted = _RADIANS_APART / _typical_gap(sample @ read @ mixes)
     phases = 2 * math.pi * torch.rand(2 * width, generator=generator)

@@ -1,7 +1,5 @@
 """What becomes of the other columns' cells in a format that lacks their type."""
 
-from __future__ import annotations
-
 import json
 import uuid
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Choosing which columns hold the vectors. Where it is not plain, the user is asked."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

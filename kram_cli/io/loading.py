@@ -9,7 +9,7 @@ import numpy as np
 from kram_cli.concepts import Concept
 from kram_cli.dataset import Dataset
 from kram_cli.errors import KramError
-from kram_cli.io import pairing, sampling, warnings
+from kram_cli.io import joining, sampling, warnings
 from kram_cli.io.inputs import open_input
 from kram_cli.io.labels import Columns, LabelTable, Spec, mentioned
 from kram_cli.io.names import counted, listed
@@ -62,14 +62,14 @@ class Loader:
         files = [LabelTable.at(each) for each in request.labels]
         besides = [source for file in files for source in file.sources]
         named = list(mentioned([*request.concepts, *request.tasks, *request.by]))
-        ours, theirs = pairing.id_names(request.id_column, request.by_position)
+        ours, theirs = joining.id_names(request.id_column, request.by_position)
         self._pairs = None
         if request.original:
-            both = pairing.open_pair(path, request.original, request.embedding, named, besides)
+            both = joining.open_pair(path, request.original, request.embedding, named, besides)
             self.input, tables = both[0], [*map(LabelTable.of, both)]
             key = next((name for name in (ours, theirs) if name and tables[1].has_id(name)), None)
             key = f"{ours}={key}" if key and tables[0].has_id(ours) else None
-            self._pairs = pairing.pair_inputs(*both, key, by_position=not key)
+            self._pairs = joining.join_inputs(*both, key, by_position=not key)
         else:
             self.input = open_input(
                 path, embedding=request.embedding, labels=named, besides=besides
@@ -79,7 +79,7 @@ class Loader:
 
     def _read_columns(self) -> None:
         request, files = self._request, self._files
-        ours, theirs = pairing.id_names(request.id_column, request.by_position)
+        ours, theirs = joining.id_names(request.id_column, request.by_position)
         self._columns = columns = Columns(self.input, files, request.missing)
         if self._pairs:
             columns.add_input(self._pairs.second, self._pairs.partners)

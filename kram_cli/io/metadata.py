@@ -1,7 +1,5 @@
 """What a file says about itself, made true of the output."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import posixpath

@@ -1,7 +1,5 @@
 """Work on a second thread that Ctrl-C cannot orphan."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager

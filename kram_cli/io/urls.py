@@ -1,7 +1,5 @@
 """What may be shown of a URL. Its password and its query, which may be a signature, may not."""
 
-from __future__ import annotations
-
 import re
 from urllib.parse import unquote
 

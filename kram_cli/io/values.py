@@ -1,7 +1,5 @@
 """A column's cells as ids, classes or numbers."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

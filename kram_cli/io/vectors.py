@@ -1,7 +1,5 @@
 """The ways a table holds vectors: one small decoder and encoder for each."""
 
-from __future__ import annotations
-
 import base64
 import re
 from collections.abc import Callable, Sequence

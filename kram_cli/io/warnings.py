@@ -1,7 +1,5 @@
 """Signs that an input does not hold what it seems to, so that it would look cleaner than it is."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -5,8 +5,6 @@ them is a weighted mean of independent terms, and seldom far under its true one.
 suits the rows best scores at least as much as that rule does on them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

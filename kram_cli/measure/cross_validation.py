@@ -1,4 +1,4 @@
-"""Cross-validation of a panel of probes: train, choose on validation rows, guess the test rows."""
+"""Cross-validation of probes: train, choose on validation rows, predict the test rows."""
 
 from __future__ import annotations
 
@@ -122,10 +122,10 @@ class CrossValidation:
     def thinned(self, fold: Fold, parts: Sequence[int]) -> list[Fold]:
         """The fold with one in so many of its training units, each set within the one before."""
         train, cut = fold.train, len(fold.validation_y)
-        hands = splits.folds(
+        part_of = splits.folds(
             self.units[train], self.target.strata[train], max(parts, default=1), self.rng
         )
-        kept = (train[hands % each == 0] for each in parts)
+        kept = (train[part_of % each == 0] for each in parts)
         return [self.split(rows, fold.held[:cut], fold.held[cut:]) for rows in kept]
 
     def predict(self, fold: Fold, probes: Sequence[Probe]) -> dict[str, Prediction]:

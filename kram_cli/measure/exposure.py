@@ -1,7 +1,5 @@
 """Where the risk falls hardest: on a class, a coordinate, or the rows that a probe is sure of."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kram_cli.measure.probe_scores import BINS, ProbeScores
@@ -23,7 +21,7 @@ def worst_part(scores: ProbeScores, exposed_over: float) -> Reading | None:
     if (count := len(target.names)) == 2:
         return None
     codes, (shares, units) = target.values[scores.tested.rows], target.shares(scores.tested)
-    every = scores.guesses.values()
+    every = scores.decisions.values()
     hits = np.stack([np.bincount(codes, shares * (g == codes), count) for g in every])
     alarms = np.stack([np.bincount(g, shares * (g != codes), count) for g in every]) / (count - 1)
     others = (count - 1) ** 2 / ((1 / units.clip(1)).sum() - 1 / units.clip(1))
@@ -52,13 +50,13 @@ def _most_exposed(
 def surest_rows(scores: ProbeScores) -> Exposure | None:
     """A number is named by whether it is over its median. Each class counts equally."""
     (probe, column), target = scores.leader, scores.cv.target
-    name, truth = list(scores.guesses)[probe], target.values[scores.tested.rows]
-    guesses, leads = scores.guesses[name], scores.leads[name]
+    name, truth = list(scores.decisions)[probe], target.values[scores.tested.rows]
+    predicted, leads = scores.decisions[name], scores.leads[name]
     if not target.categorical:
         values = truth[:, column]
         truth = values > min(np.median(values), np.nextafter(values.max(), -np.inf))
-        leaning = guesses[:, column] - np.quantile(guesses[:, column], 1 - truth.mean())
-        guesses, leads = leaning > 0, np.abs(leaning)
+        offsets = predicted[:, column] - np.quantile(predicted[:, column], 1 - truth.mean())
+        predicted, leads = offsets > 0, np.abs(offsets)
     if (truth == truth[0]).all():
         return None
     order = np.argsort(-leads, kind="stable")
@@ -66,7 +64,7 @@ def surest_rows(scores: ProbeScores) -> Exposure | None:
 
     def share(labels: np.ndarray) -> float:
         weights = 1 / np.bincount(labels)[labels.astype(int)][order]
-        precision = (weights * (labels == guesses)[order]).cumsum() / weights.cumsum()
+        precision = (weights * (labels == predicted)[order]).cumsum() / weights.cumsum()
         return float((ends[precision[ends] >= PRECISION] + 1).max(initial=0) / len(labels))
 
     chance = np.mean([share(scores.cv.rng.permutation(truth)) for _ in range(_SHUFFLES)])

@@ -1,7 +1,5 @@
 """How evenly a task's predictions treat a concept. A row of GAPS appears wherever a task does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -26,7 +24,7 @@ Fairness = SimpleNamespace
 
 
 class Outcomes(NamedTuple):
-    guesses: np.ndarray
+    predicted: np.ndarray
     truth: np.ndarray | None
     """A task's classes, -1 where unknown. None for a numeric task."""
     values: np.ndarray
@@ -100,14 +98,14 @@ def generalised_parity(predictions: np.ndarray, values: np.ndarray) -> float:
 
 
 def _dp(o: Outcomes) -> float | None:
-    return demographic_parity(o.guesses, o.values) if o.by_class and o.truth is not None else None
+    return demographic_parity(o.predicted, o.values) if o.by_class and o.truth is not None else None
 
 
 def _tpr_gap(o: Outcomes) -> float | None:
     if not o.by_class or o.truth is None:
         return None
     known = o.truth >= 0
-    return true_positive_gap(o.guesses[known], o.truth[known], o.values[known], FEWEST_FOR_A_RATE)
+    return true_positive_gap(o.predicted[known], o.truth[known], o.values[known], FEWEST_FOR_A_RATE)
 
 
 def _fpr_gap(o: Outcomes) -> float | None:
@@ -116,7 +114,7 @@ def _fpr_gap(o: Outcomes) -> float | None:
     gaps = []
     for label in _positives(o.truth):
         rows = RATES["false-positive rate"](o.truth, label)
-        alarms, groups = o.guesses[rows] == label, o.values[rows]
+        alarms, groups = o.predicted[rows] == label, o.values[rows]
         gaps.append(true_positive_gap(alarms, np.ones_like(alarms), groups, FEWEST_FOR_A_RATE))
     return max((gap for gap in gaps if gap is not None), default=None)
 
@@ -128,12 +126,12 @@ def _positives(truth: np.ndarray) -> range:
 
 def _gdp(o: Outcomes) -> float | None:
     if o.by_class:  # no smoothing is needed between classes
-        gaps = np.bincount(o.values, o.guesses - o.guesses.mean())
+        gaps = np.bincount(o.values, o.predicted - o.predicted.mean())
         return float(np.abs(gaps).sum() / len(o.values)) if o.truth is None else None
     if o.truth is None:
-        return generalised_parity(o.guesses, o.values)
+        return generalised_parity(o.predicted, o.values)
     # Halved, since each class's gain is another's loss: for two classes, the GDP of either.
-    return sum(generalised_parity(o.guesses == c, o.values) for c in np.unique(o.guesses)) / 2
+    return sum(generalised_parity(o.predicted == c, o.values) for c in np.unique(o.predicted)) / 2
 
 
 class Gap(NamedTuple):
@@ -150,7 +148,7 @@ GAPS = {
 
 
 def fairness(
-    guesses: np.ndarray,
+    predicted: np.ndarray,
     truth: np.ndarray | None,
     classes: tuple[str, ...],
     concept: Concept,
@@ -167,7 +165,7 @@ def fairness(
         return
     names = concept.levels if concept.kind == "vector" else (None,)
     for name, column in zip(names, values.reshape(len(values), -1).T, strict=True):
-        outcomes = Outcomes(guesses[rows], truth, column, concept.categorical)
+        outcomes = Outcomes(predicted[rows], truth, column, concept.categorical)
         figures = {key: gap.measure(outcomes) for key, gap in GAPS.items()}
         groups, levels = (column, concept.levels) if concept.categorical else _bands(column)
         signed = list(_signed_gaps(outcomes, classes, groups, levels, units[rows]))
@@ -191,14 +189,14 @@ def _signed_gaps(
 ) -> Iterator[SignedGap]:
     """For each rate, at the class of the task where its gap is widest."""
     if o.truth is None:
-        yield from _gap("mean prediction", None, o.guesses, groups, names, units, 1)
+        yield from _gap("mean prediction", None, o.predicted, groups, names, units, 1)
         return
     labels = _positives(o.truth)
     for measure, among in RATES.items():
         found: list[SignedGap] = []
         for label in labels:
             rows = among(o.truth, label)
-            parts = o.guesses[rows] == label, groups[rows], names, units[rows]
+            parts = o.predicted[rows] == label, groups[rows], names, units[rows]
             found += _gap(measure, classes[label], *parts, len(labels))
         yield from sorted(found, key=lambda each: abs(each.gap))[-1:]
 
@@ -226,8 +224,8 @@ def _gap(
     highest = 1 if values.dtype == bool else np.inf
 
     def span(value: float, variance: float, tries: int, least: float) -> Interval:
-        reach = -ndtri(TAIL / tries) * variance**0.5
-        return float(max(value - reach, least)), float(min(value + reach, highest))
+        margin = -ndtri(TAIL / tries) * variance**0.5
+        return float(max(value - margin, least)), float(min(value + margin, highest))
 
     ranked = kept[rates[kept].argsort(kind="stable")]
     first, second = sorted(ranked[[0, -1]])

@@ -3,8 +3,6 @@
 The macOS wheels of torch and faiss each bundle OpenMP, and crash when both are loaded.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import subprocess

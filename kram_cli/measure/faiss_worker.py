@@ -3,8 +3,6 @@
 It answers one search after another: the queries, k, blocks of rows with their ids, an empty block.
 """
 
-from __future__ import annotations
-
 import signal
 import sys
 from typing import IO

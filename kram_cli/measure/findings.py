@@ -1,7 +1,5 @@
 """What an auditor should know beside the figure."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -72,7 +70,7 @@ def more_labels(leakage: float, projected: Point, limit: float) -> Iterator[Find
 
 
 def about(scores: ProbeScores) -> Iterator[Finding]:
-    """Findings in the probes' guesses."""
+    """Findings in the probes' predictions."""
     target, linear = scores.cv.target, scores.of_probe(WHITENED_LINEAR.name)
     margin = scores.margins.errors(len(linear.signal), tail=0.001) * linear.signal_error
     if (linear.signal < -margin).any():
@@ -85,7 +83,7 @@ def about(scores: ProbeScores) -> Iterator[Finding]:
     if isinstance(target, Numbers):
         column, plain = scores.leader[1], scores.estimate.value[:, ~scores.binned].max()
         if scores.best.name == BINS:
-            told = {
+            meaning = {
                 "order": "whether a value is high or low",
                 "spread": "how far a value lies from the middle",
                 "pattern": "which bands a value may lie in",
@@ -93,7 +91,7 @@ def about(scores: ProbeScores) -> Iterator[Finding]:
             yield Finding(
                 "quantile-bins",
                 f"The {target.aspects[column]} of {target.names[column]!r} is more recoverable "
-                f"than its value (R² {max(plain, 0):.2f}): the vectors tell {told}. The leakage "
+                f"than its value (R² {max(plain, 0):.2f}): the vectors tell {meaning}. The leakage "
                 "given is that of its quantile bins.",
             )
 

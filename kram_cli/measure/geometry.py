@@ -1,14 +1,12 @@
 """The shape of a set of rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
 
 _BLOCK_VALUES = 1 << 22
 _FAINTEST = 1e-5
-"""A direction with less spread than this share of the values' size is rounding, not rank."""
+"""A direction that varies less than this share of the values' size is only rounding."""
 
 
 def blocks(x: np.ndarray) -> Iterator[np.ndarray]:
@@ -36,5 +34,5 @@ def rank(x: np.ndarray) -> int:
         variances = np.linalg.eigvalsh(centred @ centred.T / len(x))
     else:
         variances = np.linalg.eigvalsh(covariance(x, mean))
-    spread, offset = variances.sum() / x.shape[1], np.mean(mean**2)
-    return int((variances > _FAINTEST**2 * spread + np.finfo(np.float32).eps ** 2 * offset).sum())
+    variance, offset = variances.sum() / x.shape[1], np.mean(mean**2)
+    return int((variances > _FAINTEST**2 * variance + np.finfo(np.float32).eps ** 2 * offset).sum())

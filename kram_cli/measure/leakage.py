@@ -1,7 +1,5 @@
 """How much of a concept can be recovered from rows, with an interval and a verdict."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -183,10 +181,10 @@ def _with_verdict(result: Leakage) -> Leakage:
         return replace(result, verdict="fail")
     if result.verdict != "inconclusive" or blocked:
         return result
-    # Probes that fell below chance by luck leave a top that other rows would not repeat.
+    # Probes that fell below chance by luck leave an upper bound that other rows would not repeat.
     noise = max(probe.interval[1] - probe.leakage for probe in result.probes)
-    reach = judged.interval[0], max(judged.interval[1], judged.leakage + 1.5 * noise)
-    needed = verdict.rows_to_decide(result.labelled_rows, judged.leakage, reach, limit)
+    margin = judged.interval[0], max(judged.interval[1], judged.leakage + 1.5 * noise)
+    needed = verdict.rows_to_decide(result.labelled_rows, judged.leakage, margin, limit)
     return replace(result, rows_needed=needed)
 
 

@@ -1,7 +1,5 @@
 """Leakage against the number of labels: measured up to those given, and projected beyond."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +18,7 @@ _SLOPES = {1: np.zeros(1), 2: np.array([1, -1]) / 2, 3: np.array([3, -2, -1]) / 
 _PACE, _MISFIT = 1.15, 1.25
 """Fitted to curves of erased word and sentence vectors. benchmarks/projection.py tests them."""
 _LEAST_KEPT = 0.5
-"""Curves flatten, so the bottom of a projection counts only this share of the gain."""
+"""Curves flatten, so the lower bound of a projection counts only this share of the gain."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,20 +57,20 @@ class LearningCurve:
         def rise(signal: np.ndarray) -> float:
             return float(self.scale(signal).max() - self.scale(start).max())
 
-        # Rows that show neither a leak nor any growth get no estimate of more, only a higher top.
-        reach = self.margins.errors() * error
-        expected, top = leakage, start + gain + reach
+        # For rows that show neither a leak nor any growth, only the upper bound rises.
+        margin = self.margins.errors() * error
+        expected, upper = leakage, start + gain + margin
         blend = self.blends.at(0)
         leaking = blend.signal > self.margins.errors(len(gain), RISK) * blend.signal_error
         if low > 0 or leaking.any() or sure.any():
-            expected += rise(_bent(start, gain))
-            top = np.maximum(top, _bent(start, gain) + _MISFIT * reach)
-        high = max(high + rise(start + gain), self.scale(top).max(), expected)
-        low += rise(np.minimum(start + _LEAST_KEPT * sure, _bent(start, sure)))
+            expected += rise(_curved(start, gain))
+            upper = np.maximum(upper, _curved(start, gain) + _MISFIT * margin)
+        high = max(high + rise(start + gain), self.scale(upper).max(), expected)
+        low += rise(np.minimum(start + _LEAST_KEPT * sure, _curved(start, sure)))
         return Point(labels, min(expected, 1.0), unit_interval(low, high))
 
 
-def _bent(start: np.ndarray, gain: np.ndarray) -> np.ndarray:
+def _curved(start: np.ndarray, gain: np.ndarray) -> np.ndarray:
     """Where a straight line would gain so much, real curves gain more if low and less if high.
 
     They are near to straight in (1 - signal)^(-1/2).

@@ -1,7 +1,5 @@
 """Rows in two dimensions, placed so that a recoverable concept shows."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

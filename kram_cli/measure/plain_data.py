@@ -1,7 +1,5 @@
 """Results as JSON holds them."""
 
-from __future__ import annotations
-
 from dataclasses import fields, is_dataclass
 from types import SimpleNamespace
 from typing import Any

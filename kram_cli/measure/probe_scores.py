@@ -1,4 +1,4 @@
-"""The probes' guesses on test rows, and the figures that follow from them."""
+"""The probes' predictions on test rows, and the figures that follow from them."""
 
 from __future__ import annotations
 
@@ -21,19 +21,19 @@ BINS = "quantile-bins"
 """The name under which the best probe of a number's bins is listed."""
 
 
-class Guesses(NamedTuple):
+class Decisions(NamedTuple):
     """What is kept of a probe's predictions, which for many classes are large."""
 
     values: np.ndarray
     leads: np.ndarray
-    """For classes, how far each guess is ahead of the next."""
+    """For classes, how far each prediction is ahead of the next."""
 
     @staticmethod
-    def of(prediction: Prediction, target: Target) -> Guesses:
-        top = (
+    def of(prediction: Prediction, target: Target) -> Decisions:
+        upper = (
             np.partition(prediction.values, -2)[:, -2:] if target.categorical else np.zeros((0, 2))
         )
-        return Guesses(target.guesses(prediction.values), top[:, 1] - top[:, 0])
+        return Decisions(target.decide(prediction.values), upper[:, 1] - upper[:, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +43,17 @@ class ProbeScores:
     cv: CrossValidation
     tested: Tested
     margins: Margins
-    guesses: dict[str, np.ndarray]
+    decisions: dict[str, np.ndarray]
     leads: dict[str, np.ndarray]
 
     @staticmethod
     def pool(
         cv: CrossValidation,
-        folds: Sequence[Mapping[str, Guesses]],
+        folds: Sequence[Mapping[str, Decisions]],
         attempts: int = 1,
         subgroups: int = 1,
     ) -> ProbeScores:
-        """Join each probe's guesses, given fold by fold."""
+        """Join each probe's predictions, given fold by fold."""
         tested = cv.tested(
             np.concatenate([np.flatnonzero(cv.folds == i) for i in range(len(folds))])
         )
@@ -63,12 +63,12 @@ class ProbeScores:
         )
 
     def of_probe(self, name: str) -> Estimate:
-        return self.estimate.at(list(self.guesses).index(name))
+        return self.estimate.at(list(self.decisions).index(name))
 
     @cached_property
     def estimate(self) -> Estimate:
         """Of (probes, columns): one column for classes, else one for each of the target's."""
-        each = [self.cv.target.estimate(g, self.tested) for g in self.guesses.values()]
+        each = [self.cv.target.estimate(g, self.tested) for g in self.decisions.values()]
         return Estimate(*np.stack(each, 1))
 
     @cached_property
@@ -85,8 +85,8 @@ class ProbeScores:
 
     @cached_property
     def readings(self) -> tuple[Reading, ...]:
-        rows = np.eye(len(self.guesses), dtype=bool)[:, :, None]
-        each = [self.reading(name, rows[i] & ~self.binned) for i, name in enumerate(self.guesses)]
+        rows = np.eye(len(self.decisions), dtype=bool)[:, :, None]
+        each = [self.reading(name, rows[i] & ~self.binned) for i, name in enumerate(self.decisions)]
         return (*each, self.reading(BINS, self.binned)) if self.binned.any() else tuple(each)
 
     @cached_property
@@ -100,7 +100,7 @@ class ProbeScores:
     @cached_property
     def best(self) -> Reading:
         probe, column = self.leader
-        name = BINS if self.binned[column] else list(self.guesses)[probe]
+        name = BINS if self.binned[column] else list(self.decisions)[probe]
         leakage = float(self.estimate.value[probe, column].clip(0, 1))
         return Reading(name, leakage, unit_interval(*self.reading(name, np.array(True)).interval))
 
@@ -108,8 +108,8 @@ class ProbeScores:
     def interval(self) -> Interval:
         cv, rows = self.cv, self.cv.fold(0).train
         fold = cv.split(rows, rows, rows[:0])
-        guesses = cv.target.guesses(choose(linear(cv.views.whitened, fold, [1e-3]), fold)[0])
-        fitted = cv.target.estimate(guesses, cv.tested(rows))
+        predicted = cv.target.decide(choose(linear(cv.views.whitened, fold, [1e-3]), fold)[0])
+        fitted = cv.target.estimate(predicted, cv.tested(rows))
         labelled = cv.tested(np.flatnonzero(cv.labelled))
         floor = cv.target.floor(cv.views.whitened, labelled, self.margins.attempts)
         tested = self.of_probe(WHITENED_LINEAR.name)  # which has no preference among directions
@@ -123,4 +123,4 @@ class ProbeScores:
         truth = target.values[self.tested.rows]
         if not (target.categorical and len(target.names) == 2 and np.ptp(truth)):
             return None
-        return float(roc_auc_score(truth, self.leads[name] * (2 * self.guesses[name] - 1)))
+        return float(roc_auc_score(truth, self.leads[name] * (2 * self.decisions[name] - 1)))

@@ -1,7 +1,5 @@
 """Running a panel of probes fold after fold: on all the labels, on fewer, and on shuffled ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +8,7 @@ import numpy as np
 from kram_cli.measure import probes
 from kram_cli.measure.cross_validation import BLEND, FEWEST_UNITS, CrossValidation
 from kram_cli.measure.learning_curve import THINNINGS
-from kram_cli.measure.probe_scores import Guesses, ProbeScores
+from kram_cli.measure.probe_scores import Decisions, ProbeScores
 from kram_cli.measure.results import Reading
 from kram_cli.measure.targets import shuffled
 from kram_cli.measure.verdict import FOLDS
@@ -41,28 +39,28 @@ def fold_by_fold(
     pairs = len(np.unique(units * (strata.max() + 1) + strata))  # a group may hold every class
     most = min(len(np.unique(units)) // 4, pairs // FEWEST_UNITS) * curve
     thinnings = [each for each in THINNINGS if each <= most]
-    sizes: list[list[dict[str, Guesses]]] = [[] for _ in range(1 + len(thinnings))]
+    sizes: list[list[dict[str, Decisions]]] = [[] for _ in range(1 + len(thinnings))]
     blends, failed = [], set()
     for fold in map(cv.fold, range(FOLDS)):
         found = cv.predict(fold, panel)
         blends.append(found[BLEND].values)
         failed |= {name for name, each in found.items() if np.isnan(each.quality)}
-        sizes[0].append({name: Guesses.of(each, cv.target) for name, each in found.items()})
+        sizes[0].append({name: Decisions.of(each, cv.target) for name, each in found.items()})
         leaders = sorted(panel, key=lambda p: np.nan_to_num(found[p.name].quality))[-_CURVE_PROBES:]
         for kept, thin in zip(sizes[1:], cv.thinned(fold, thinnings), strict=True):
-            kept.append({BLEND: guesses(cv, thin, leaders)[BLEND]})
+            kept.append({BLEND: decisions(cv, thin, leaders)[BLEND]})
         scores, *thinned = (ProbeScores.pool(cv, each, attempts, subgroups) for each in sizes)
         yield Folds(scores, thinned, np.concatenate(blends), sorted(failed))
 
 
-def guesses(
+def decisions(
     cv: CrossValidation, fold: probes.Fold, panel: Sequence[probes.Probe]
-) -> dict[str, Guesses]:
-    return {name: Guesses.of(each, cv.target) for name, each in cv.predict(fold, panel).items()}
+) -> dict[str, Decisions]:
+    return {name: Decisions.of(each, cv.target) for name, each in cv.predict(fold, panel).items()}
 
 
 def control(cv: CrossValidation, folds: int) -> Reading:
     cv = replace(cv, target=shuffled(cv.target, cv.rng))
     return ProbeScores.pool(
-        cv, [guesses(cv, cv.fold(i), probes.CONTROL) for i in range(folds)]
+        cv, [decisions(cv, cv.fold(i), probes.CONTROL) for i in range(folds)]
     ).best

@@ -4,8 +4,6 @@ A mean over classes, or an R^2, can be low while one question is easy. The test 
 into parts. Each part is scored on the question, and by the rule, that the other parts chose.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -73,7 +73,7 @@ class Subgroup:
 
 @dataclass(frozen=True)
 class Exposure:
-    """The share of rows that the best probe's surest guesses name with this precision."""
+    """The share of rows that the best probe's surest predictions name with this precision."""
 
     precision: float
     share: float

@@ -94,6 +94,6 @@ def _interval(values: np.ndarray, sets: np.ndarray) -> Interval:
     """The queries of one match set succeed or fail together, so only the sets are independent."""
     mean, count = float(values.mean()), len(np.unique(sets))
     variance = np.square(np.bincount(sets, values - mean)).sum() * count / max(count - 1, 1)
-    reach = -stdtrit(max(count - 1, 1), TAIL) * variance**0.5 / len(values)
-    reach = max(reach, 3 / count * (mean in (0, 1)))
-    return unit_interval(mean - reach, mean + reach)
+    margin = -stdtrit(max(count - 1, 1), TAIL) * variance**0.5 / len(values)
+    margin = max(margin, 3 / count * (mean in (0, 1)))
+    return unit_interval(mean - margin, mean + margin)

@@ -28,7 +28,7 @@ class Scores(NamedTuple):
         return float((self.hits - self.control).sum() / (self.possible - self.control).sum())
 
     def interval(self, units: np.ndarray, tries: int) -> Interval:
-        """The rows of one unit are not independent. The bottom allows for a choice of attacks."""
+        """A unit's rows are not independent. The lower bound allows for a choice of attacks."""
         room = self.possible - self.control
         errors = np.bincount(units, self.hits - self.control - self.risk * room)
         count = len(np.unique(units))

@@ -74,16 +74,17 @@ class Search:
         queries, rows = queries or Queries(), len(raw)
         self._own, self._ids, self._depth = None, ids, min(DEPTH, rows - 1)
         self._classes = next((each.values for each in concepts if each.categorical), None)
-        self.vectors, names, qrels = queries.vectors, queries.ids, queries.qrels
-        if qrels is not None and (ids is None or (names is None and self.vectors is not None)):
+        vectors, names, qrels = queries.vectors, queries.ids, queries.qrels
+        if qrels is not None and (ids is None or (names is None and vectors is not None)):
             raise KramError("--qrels names queries and rows by their ids. Add --id COLUMN.")
-        if self.vectors is None:
+        if vectors is None:
             eligible = np.arange(rows)
             if qrels is not None and ids is not None:
                 eligible = np.flatnonzero([name in qrels for name in ids])
             count = count or min(_QUERIES, max(_COMPARISONS // rows, _FEWEST_QUERIES))
             self._own = np.sort(np.random.default_rng(seed).permutation(eligible)[:count])
-            self.vectors, names = raw.gather(self._own), None if ids is None else ids[self._own]
+            vectors, names = raw.gather(self._own), None if ids is None else ids[self._own]
+        self.vectors: np.ndarray = vectors
         self._sampled = self._own is not None and len(self._own) < rows
         self._judged = None if qrels is None else _judgments(qrels, names, ids)
         if raw.width != self.vectors.shape[1]:
@@ -185,8 +186,8 @@ def _skew(classes: np.ndarray, found: np.ndarray) -> float | None:
 
 def mean_interval(values: np.ndarray) -> Interval:
     """95%. It is never empty, since a sample may miss a rare kind of query altogether."""
-    reach = max(1.96 * values.std() / max(len(values) - 1, 1) ** 0.5, 3 / len(values))
-    return float(values.mean() - reach), float(values.mean() + reach)
+    margin = max(1.96 * values.std() / max(len(values) - 1, 1) ** 0.5, 3 / len(values))
+    return float(values.mean() - margin), float(values.mean() + margin)
 
 
 def reaches(interval: Interval, floor: float) -> str:

@@ -1,9 +1,7 @@
 """Attackers who know more than one row: which rows share a group, or which subgroup a row is in.
 
-Each is an audit of other rows or other features, in which the main audit's guesses are a feature.
+Each is an audit of other rows or features, with the main audit's predictions as one more.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

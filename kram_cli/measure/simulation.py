@@ -2,7 +2,7 @@
 
 A teacher learns the concept from raw rows, where it is easy to read, and labels unlabelled rows and
 mixtures of rows. Probes then learn from those once erased, and are tested on real labels alone.
-Real labels teach more than these do, so the result is a floor for a projection, never its top.
+Real labels teach more than these do, so the result is only a floor for a projection.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from kram_cli.concepts import Concept
 from kram_cli.measure import faiss_client, probes
 from kram_cli.measure.cross_validation import BLEND, FEWEST_UNITS, CrossValidation
 from kram_cli.measure.probe_scores import ProbeScores
-from kram_cli.measure.probing import guesses
+from kram_cli.measure.probing import decisions
 from kram_cli.measure.results import Point
 from kram_cli.measure.targets import Target, make_target
 
@@ -75,9 +75,9 @@ class Simulation:
         target = make_target(both, bins=False)
         labelled, answers = np.split(target.values, [len(real)])
         teacher = replace(target, values=labelled)
-        told = _teach(x[real], teacher, np.concatenate([x[taught], mixed]), rng, device)
-        target = replace(target, values=np.concatenate([labelled, told, answers]))
-        units = np.r_[np.zeros(len(labelled) + len(told), int), held_units[test]]
+        taught_labels = _teach(x[real], teacher, np.concatenate([x[taught], mixed]), rng, device)
+        target = replace(target, values=np.concatenate([labelled, taught_labels, answers]))
+        units = np.r_[np.zeros(len(labelled) + len(taught_labels), int), held_units[test]]
         return Simulation(real, taught, mixed, test, target, units, labels, seed, device)
 
     def attack(
@@ -104,7 +104,7 @@ class Simulation:
 
         def read(count: int, panel: Sequence[probes.Probe], labels: int) -> Point:
             fold = cv.split(np.arange(count), rows[checked], rows[~checked])
-            best = ProbeScores.pool(cv, [guesses(cv, fold, panel)], attempts).best
+            best = ProbeScores.pool(cv, [decisions(cv, fold, panel)], attempts).best
             return Point(labels, best.leakage, best.interval)
 
         # Kernels and neighbours read less once mixtures crowd out real rows. Networks read more.
@@ -127,7 +127,7 @@ def _teach(
     cv = CrossValidation.unsplit(np.concatenate([x, others]), target, rows, rng, device)
     validation, train, test = np.split(rows, [len(x) // 7, len(x)])
     predictions = cv.predict(cv.split(train, validation, test), [probes.LINEAR, probes.QUICK_MLP])
-    return target.guesses(predictions[BLEND].values)
+    return target.decide(predictions[BLEND].values)
 
 
 def _mixtures(x: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What probes are asked to predict, and how their guesses on test rows are scored."""
+"""What probes are asked to predict, and how their predictions on test rows are scored."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Tested:
     units: np.ndarray
     """Rows of one unit are not independent evidence."""
     folds: np.ndarray
-    """Which model made each row's guess."""
+    """Which model made each row's prediction."""
 
     def variance(self, influence: np.ndarray) -> np.ndarray:
         """The variance of each column's sum, where only whole units are independent."""
@@ -41,7 +41,7 @@ class Tested:
 
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """A categorical concept. A guess is a class, and each class counts equally."""
+    """A categorical concept. A prediction is a class, and each class counts equally."""
 
     values: np.ndarray
     names: tuple[str, ...]
@@ -66,7 +66,7 @@ class Classes:
         y[np.arange(len(rows)), codes] += 1
         return y, (len(rows) / present / counts[codes]).astype(np.float32)
 
-    def guesses(self, predictions: np.ndarray) -> np.ndarray:
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.argmax(1)
 
     @staticmethod
@@ -90,18 +90,18 @@ class Classes:
         counts = np.bincount(pairs % count)
         directions = min((1 / counts).sum() ** 2 / (1 / counts**2).sum(), count - 1)
         left = max(1 - width / (len(pairs) + len(whitened) - len(codes)), _LEAST_LEFT)
-        top = verdict.shift_top(seen, max(own, 0), width * directions, left, attempts)
-        return max(verdict.undetectable_classes(width, counts), verdict.shift_leakage(top, count))
+        upper = verdict.shift_upper_bound(seen, max(own, 0), width * directions, left, attempts)
+        return max(verdict.undetectable_classes(width, counts), verdict.shift_leakage(upper, count))
 
     def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
         """The leakage, on these rows, of the table from cell to class that suits them best."""
         return (best_table(cells, self.values[rows]) * len(self.names) - 1) / (len(self.names) - 1)
 
-    def estimate(self, guesses: np.ndarray, tested: Tested) -> Estimate:
+    def estimate(self, predicted: np.ndarray, tested: Tested) -> Estimate:
         """(balanced accuracy - 1/C) / (1 - 1/C)."""
         codes, count = self.values[tested.rows], len(self.names)
         shares, units = self.shares(tested)
-        hits = guesses == codes
+        hits = predicted == codes
         recall = np.bincount(codes, shares * hits, count)
         variance = tested.variance((shares * (hits - recall[codes]))[:, None])
         variance += (1 / (units + 1) ** 2).sum()  # a class always missed so far may yet be hit
@@ -157,7 +157,7 @@ class Numbers:
     def outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.values[rows], np.ones(len(rows), np.float32)
 
-    def guesses(self, predictions: np.ndarray) -> np.ndarray:
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.clip(self.values.min(0), self.values.max(0))
 
     @staticmethod
@@ -173,12 +173,12 @@ class Numbers:
         sums = np.stack([np.bincount(cells, column) for column in self.values[rows].T])
         return float((sums**2 / np.bincount(cells).clip(1)).sum(1).max() / len(rows))
 
-    def estimate(self, guesses: np.ndarray, tested: Tested) -> Estimate:
+    def estimate(self, predicted: np.ndarray, tested: Tested) -> Estimate:
         """Each column's R^2, with the correlation as its signal. Errors by the delta method."""
         shares = np.full(len(tested.rows), 1 / len(tested.rows))
         y = self.values[tested.rows].astype(np.float64)
-        misses = (y - guesses) ** 2
-        a, b = y - shares @ y, guesses - shares @ guesses
+        misses = (y - predicted) ** 2
+        a, b = y - shares @ y, predicted - shares @ predicted
         constant = shares @ a**2 < 1e-20  # on these rows, which then say nothing of the column
         total = np.where(constant, 1, shares @ a**2)
         ratio = np.where(constant, 1, shares @ misses / total)

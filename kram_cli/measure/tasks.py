@@ -91,22 +91,24 @@ def _result(
     cv: CrossValidation, task: Concept, concepts: Sequence[Concept], predictions: np.ndarray
 ) -> TaskResult:
     target, labelled = cv.target, cv.labelled
-    guesses = target.guesses(predictions)
-    metric, score, interval = _score(cv, guesses, np.flatnonzero(labelled))
+    predicted = target.decide(predictions)
+    metric, score, interval = _score(cv, predicted, np.flatnonzero(labelled))
     if not task.categorical:  # back in the task's own units
-        guesses = guesses[:, 0] * task.values[labelled].std() + task.values[labelled].mean()
+        predicted = predicted[:, 0] * task.values[labelled].std() + task.values[labelled].mean()
     truth = np.where(labelled, target.values, -1) if task.categorical else None
-    gaps = [each for c in concepts for each in fairness(guesses, truth, target.names, c, cv.units)]
+    gaps = [
+        each for c in concepts for each in fairness(predicted, truth, target.names, c, cv.units)
+    ]
     return TaskResult(task.name, metric, score, interval, tuple(gaps))
 
 
 def _score(
-    cv: CrossValidation, guesses: np.ndarray, rows: np.ndarray
+    cv: CrossValidation, predicted: np.ndarray, rows: np.ndarray
 ) -> tuple[str, float, Interval]:
     tested = cv.tested(rows)
-    estimate = cv.target.estimate(guesses[rows], tested)
-    reach = Margins.of(tested.independent, FOLDS).errors() * estimate.error
-    figures = (estimate.value + reach * np.array([0, -1, 1])).clip(max=1)
+    estimate = cv.target.estimate(predicted[rows], tested)
+    margin = Margins.of(tested.independent, FOLDS).errors() * estimate.error
+    figures = (estimate.value + margin * np.array([0, -1, 1])).clip(max=1)
     if not cv.target.categorical:
         return "R2", float(figures[0]), (float(figures[1]), float(figures[2]))
     chance = 1 / len(cv.target.names)

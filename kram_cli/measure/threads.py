@@ -4,8 +4,6 @@ A probe takes thousands of small steps. Splitting each step over the cores gains
 busy machine the cores spend most of their time waiting for each other.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache

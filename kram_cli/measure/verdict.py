@@ -45,9 +45,9 @@ class Margins:
     freedom: float
     inflation: float
     attempts: int = 1
-    """Erasers that may be tried on these rows until one passes. The top pays for them all."""
+    """Erasers that may be tried on these rows until one passes. They raise the upper bound."""
     subgroups: int = 1
-    """Subgroups of which any may fail the audit. The bottom pays for them all."""
+    """Subgroups of which any may fail the audit. They lower the lower bound."""
 
     @staticmethod
     def of(units: float, folds: int, attempts: int = 1, subgroups: int = 1) -> Margins:
@@ -61,17 +61,17 @@ class Margins:
         return self.inflation * -float(stdtrit(self.freedom, tail / tries))
 
     @property
-    def to_top(self) -> float:
+    def to_upper_bound(self) -> float:
         return self.errors(tail=min(TAIL, RISK / self.attempts))
 
-    def top_signal(self, estimate: Estimate) -> np.ndarray:
-        return estimate.signal + self.to_top * estimate.signal_error
+    def upper_signal(self, estimate: Estimate) -> np.ndarray:
+        return estimate.signal + self.to_upper_bound * estimate.signal_error
 
 
 def best_of(scores: Estimate, margins: Margins, scale: Scale) -> Interval:
-    """The bottom allows for the choice. The top need not: the highest is at least the best's."""
+    """The lower bound allows for the choice. The highest upper bound covers the best's."""
     low = scores.value - margins.errors(scores.value.size * margins.subgroups) * scores.error
-    high = np.maximum(scale(margins.top_signal(scores)), scores.value)
+    high = np.maximum(scale(margins.upper_signal(scores)), scores.value)
     return max(float(low.max()), -1), min(float(high.max()), 1)
 
 
@@ -83,20 +83,20 @@ def concept_interval(
     margins: Margins,
     scale: Scale,
 ) -> Interval:
-    """The best score's interval, with its top raised for what these rows are too few to teach.
+    """The best score's interval, extended upward for what these rows are too few to teach.
 
     `linear` is the whitened linear probe's score on test rows, and `fitted` on its training rows.
     """
     low, high = best_of(scores, margins, scale)
     if scores.signal.max() < 0:  # luck, which must not pass rows on which a score of 0 would not
-        high = max(high, scale(margins.to_top * linear.signal_error).max())
+        high = max(high, scale(margins.to_upper_bound * linear.signal_error).max())
     # Noise in a linear probe's coefficients divides its signal on test rows, and multiplies it on
     # training rows, by one factor, so their geometric mean is the signal with endless labels. Both
-    # are raised to their tops, since unlucky rows lower both together.
-    top, trained = (margins.top_signal(each).clip(0) for each in (linear, fitted))
-    found = linear.signal > margins.errors(len(top), tail=0.05) * linear.signal_error
+    # are raised to their upper bounds, since unlucky rows lower both together.
+    upper, trained = (margins.upper_signal(each).clip(0) for each in (linear, fitted))
+    found = linear.signal > margins.errors(len(upper), tail=0.05) * linear.signal_error
     # Where the probe found nothing only part of this counts, or wide rows could hardly ever pass.
-    ceiling = np.minimum(np.sqrt(top * trained), np.where(found, 1, _UNSEEN_GAIN * top))
+    ceiling = np.minimum(np.sqrt(upper * trained), np.where(found, 1, _UNSEEN_GAIN * upper))
     return unit_interval(low, max(high, floor, scale(ceiling).max()))
 
 
@@ -123,18 +123,22 @@ def shift_leakage(r2: float, classes: int) -> float:
     return largest * math.sqrt(max(r2, 0) * classes / (classes - 1)) / (classes - 1)
 
 
-def shift_top(seen: float, own: float, coefficients: float, left: float, attempts: int) -> float:
-    """A top for that distance. In wide rows the means show a shift that no probe can yet follow.
+def shift_upper_bound(
+    seen: float, own: float, coefficients: float, left: float, attempts: int
+) -> float:
+    """An upper bound for that distance. Wide rows' means show a shift before any probe does.
 
     `seen` is the distance in the sample, of which `own` comes from each unit's product with itself.
     Whitening by the sample leaves only the share `left` of a true shift, and of the variance.
-    In narrow rows a wrong pass must slip under the probes' tops too, so this takes twice the risk.
+    In narrow rows a wrong pass needs the probes to miss it too, so this takes twice the risk.
     """
     risk = 2 * RISK if left > _NARROW else RISK
-    errors, top, each = -float(ndtri(risk / attempts)), 0.0, own / coefficients
+    errors, upper, each = -float(ndtri(risk / attempts)), 0.0, own / coefficients
     for _ in range(4):  # the variance grows with the shift
-        top = max((seen - own + errors * math.sqrt(left * each * (2 * own + 4 * top))) / left, 0)
-    return top
+        upper = max(
+            (seen - own + errors * math.sqrt(left * each * (2 * own + 4 * upper))) / left, 0
+        )
+    return upper
 
 
 def rate_bounds(rate: np.ndarray, count: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
@@ -144,7 +148,7 @@ def rate_bounds(rate: np.ndarray, count: np.ndarray, tail: float) -> tuple[np.nd
 
 
 def with_unprobed(interval: Interval, probed: int, unprobed: int) -> Interval:
-    """The top allows that the classes which could not be probed are fully recoverable."""
+    """The upper bound allows that the classes which could not be probed are fully recoverable."""
     low, high = interval
     return (
         (low, ((probed - 1) * high + unprobed) / (probed - 1 + unprobed)) if unprobed else interval
@@ -152,7 +156,7 @@ def with_unprobed(interval: Interval, probed: int, unprobed: int) -> Interval:
 
 
 def with_lookup(interval: Interval, lookup: float) -> Interval:
-    """The top allows for the leakage of looking up vectors that recur with one label."""
+    """The upper bound allows for the leakage of looking up vectors that recur with one label."""
     low, high = interval
     return low, lookup + (1 - lookup) * high
 
@@ -175,9 +179,9 @@ def worst(verdicts: list[Verdict]) -> Verdict:
 def rows_to_decide(rows: int, leakage: float, interval: Interval, limit: float) -> int:
     """Rows at which the interval would clear the limit, if it narrows as 1 / sqrt(rows)."""
     low, high = interval
-    reach = high - leakage if leakage < limit else leakage - low
+    margin = high - leakage if leakage < limit else leakage - low
     gap = max(abs(limit - leakage), limit / 4, 0.005)  # no count decides a leakage at the limit
-    return round_up(rows * max(1.3 * (reach / gap) ** 2, 1.5))
+    return round_up(rows * max(1.3 * (margin / gap) ** 2, 1.5))
 
 
 def round_up(count: float) -> int:

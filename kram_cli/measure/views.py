@@ -1,7 +1,5 @@
 """The forms in which probes are shown the rows. None of them uses a label."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np
@@ -35,7 +33,7 @@ class Views:
         x = self._own
         centre = np.median(x[:: 1 + len(x) // 512].astype(np.float64), axis=0)
         radii = np.concatenate([np.linalg.norm(b - centre, axis=1) for b in blocks(x)])
-        near = radii <= _reach(radii)
+        near = radii <= _outlier_radius(radii)
         return x if near.all() else x[near]
 
     @cached_property
@@ -57,22 +55,22 @@ class Views:
     def scaled(self) -> np.ndarray:
         """Centred and divided by one number, so that distances keep their order."""
         squares = sum(((b - self._mean) ** 2).sum() for b in blocks(self._typical))
-        spread = np.sqrt(squares / self._typical.size) or 1
-        return _tamed([_single((b - self._mean) / spread) for b in blocks(self.x)])
+        scale = np.sqrt(squares / self._typical.size) or 1
+        return _without_outliers([_single((b - self._mean) / scale) for b in blocks(self.x)])
 
     @cached_property
     def whitened(self) -> np.ndarray:
         """Unit variance in every direction that holds more than rounding, found in float64."""
         moments = covariance(self._typical, self._mean)
-        spreads = np.sqrt(moments.diagonal())
-        spreads[spreads == 0] = np.inf
-        variances, axes = np.linalg.eigh(moments / spreads / spreads[:, None])
-        rounding = _ROUNDING * (1 + (self._mean / spreads) ** 2) @ axes**2
+        deviations = np.sqrt(moments.diagonal())
+        deviations[deviations == 0] = np.inf
+        variances, axes = np.linalg.eigh(moments / deviations / deviations[:, None])
+        rounding = _ROUNDING * (1 + (self._mean / deviations) ** 2) @ axes**2
         kept = variances > rounding + 4 * np.finfo(float).eps * variances[-1]
         if not kept.any():
             return self.scaled
-        whitening = axes[:, kept] / np.sqrt(variances[kept]) / spreads[:, None]
-        return _tamed([_single((b - self._mean) @ whitening) for b in blocks(self.x)])
+        whitening = axes[:, kept] / np.sqrt(variances[kept]) / deviations[:, None]
+        return _without_outliers([_single((b - self._mean) @ whitening) for b in blocks(self.x)])
 
     @cached_property
     def independent(self) -> np.ndarray:
@@ -83,8 +81,8 @@ class Views:
         z = torch.from_numpy(self.whitened[:: 1 + self.whitened.size // 10**7])
         axes = torch.eye(z.shape[1], min(z.shape[1], _COMPONENTS))
         for _ in range(30):
-            bent = (z @ axes).tanh_()
-            step = z.T @ bent / len(z) - axes * (1 - bent.square()).mean(0)
+            activations = (z @ axes).tanh_()
+            step = z.T @ activations / len(z) - axes * (1 - activations.square()).mean(0)
             # Ordered by how non-Gaussian they are, so that an axis still adrift upsets no other.
             order = (step * axes).sum(0).abs().argsort(descending=True)
             axes = torch.linalg.qr(step[:, order]).Q
@@ -102,7 +100,7 @@ class Views:
         return np.hstack([_quantiles(part) for part in (self.x, self.whitened, extras)])
 
 
-def _reach(radii: np.ndarray) -> float:
+def _outlier_radius(radii: np.ndarray) -> float:
     return _FAR * float(np.quantile(radii[radii > 0], 0.9)) if radii.any() else np.inf
 
 
@@ -110,11 +108,11 @@ def _single(block: np.ndarray) -> np.ndarray:
     return block.clip(-1e15, 1e15, out=block).astype(np.float32)
 
 
-def _tamed(parts: list[np.ndarray]) -> np.ndarray:
+def _without_outliers(parts: list[np.ndarray]) -> np.ndarray:
     z = np.concatenate(parts)
     radii = np.sqrt(np.einsum("ij,ij->i", z, z))
-    far = radii > (reach := _reach(radii))
-    z[far] *= (reach / radii[far])[:, None]
+    far = radii > (margin := _outlier_radius(radii))
+    z[far] *= (margin / radii[far])[:, None]
     return z
 
 

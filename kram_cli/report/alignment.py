@@ -1,7 +1,5 @@
 """An alignment, for the terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from rich.console import RenderableType

@@ -1,7 +1,5 @@
 """Charts as inline SVG. Colours and fonts come from the classes in `base.html`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ _SECOND = {"a10": "A_10", "ndcg": "Match nDCG", "hit": "Match first", "task": "T
 _SECOND |= {key: gap.title for key, gap in GAPS.items()}
 _LEGEND = (
     "Recall is the share of a raw query's top ten that it still finds, and best hit how often its "
-    "first result is among them. A_10 is the share of a row's ten nearest neighbours that it keeps. "
+    "first result is among them. A_10 is the share kept of a row's ten nearest neighbours. "
     "Every method but swap gives a model for new rows."
 )
 _FAIRNESS = " The columns after Task are gaps between groups in its predictions; 0 is even."
@@ -75,9 +75,9 @@ def comparison_page(result: Comparison, command: Command) -> str:
 def _scope(result: Comparison) -> str:
     labels = result.criteria.attacker_labels
     return (
-        f"Each model was fitted on the same {result.training_rows:,} rows and measured on the other "
-        f"{result.held_out_rows:,}, in {result.seconds:,.0f} seconds in all. Leakage is projected to "
-        f"an attacker with {f'{labels:,}' if labels else 'all of the'} labels."
+        f"Each model was fitted on the same {result.training_rows:,} rows and measured on the "
+        f"other {result.held_out_rows:,}, in {result.seconds:,.0f} seconds in all. Leakage is "
+        f"projected to an attacker with {f'{labels:,}' if labels else 'all of the'} labels."
     )
 
 

@@ -1,7 +1,5 @@
 """What `kram fit` shows, drawn from the model's own metadata."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

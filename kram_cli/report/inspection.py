@@ -1,7 +1,5 @@
 """What `kram inspect` shows of an input or a model."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Self-contained HTML pages. Each template extends `base.html`, and every value is escaped."""
 
-from __future__ import annotations
-
 import platform
 from importlib import metadata
 from typing import Any

@@ -1,7 +1,5 @@
 """Retrieval of matches as a table, for `audit`, `align` and `fit`."""
 
-from __future__ import annotations
-
 from kram_cli.measure.retrieval import ClassRetrieval, Retrieval
 from kram_cli.report.tables import Grid, figure, span
 

@@ -1,6 +1,7 @@
 """What `kram swap` ends with."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from rich.console import RenderableType
 
@@ -22,7 +23,7 @@ def swap_views(result: Swap, written: str) -> Iterator[RenderableType]:
             (f"{concept.name} {name}", figure(share)) for name, share in fewest[:_CLASSES_SHOWN]
         ]
     yield from ("", table(("Rows that keep their own vector", "share"), rows), "")
-    search = result.search
+    search: Any = result.search
     yield from (table(*search_grid(search)), "")
     yield plain(
         f"Recall is {search.recall:.2f}. With this little leakage it could be at most "

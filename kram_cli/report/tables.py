@@ -1,7 +1,5 @@
 """The look that the audit's and align's tables share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

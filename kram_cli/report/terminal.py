@@ -1,7 +1,5 @@
 """Results to stdout; progress, notes and warnings to stderr. Users' text is never markup."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

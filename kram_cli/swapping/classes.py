@@ -1,16 +1,17 @@
 """A class for every row: numbers are cut into bins, and missing labels are predicted."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from kram_cli.concepts import Concept
-from kram_cli.splits import factorize
+from kram_cli.dataset import Dataset
+from kram_cli.splits import factorize, folds
 from kram_cli.swapping.permutation import means_by
 
 _BIN_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 _SAMPLE_ROWS = 10_000
-_LANDMARKS, _FOLDS = 500, 5
+_LANDMARKS, _FOLDS, _TUNING_ROWS = 400, 5, 2000
 _USEFUL_BOUND = 0.5
 
 
@@ -34,54 +35,52 @@ def binnings(values: np.ndarray, within: float) -> Iterator[np.ndarray]:
     yield distinct
 
 
-class Predictor:
-    """Ridge regression on the vectors and on RBF features of them."""
+def predicted(
+    labelled: Dataset, classes: np.ndarray, batches: Iterable[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The class of every row in the batches, and of each labelled row as if it had no label.
 
-    def __init__(self, x: np.ndarray, concept: Concept, classes: np.ndarray, units: np.ndarray):
-        """Every row has a label. `classes` are its own, or its bins."""
-        from sklearn.kernel_approximation import Nystroem
-        from sklearn.linear_model import RidgeCV
-        from sklearn.model_selection import GroupKFold, cross_val_predict
+    `classes` are the labelled rows' own, or their bins. The model is logistic or ridge regression,
+    on the vectors and, where that predicts better, on RBF features too.
+    """
+    from sklearn.kernel_approximation import Nystroem
+    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn.metrics import pairwise_distances_argmin
+    from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
+    from sklearn.pipeline import FeatureUnion, make_pipeline
 
-        self._mean = x.mean(0)
-        self._scale = np.sqrt(x.var(0, dtype=np.float64).sum()) or 1
-        self._rbf = Nystroem(gamma=0.5, n_components=min(_LANDMARKS, len(x)), random_state=0)
-        self._rbf.fit((x - self._mean) / self._scale)
-        self._codes, index, sizes = np.unique(classes, return_inverse=True, return_counts=True)
-        if concept.categorical:  # over its share, since leakage counts each class equally
-            targets = (index[:, None] == np.arange(len(sizes))) * (len(x) / sizes)
-        else:
-            targets = concept.values / concept.values.std(0).clip(1e-300)
-        self._centres = None if concept.categorical else means_by(index, targets)
-        features, model = self._features(x), RidgeCV(np.geomspace(1e-3, 1e2, 11))
-        self._model = model.fit(features, targets)
-        folds = GroupKFold(min(_FOLDS, len(np.unique(units))))
-        scores = cross_val_predict(model, features, targets, groups=units, cv=folds)
-        scores = scores.reshape(len(x), -1)
-        self._stretch = scores.mean(0), 1 / scores.std(0).clip(1e-9), targets.mean(0)
-        self.out_of_fold = self._decided(scores)
-        """The class of each of these rows, as if it had no label."""
-
-    def predict(self, batches: Iterable[np.ndarray]) -> np.ndarray:
-        scores = (self._model.predict(self._features(x)).reshape(len(x), -1) for x in batches)
-        return np.concatenate([*map(self._decided, scores)])
-
-    def _features(self, x: np.ndarray) -> np.ndarray:
-        scaled = (x - self._mean) / self._scale
-        return np.hstack([scaled, 2 * self._rbf.transform(scaled)], dtype=np.float64)
-
-    def _decided(self, scores: np.ndarray) -> np.ndarray:
-        from sklearn.metrics import pairwise_distances_argmin
-
-        if self._centres is None:
-            return self._codes[scores.argmax(1)]
-        centre, gain, mean = self._stretch  # predictions vary less than the numbers do
-        return self._codes[
-            pairwise_distances_argmin((scores - centre) * gain + mean, self._centres)
-        ]
+    (concept,), mean = labelled.concepts, labelled.vectors.mean(0)
+    scale = np.float32(np.sqrt(labelled.vectors.var(0, dtype=np.float64).sum()) or 1)
+    x, rng = (labelled.vectors - mean) / scale, np.random.default_rng(0)
+    if concept.categorical:
+        y, scoring = classes, "balanced_accuracy"
+        models = [LogisticRegression(C=c, class_weight="balanced") for c in (1, 10, 100, 1000)]
+    else:
+        y, scoring = concept.values / concept.values.std(0).clip(1e-300), "r2"
+        models = [Ridge(penalty) for penalty in (0.01, 0.1, 1, 10)]
+    rbf = Nystroem(gamma=1, n_components=min(_LANDMARKS, len(x) // 2), random_state=0)
+    features = FeatureUnion(
+        [("linear", "passthrough"), ("rbf", rbf)], transformer_weights={"rbf": 2}
+    )
+    grid = {"featureunion__rbf": ["drop", rbf], "passthrough": models}
+    fold, some = folds(labelled.units, classes, _FOLDS, rng), rng.permutation(len(x))[:_TUNING_ROWS]
+    model = make_pipeline(features, "passthrough")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the measured leakage shows what a poor fit costs
+        tuning = GridSearchCV(model, grid, scoring=scoring, cv=PredefinedSplit(fold[some] % 3))
+        model = tuning.fit(x[some], y[some]).best_estimator_.fit(x, y)
+        out_of_fold = cross_val_predict(model, x, y, cv=PredefinedSplit(fold))
+    every = np.concatenate([model.predict((batch - mean) / scale) for batch in batches])
+    if concept.categorical:
+        return every, out_of_fold
+    codes, index = np.unique(classes, return_inverse=True)
+    both = np.concatenate([every, out_of_fold]).reshape(-1, y.shape[1])
+    both = (both - both.mean(0)) / both.std(0).clip(1e-9) + y.mean(0)  # as varied as the numbers
+    nearest = codes[pairwise_distances_argmin(both, means_by(index, y))]
+    return nearest[: len(every)], nearest[len(every) :]
 
 
-def error_bound(truth: np.ndarray, predicted: np.ndarray, swapped: float) -> float | None:
+def error_bound(truth: np.ndarray, named: np.ndarray, swapped: float) -> float | None:
     """With 95% confidence, if the labelled rows are a random sample. None where it says little.
 
     `swapped` is the bound for the predicted classes. An attacker may name every row that was
@@ -90,13 +89,12 @@ def error_bound(truth: np.ndarray, predicted: np.ndarray, swapped: float) -> flo
     from kram_cli.measure.verdict import RISK, rate_bounds
 
     count = truth.max() + 1
-    right, actual, named = (
-        np.bincount(each, minlength=count)[:count]
-        for each in (truth[truth == predicted], truth, predicted)
+    right, actual, claimed = (
+        np.bincount(each, minlength=count)[:count] for each in (truth[truth == named], truth, named)
     )
     if not right.all():
         return None
-    recall, precision = (rate_bounds(right / n, n, RISK / 2 / count)[0] for n in (actual, named))
+    recall, precision = (rate_bounds(right / n, n, RISK / 2 / count)[0] for n in (actual, claimed))
     recalls = (1 + (count - 1) * swapped) / precision.min() + (1 - recall).sum()
     bound = float((recalls - 1) / (count - 1))
     return bound if bound < _USEFUL_BOUND else None

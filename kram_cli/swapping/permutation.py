@@ -58,9 +58,9 @@ def class_bound(classes: np.ndarray, strata: np.ndarray, alone: float) -> float:
 def number_bound(values: np.ndarray, bins: np.ndarray, strata: np.ndarray, alone: float) -> float:
     """The same for the R^2 of the worst of some columns. All variance within bins may be read."""
     centres = means_by(bins, values)[bins]
-    told = alone * centres + (1 - alone) * means_by(strata, centres)[strata]
-    reach = told.std(0) + (values - centres).std(0)
-    return round(float(min((reach / values.std(0).clip(1e-300)).max(), 1) ** 2), 9)
+    readable = alone * centres + (1 - alone) * means_by(strata, centres)[strata]
+    deviation = readable.std(0) + (values - centres).std(0)
+    return round(float(min((deviation / values.std(0).clip(1e-300)).max(), 1) ** 2), 9)
 
 
 def means_by(codes: np.ndarray, values: np.ndarray) -> np.ndarray:

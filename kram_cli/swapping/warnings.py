@@ -7,10 +7,17 @@ import numpy as np
 from kram_cli.splits import factorize
 
 
-def telling_orders(
-    name: str, classes: np.ndarray, strata: np.ndarray, ids: np.ndarray | None
+def order_warnings(
+    name: str,
+    classes: np.ndarray,
+    strata: np.ndarray,
+    ids: np.ndarray | None,
+    groups: np.ndarray | None,
 ) -> Iterator[str]:
     """`classes` is -1 for a row without a label. What a row's stratum tells is in the bound."""
+    if groups is not None:  # a person's rows stand together, which tells nothing more
+        first = np.unique(groups, return_index=True)[1]
+        classes = np.where(np.isin(np.arange(len(classes)), first), classes, -1)
     if _follows_order(classes, strata, np.arange(len(classes))):
         yield (
             f"The order of the rows tells {name!r}, and the output keeps that order. The proof "
@@ -30,7 +37,8 @@ def telling_orders(
 
 def _follows_order(classes: np.ndarray, strata: np.ndarray, order: np.ndarray) -> bool:
     """Whether a stratum's rows share a class with the next more or less often than by chance."""
-    order = order[classes[order] >= 0]
+    if not len(order := order[classes[order] >= 0]):
+        return False
     order = order[strata[order].argsort(kind="stable")]
     strata, classes = strata[order], classes[order]
     cells = factorize(strata * (classes.max() + 1) + classes)

@@ -1,7 +1,5 @@
 """`fit --method certified`: the most cells whose bound, on held-out rows, is under the limit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

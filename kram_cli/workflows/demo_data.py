@@ -1,7 +1,5 @@
 """The demo's data: vectors of made-up people."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq

@@ -1,4 +1,4 @@
-"""What a user should be told about a fit, beyond its figures."""
+"""What a user should be shown about a fit, beyond its figures."""
 
 from __future__ import annotations
 
@@ -138,14 +138,14 @@ def revealed(task: Concept, concept: Concept) -> float:
         table = np.zeros((cells.max() + 1, values.shape[1]))
         np.add.at(table, cells[::2], learn)
         table = (table + learn.mean(0)) / (np.bincount(cells[::2], None, len(table))[:, None] + 1)
-        guess = table[cells[1::2]]
+        predicted = table[cells[1::2]]
         if concept.categorical and values.shape[1] > 1:
             recall = (
-                test.T @ test[range(len(test)), (guess / learn.mean(0)).argmax(1)]
+                test.T @ test[range(len(test)), (predicted / learn.mean(0)).argmax(1)]
             ) / test.sum(0)
             found.append((recall.sum() - 1) / (len(recall) - 1))
         else:
-            found.append((1 - np.square(guess - test).mean(0) / test.var(0)).max())
+            found.append((1 - np.square(predicted - test).mean(0) / test.var(0)).max())
     return float(max(found))
 
 
@@ -158,10 +158,10 @@ def _cells(task: Concept, rows: np.ndarray) -> Sequence[np.ndarray]:
 
 def about_collapse(eraser: Eraser, x: np.ndarray) -> Iterator[str]:
     rows = x[:: max(1, len(x) // 1000)]
-    (spread, dimensions), (left, kept) = _extent(rows), _extent(eraser.transform(rows))
-    if left < 0.01 * spread or kept < 0.15 * dimensions:
+    (variance, dimensions), (left, kept) = _extent(rows), _extent(eraser.transform(rows))
+    if left < 0.01 * variance or kept < 0.15 * dimensions:
         yield (
-            f"The erased rows have collapsed: they have {left / spread:.0%} of the input's "
+            f"The erased rows have collapsed: they have {left / variance:.0%} of the input's "
             f"variance, over about {kept:.0f} dimensions where it had {dimensions:.0f}. They will "
             "be of little use. Try the default method or, if training, a lower --lr."
         )
@@ -192,8 +192,8 @@ def about_findings(after: Sequence[Leakage]) -> Iterator[str]:
                 "leakage grows with labels, so the interval reaches 1. Label more rows, or raise "
                 "--holdout."
             )
-        told = (f for f in found.findings if f.kind in ("copies", "exposed-class", "probe-failed"))
-        yield from (f"{found.name}: {finding.message}" for finding in told)
+        shown = (f for f in found.findings if f.kind in ("copies", "exposed-class", "probe-failed"))
+        yield from (f"{found.name}: {finding.message}" for finding in shown)
 
 
 def about_more_labels(figures: dict[str, Any] | None) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kram_cli.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.erasers.methods import METHODS
+from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS
 from kram_cli.errors import GateFailed, GateUndecided, KramError
 from kram_cli.measure.search import reaches
 from kram_cli.runtime import Progress, no_progress
@@ -59,14 +59,16 @@ def fit_eraser(
         figures = check.figures(eraser, after, options.gated)
         _check_recall(figures, options)
         warnings += [*fit_warnings.about_findings(after), *fit_warnings.about_more_labels(figures)]
-        warnings += fit_warnings.about_leakage(train, after) if method.has_strength else ()
+        warnings += (
+            fit_warnings.about_leakage(train, after) if options.method == DEFAULT_METHOD else ()
+        )
         if figures is None:
             warnings.append(
                 f"The {len(held):,} held-out rows are too few to measure anything, so this model "
                 "is unchecked. Audit it on other rows."
             )
     eraser = replace(eraser, info=eraser.info | {"held_out": figures})
-    if method.has_strength:
+    if options.method == DEFAULT_METHOD:
         warnings += fit_warnings.about_benefit(eraser.info)
     if not method.has_bound:
         return eraser, [*warnings, *fit_warnings.about_collapse(eraser, train.vectors)]

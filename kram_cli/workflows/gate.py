@@ -1,7 +1,5 @@
 """`fit --max-leakage`: the lowest strength that passes an audit."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache

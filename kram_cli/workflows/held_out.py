@@ -1,7 +1,5 @@
 """Measuring erasers on the rows that were held out from their training."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -77,7 +75,9 @@ class HeldOutCheck:
     def _simulations(self) -> list[Simulation | None]:
         units = self.held.units
         # Mixtures take a third of a fit's time, and count only beyond the input's own labels.
-        how = self.how | {"mixing": self.criteria.stated or bool(self.criteria.attacker_labels)}
+        how: dict = self.how | {
+            "mixing": self.criteria.stated or bool(self.criteria.attacker_labels)
+        }
         return [
             Simulation.of(
                 self.train.vectors, known, self.held.concepts[i], units, self.most_labels(i), **how

@@ -1,7 +1,5 @@
 """One concept's leakage and verdict, as `audit`, `fit` and `compare` all measure it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial

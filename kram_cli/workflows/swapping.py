@@ -18,10 +18,10 @@ from kram_cli.measure.plain_data import plain_data
 from kram_cli.measure.search import Queries, Search
 from kram_cli.measure.space import VectorSpace
 from kram_cli.splits import combined, factorize
-from kram_cli.swapping.classes import Predictor, binnings, error_bound
+from kram_cli.swapping.classes import binnings, error_bound, predicted
 from kram_cli.swapping.matching import Matched, Matching
 from kram_cli.swapping.permutation import class_bound, number_bound, permuted
-from kram_cli.swapping.warnings import telling_orders
+from kram_cli.swapping.warnings import order_warnings
 
 _FEWEST_LABELS = 20
 _FEW_OWN = 0.15
@@ -95,12 +95,12 @@ class Swapper:
         if not all(concept.labelled.all() for concept in rows.concepts):
             measured = self._sources(trial, alone, f"not released {self.seed}".encode())
         own, concepts = sources == np.arange(len(rows)), []
-        for concept, classes, guessed in zip(rows.concepts, labels, trial, strict=True):
+        for concept, classes, tried in zip(rows.concepts, labels, trial, strict=True):
             found = _described(concept, classes, own)
             if self._proved(concept):
                 concepts.append(replace(found, bound=self._bound(concept, classes, alone)))
             else:
-                concepts.append(self._measured(found, concept, guessed, measured))
+                concepts.append(self._measured(found, concept, tried, measured))
         result = search.of_moved(sources.argsort())
         ceiling = search.ceiling(combined(filled), self._strata) * (1 - alone) + alone
         figures = SimpleNamespace(**vars(result.raw_queries), ceiling=ceiling, **vars(result))
@@ -140,7 +140,9 @@ class Swapper:
         return {task.name: next(_binnings(task, _TASK_VARIANCE)) for task in self.rows.tasks}
 
     def _proved(self, concept: Concept) -> bool:
-        return concept.labelled.all() and self._groups is None and not self.rows.blocking_warnings
+        return (
+            not (self.rows.blocking_warnings or (~concept.labelled).any()) and self._groups is None
+        )
 
     def _classes(self, concept: Concept) -> np.ndarray:
         """(n,) -1 for a row without a label. Numbers get the fewest bins that meet the limit."""
@@ -183,22 +185,26 @@ class Swapper:
         order = (draws if self._groups is None else draws[self._groups]).argsort(kind="stable")
         return np.sort(order[concept.labelled[order]][: self.max_rows])
 
+    def _dataset(self, concept: Concept, rows: np.ndarray, sources: np.ndarray) -> Dataset:
+        groups = None if self._groups is None else self._groups[rows]
+        return Dataset(self.space.gather(sources), (concept.take(rows),), groups=groups)
+
     def _filled(self, concept: Concept, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every row's class. Then the same, with a sample's labels treated as missing too."""
         if concept.labelled.all():
             return classes, classes
         sample = self._sample(concept)
-        data = Dataset(self.space.gather(sample), (concept.take(sample),))
-        data = replace(data, groups=None if self._groups is None else self._groups[sample])
-        if len(np.unique(data.units)) < _FEWEST_LABELS:
+        data = self._dataset(concept, sample, sample)
+        pairs = np.unique(np.column_stack([classes[sample], data.units]), axis=0)
+        if len(pairs) < _FEWEST_LABELS or (np.bincount(pairs[:, 0]) >= 3).sum() < 2:
             raise KramError(
-                f"Predicting the missing labels of {concept.name!r} needs at least "
-                f"{_FEWEST_LABELS} independent labelled rows. Label more rows."
+                f"Predicting the missing labels of {concept.name!r} needs {_FEWEST_LABELS} "
+                "independent labelled rows, with several of each class. Label more rows."
             )
-        predictor = Predictor(data.vectors, data.concepts[0], classes[sample], data.units)
-        filled = np.where(concept.labelled, classes, predictor.predict(self.space.batches()))
+        every, out_of_fold = predicted(data, classes[sample], self.space.batches())
+        filled = np.where(concept.labelled, classes, every)
         trial = filled.copy()
-        trial[sample] = predictor.out_of_fold
+        trial[sample] = out_of_fold
         return filled, trial
 
     def _sources(self, labels: Sequence[np.ndarray], alone: float, key: bytes) -> np.ndarray:
@@ -215,18 +221,17 @@ class Swapper:
         return np.concatenate([start + matched.sources for start, matched in found])
 
     def _measured(
-        self, described: SwappedConcept, concept: Concept, guessed: np.ndarray, sources: np.ndarray
+        self,
+        described: SwappedConcept,
+        concept: Concept,
+        tried: np.ndarray,
+        sources: np.ndarray,
     ) -> SwappedConcept:
         from kram_cli.workflows.gate import reached
         from kram_cli.workflows.judging import judge
 
-        sample, grouped, gated = (
-            self._sample(concept),
-            self._groups is not None,
-            self.criteria.stated,
-        )
-        data = Dataset(self.space.gather(sources[sample]), (concept.take(sample),))
-        data = replace(data, groups=None if self._groups is None else self._groups[sample])
+        sample, grouped = self._sample(concept), self._groups is not None
+        data, gated = self._dataset(concept, sample, sources[sample]), self.criteria.stated
         criteria = replace(self.criteria, pooled=grouped)
         how: dict[str, Any] = {"seed": self.seed, "device": self.device, "quick": not gated}
         found = judge(data.vectors, data, data.concepts[0], criteria, every_class=True, **how)
@@ -239,8 +244,8 @@ class Swapper:
             raise error(f"{said} For a proof, {fix}.")
         bound = None
         if concept.categorical and not (grouped or self.rows.blocking_warnings):
-            swapped = class_bound(guessed, self._strata, 0) if np.ptp(guessed) else 1
-            bound = error_bound(concept.values[sample], guessed[sample], swapped)
+            swapped = class_bound(tried, self._strata, 0) if np.ptp(tried) else 1
+            bound = error_bound(concept.values[sample], tried[sample], swapped)
         leakage = found.leakage if found.tested_rows else None
         return replace(
             described,
@@ -253,10 +258,11 @@ class Swapper:
     def _warnings(
         self, labels: list[np.ndarray], filled: Sequence[np.ndarray], own: float
     ) -> Iterator[str]:
-        ids = self.rows.ids if self._groups is None else None
         for concept, classes in zip(self.rows.concepts, labels, strict=True):
-            if self._groups is None:
-                yield from telling_orders(concept.name, classes, self._strata, ids)
+            orders = order_warnings(
+                concept.name, classes, self._strata, self.rows.ids, self._groups
+            )
+            yield from orders
         if self._groups is not None:
             yield (
                 "Some rows share a group or an id. A person's rows, seen together, show which of "

@@ -1,7 +1,5 @@
 """From training rows and a method to a frozen eraser."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -14,11 +12,11 @@ from kram_cli import __version__
 from kram_cli.dataset import Dataset
 from kram_cli.erasers import training_rows
 from kram_cli.erasers.eraser import Eraser
+from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.kernels import kernel_name
 from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS
 from kram_cli.erasers.model_file import FORMAT_VERSION
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.profile import Profile
 from kram_cli.erasers.stages import Stage
 from kram_cli.erasers.training import diverged
 from kram_cli.errors import KramError
@@ -27,7 +25,7 @@ from kram_cli.measure.retrieval import check_matches
 from kram_cli.runtime import Progress, resolve_device
 
 FEWEST_ROWS = 10
-_WITNESS_ROWS = 2000
+_DRIFT_ROWS = 2000
 
 
 class Trainer:
@@ -45,11 +43,11 @@ class Trainer:
     ) -> None:
         _check(train, settings)
         self._train, self._method, self._settings, self._seed = train, method, settings, seed
-        self._profile = profile = Profile.of(train.vectors)
+        self._statistics = statistics = InputStatistics.of(train.vectors)
         where = resolve_device(device)
         self._problem = Problem(
-            profile.standardise(train.vectors).to(where),
-            (-profile.mean / profile.spread).to(where),
+            statistics.standardise(train.vectors).to(where),
+            (-statistics.mean / statistics.scale).to(where),
             train.concepts,
             torch.Generator().manual_seed(seed),
             train.records,
@@ -102,13 +100,13 @@ class Trainer:
             "held_out": None,
         }
         frozen = tuple(stage.to("cpu") for stage in stages)
-        eraser = Eraser(info, self._profile, frozen, training_rows.remember(train.vectors))
-        rows = train.vectors[:: max(1, len(train) // _WITNESS_ROWS)]
+        eraser = Eraser(info, self._statistics, frozen, training_rows.remember(train.vectors))
+        rows = train.vectors[:: max(1, len(train) // _DRIFT_ROWS)]
         try:
             erased = eraser.transform(rows)
         except KramError as overflow:
             raise diverged() from overflow
-        return replace(eraser, profile=self._profile.with_witness(rows, erased))
+        return replace(eraser, statistics=self._statistics.with_drift_direction(rows, erased))
 
 
 def _check(train: Dataset, settings: dict[str, Any]) -> None:

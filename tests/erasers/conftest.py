@@ -4,20 +4,20 @@ import torch
 
 from kram_cli.concepts import make_concept
 from kram_cli.duplicates import records
+from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.profile import Profile
 
 
 @pytest.fixture
 def problem_of():
     def build(x, matches=None, **labels):
         x = np.float32(x)
-        profile = Profile.of(x)
+        statistics = InputStatistics.of(x)
         concepts = tuple(make_concept(name, values) for name, values in labels.items())
-        zero = -profile.mean / profile.spread
+        zero = -statistics.mean / statistics.scale
         generator = torch.Generator().manual_seed(0)
         return Problem(
-            profile.standardise(x), zero, concepts, generator, records(x), matches=matches
+            statistics.standardise(x), zero, concepts, generator, records(x), matches=matches
         )
 
     return build

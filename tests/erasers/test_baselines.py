@@ -135,9 +135,9 @@ def test_kce_lowers_its_own_kernels_probe(planted, erase, readable, problem_of):
     x, labels = planted[0], planted[1]["task"]
     z = erase(x, labels, method="kce", epochs=30)[1]
     features = kce.nystrom(problem_of(x[:1500], task=labels[:1500]))
-    mean, spread = x.mean(0), (x - x.mean(0)).std()
+    mean, scale = x.mean(0), (x - x.mean(0)).std()
     before, after = (
-        readable(features(torch.tensor((rows - mean) / spread)).numpy(), labels, linear=True)
+        readable(features(torch.tensor((rows - mean) / scale)).numpy(), labels, linear=True)
         for rows in (x[1500:], z)
     )
     assert after < before - 0.3

@@ -40,7 +40,7 @@ def test_several_partly_labelled_concepts_are_each_erased(planted, erase, readab
     assert max(readable(z, labels[name]) for name in ("class", "number", "vector")) < 0.2
 
 
-@pytest.mark.parametrize("hiding", ["xor", "norm", "faint", "spread", "rare", "skewed"])
+@pytest.mark.parametrize("hiding", ["xor", "norm", "faint", "scale", "rare", "skewed"])
 def test_a_hidden_concept_is_erased_too(erase, readable, hiding):
     rng, n = np.random.default_rng(1), 16_000
     x, labels = rng.standard_normal((n, 16)), rng.random(n) < 0.5
@@ -50,7 +50,7 @@ def test_a_hidden_concept_is_erased_too(erase, readable, hiding):
         x *= 1 + labels[:, None]
     elif hiding == "faint":
         x[:, 0] = 1e-4 * (labels + 0.1 * x[:, 0])
-    elif hiding == "spread":
+    elif hiding == "scale":
         labels = rng.standard_normal(n)
         x[:, 0] = 2 * np.abs(labels) + 0.2 * x[:, 0]
     elif hiding == "rare":
@@ -60,7 +60,7 @@ def test_a_hidden_concept_is_erased_too(erase, readable, hiding):
         labels = np.exp(2 * x[:, 0] + 0.3 * rng.standard_normal(n))
     x = x @ np.linalg.qr(rng.standard_normal((16, 16)))[0]
     z = erase(x, labels, train=4000, epochs=12, batch_size=256)[1]
-    shown = {"spread": np.abs, "skewed": np.log}.get(hiding, np.asarray)(labels)
+    shown = {"scale": np.abs, "skewed": np.log}.get(hiding, np.asarray)(labels)
     before, after = (readable(PCA(whiten=True).fit_transform(a), shown) for a in (x[4000:], z))
     assert before > 0.5
     assert after < 0.25 * before

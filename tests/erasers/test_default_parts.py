@@ -23,9 +23,9 @@ def test_the_rate_gaps_gradient_equals_autograd(seed):
     ).inverse()
     kernel = y @ y.T
     expected = (kernel.diagonal() @ inverse.diagonal() / (kernel @ inverse).trace()).log()
-    gap, slope = losses.rate_gap(distances.detach(), y)
+    gap, gradient = losses.rate_gap(distances.detach(), y)
     torch.testing.assert_close(gap, expected.detach())
-    gradient = losses.pull_back(slope, z.detach())
+    gradient = losses.pull_back(gradient, z.detach())
     torch.testing.assert_close(gradient, torch.autograd.grad(expected, z)[0])
 
 
@@ -37,13 +37,13 @@ def test_the_rate_gap_is_zero_only_for_an_independent_concept():
     assert losses.rate_gap(distances, nonlinear - nonlinear.mean())[0] > 0.3
 
 
-def test_the_neighbour_slope_vanishes_for_a_similarity_and_otherwise_leads_back():
+def test_the_neighbour_gradient_vanishes_for_a_similarity_and_otherwise_leads_back():
     x, one = normal(60, 5), torch.tensor(1.0)
     before = losses.relative_distances(x)[1]
     turned = losses.relative_distances(7 * x @ torch.linalg.qr(normal(5, 5, seed=1)).Q + 3)[1]
-    assert losses.neighbour_slope(before, turned, one).abs().max() < 1e-8
+    assert losses.neighbour_gradient(before, turned, one).abs().max() < 1e-8
     moved = losses.relative_distances(x + 0.3 * normal(60, 5, seed=2))[1]
-    assert (losses.neighbour_slope(before, moved, one) * (moved - before)).sum() > 0.1
+    assert (losses.neighbour_gradient(before, moved, one) * (moved - before)).sum() > 0.1
 
 
 def test_marginal_dependence_sees_one_coordinates_spread():
@@ -66,10 +66,10 @@ def test_transport_lays_two_gaussians_on_each_other(problem_of):
     second = torch.arange(6000) % 2 == 1
     x = normal(6000, 4).float()
     x[second] = x[second] * torch.tensor([3, 1, 0.5, 1]) + 5
-    problem, routes = problem_of(x.numpy(), a=second.numpy()), torch.eye(2)[second.long()]
-    origin = Origin(problem.x, None, [routes])
-    centred = transport.match_means(problem.x, routes)(problem.x, origin)
-    z = transport.match_covariances(problem, centred, routes, 0)(centred, origin)
+    problem, assignments = problem_of(x.numpy(), a=second.numpy()), torch.eye(2)[second.long()]
+    origin = Origin(problem.x, None, [assignments])
+    centred = transport.match_means(problem.x, assignments)(problem.x, origin)
+    z = transport.match_covariances(problem, centred, assignments, 0)(centred, origin)
 
     def gap(rows):
         return (rows[second].T.cov() - rows[~second].T.cov()).norm()
@@ -81,8 +81,8 @@ def test_transport_lays_two_gaussians_on_each_other(problem_of):
 def test_balance_decorrelates_without_losing_rank():
     z = normal(3000, 6).float() + 1
     labels = torch.eye(2)[(z[:, 0] + 0.3 * normal(3000, seed=1) > 1).long()] - 0.5
-    routes = (4 * torch.stack([1 - z[:, 0], z[:, 0] - 1], 1)).softmax(1)
-    out = linear.balance(z, routes, labels - labels.mean(0))(z, Origin(z, None, [routes]))
+    assignments = (4 * torch.stack([1 - z[:, 0], z[:, 0] - 1], 1)).softmax(1)
+    out = linear.balance(z, assignments, labels - labels.mean(0))(z, Origin(z, None, [assignments]))
     assert (out.T @ labels).abs().max() < 0.02 * (z.T @ labels).abs().max()
     assert out.mean(0).abs().max() < 1e-4
     assert torch.linalg.eigvalsh(out.T.cov()).min() > 0.05

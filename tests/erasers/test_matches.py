@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
+from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.kram import losses, method
 from kram_cli.erasers.kram.matches import Matches
-from kram_cli.erasers.profile import Profile
 from kram_cli.erasers.stages import Origin
 
 SETS, WIDTH, FIT = 800, 24, 1500
@@ -32,7 +32,7 @@ def translated():
 
 def erased(problem_of, x, concept, matches, strength=0.5, **settings):
     problem = problem_of(x[:FIT], matches, a=concept[:FIT])
-    z = Profile.of(x[:FIT]).standardise(x[FIT:])
+    z = InputStatistics.of(x[:FIT]).standardise(x[FIT:])
     origin = Origin(z, None, [])
     for stage in method.fit(problem, strength=strength, **{"epochs": 5} | settings):
         z = stage(z, origin)
@@ -92,7 +92,7 @@ def test_the_network_alone_pulls_matches_together(problem_of, translated):
 def test_strength_zero_changes_nothing_and_prepare_equals_fit(problem_of, translated):
     x, view, codes = translated
     z = erased(problem_of, x, view, codes[:FIT], strength=0, epochs=1)
-    torch.testing.assert_close(z, Profile.of(x[:FIT]).standardise(x[FIT:]))
+    torch.testing.assert_close(z, InputStatistics.of(x[:FIT]).standardise(x[FIT:]))
     first, second = (problem_of(x[:300], codes[:300], a=view[:300]) for _ in range(2))
     finish = method.prepare(first, epochs=1)
     finish(1)

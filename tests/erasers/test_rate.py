@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from kram_cli.concepts import make_concept
 from kram_cli.erasers.farm import per_class_rate
 from kram_cli.erasers.kernels import make_kernel
-from kram_cli.erasers.paper import Objective, UnitRows
-from kram_cli.erasers.rate import bits_and_inverse, block_rate, kernelized_rate, precision, rate
+from kram_cli.erasers.paper import objective
+from kram_cli.erasers.rate import bits_and_inverse, kernelized_rate, precision, rate
 
 CPU = torch.device("cpu")
 quick = settings(max_examples=40, deadline=None, derandomize=True)
@@ -64,15 +64,9 @@ def test_the_closed_form_gradients_equal_autograd(name, n, d, seed):
     )
 
 
-def test_blocks_equal_the_dense_delta_kernel():
-    z, sizes = unit_rows(30, 6, 1), [1, 4, 25]
-    kernel = torch.block_diag(*(torch.ones(size, size) for size in sizes))
-    assert_matches_autograd(block_rate(z, sizes, 0.7), z, lambda z: by_formula(z, kernel, 0.7))
-
-
-def test_the_inverse_by_halves_is_the_inverse():
+def test_the_inverse_and_the_determinant():
     z = unit_rows(301, 40, 2)
-    bits, inverse = bits_and_inverse((z @ z.T).tril())
+    bits, inverse = bits_and_inverse(z @ z.T)
     torch.testing.assert_close(bits, torch.logdet(torch.eye(301) + z @ z.T) / math.log(4))
     torch.testing.assert_close(inverse, torch.linalg.inv(torch.eye(301) + z @ z.T))
 
@@ -82,21 +76,6 @@ def test_a_failed_factorisation_is_not_a_number(bad):
     gram = torch.eye(300)
     gram[bad, bad] = -3
     assert bits_and_inverse(gram)[0].isnan()
-
-
-@pytest.mark.parametrize(("n", "d"), [(300, 140), (140, 300)])
-def test_rates_of_matrices_that_are_built_in_bands(n, d):
-    z, kernel = unit_rows(n, d, 0), (-torch.cdist(*[unit_rows(n, 2, 1)] * 2)).exp()
-    assert_matches_autograd(rate(z, 0.7), z, lambda z: by_formula(z, 1, 0.7))
-    assert_matches_autograd(
-        kernelized_rate(z, kernel, 0.7), z, lambda z: by_formula(z, kernel, 0.7)
-    )
-
-
-def test_the_gradient_of_putting_rows_on_the_sphere():
-    rows = (unit_rows(6, 4, 0) * torch.arange(1, 7)[:, None]).requires_grad_()
-    torch.testing.assert_close(UnitRows.apply(rows), unit_rows(6, 4, 0))
-    assert torch.autograd.gradcheck(UnitRows.apply, rows)
 
 
 @pytest.mark.parametrize("target", [1.0, 50.0])
@@ -110,7 +89,7 @@ def test_the_whole_objective_follows_the_formula(target):
         mean = sum(by_formula(z, kernel.matrix(rows), c) for kernel in both) / 2
         return mean - 0.7 * (by_formula(z, 1, c) - target).abs()
 
-    assert_matches_autograd(Objective(both, 0.7, 0.5)(z, rows, torch.tensor(target)), z, formula)
+    assert_matches_autograd(objective(z, rows, both, 0.7, 0.5, torch.tensor(target)), z, formula)
 
 
 def test_the_per_class_rate_weighs_each_class_by_its_size():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import kram_cli
-from kram_cli.erasers.stages import Cell, Origin, Router, SmoothNoise
+from kram_cli.erasers.stages import Cell, ClassPredictor, Origin, SmoothNoise
 
 N = 2000
 
@@ -46,11 +46,11 @@ def test_smooth_noise_has_its_scale_follows_rounding_and_reveals_no_row(kind):
     side, half = (x[:, 0] > x[:, 0].median()).float(), N // 2
     side -= side.mean()
     nearest = torch.cdist(noise[half:], noise[:half]).argmin(1)
-    for guess in (side[nearest], noise[half:] @ (noise[:half].T @ side[:half])):
-        assert abs(np.corrcoef(guess, side[half:])[0, 1]) < 0.12  # four standard errors
+    for predicted in (side[nearest], noise[half:] @ (noise[:half].T @ side[:half])):
+        assert abs(np.corrcoef(predicted, side[half:])[0, 1]) < 0.12  # four standard errors
 
 
-def test_levelled_smooth_noise_adds_the_same_to_every_squared_length():
+def test_orthogonal_smooth_noise_adds_the_same_to_every_squared_length():
     x = rows_of("wide")[:50]
     stage = SmoothNoise.seeded(0.5, 400, seed=1, level=True)
     gain = stage(x, Origin(x, torch.empty(0), [])).square().sum(1) - x.square().sum(1)
@@ -67,13 +67,16 @@ def test_a_cell_follows_its_formula_and_gives_only_k_rows_in_any_batch(planted):
     x, rng = planted[0][:, :21] * 3 + 0.1, np.random.default_rng(0)
     shapes = (21, 4), 4, 4, (4, 3), 3, (21, 5), (3, 5), (5, 21)
     drawn = [torch.from_numpy(rng.standard_normal(shape, "f4")) for shape in shapes]
-    router, cell = Router(*drawn[:5]), Cell(*drawn[5:])
-    eraser = replace(kram_cli.fit(x, x[:, 0], method="leace", holdout=0), stages=(router, cell))
+    classifier, cell = ClassPredictor(*drawn[:5]), Cell(*drawn[5:])
+    eraser = replace(kram_cli.fit(x, x[:, 0], method="leace", holdout=0), stages=(classifier, cell))
     erased = np.vstack([eraser.transform(part) for part in np.split(x, [1, 2, 9, 700])])
     assert len(np.unique(erased, axis=0)) == 5
 
-    z = eraser.profile.standardise(x)
+    z = eraser.statistics.standardise(x)
     scores = (
-        z / z.norm(dim=1, keepdim=True) @ cell.keys + router.scores(z).softmax(1) @ cell.affinity
+        z / z.norm(dim=1, keepdim=True) @ cell.keys
+        + classifier.scores(z).softmax(1) @ cell.affinity
     )
-    torch.testing.assert_close(eraser.profile.standardise(erased), cell.centres[scores.argmax(1)])
+    torch.testing.assert_close(
+        eraser.statistics.standardise(erased), cell.centres[scores.argmax(1)]
+    )

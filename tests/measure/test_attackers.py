@@ -140,7 +140,7 @@ def test_a_tenth_of_rows_that_are_plain_to_see_shows_in_the_exposure(rng, kind):
     clean = kram_cli.audit(x, labels).concepts[0].exposure
     x[:300, 0] += 8 * np.sign(values[:300])
     exposed = kram_cli.audit(x, labels).concepts[0].exposure
-    # Right guesses on a tenth leave room for 2.5% of rows at chance, within 90% precision.
+    # Right predicted on a tenth leave room for 2.5% of rows at chance, within 90% precision.
     assert exposed.share == pytest.approx(0.125, abs=0.025)
     assert max(clean.share, exposed.chance) < 0.01
 

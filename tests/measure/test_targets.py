@@ -14,8 +14,8 @@ def scored(units):
 
 def noisy_classes(rng, n):
     labels = rng.choice(3, n, p=[0.7, 0.2, 0.1])
-    guesses = np.where(rng.random(n) < 0.4, labels, rng.integers(3, size=n))
-    return labels, guesses
+    predicted = np.where(rng.random(n) < 0.4, labels, rng.integers(3, size=n))
+    return labels, predicted
 
 
 def noisy_numbers(rng, n):
@@ -24,17 +24,19 @@ def noisy_numbers(rng, n):
 
 
 def test_class_leakage_is_rescaled_balanced_accuracy():
-    labels, guesses = noisy_classes(np.random.default_rng(0), 500)
-    found = Classes.of(make_concept("c", labels)).estimate(guesses, scored(np.arange(500)))
-    assert found.value[0] == pytest.approx(balanced_accuracy_score(labels, guesses, adjusted=True))
+    labels, predicted = noisy_classes(np.random.default_rng(0), 500)
+    found = Classes.of(make_concept("c", labels)).estimate(predicted, scored(np.arange(500)))
+    assert found.value[0] == pytest.approx(
+        balanced_accuracy_score(labels, predicted, adjusted=True)
+    )
 
 
 def test_number_leakage_is_r2():
-    values, guesses = noisy_numbers(np.random.default_rng(0), 500)
+    values, predicted = noisy_numbers(np.random.default_rng(0), 500)
     target = Numbers.of(make_concept("c", values), bins=False)
-    found = target.estimate(guesses, scored(np.arange(500)))
-    assert found.value[0] == pytest.approx(r2_score(target.values, guesses), abs=1e-6)
-    assert found.signal[0] == pytest.approx(np.corrcoef(values, guesses[:, 0])[0, 1], abs=1e-6)
+    found = target.estimate(predicted, scored(np.arange(500)))
+    assert found.value[0] == pytest.approx(r2_score(target.values, predicted), abs=1e-6)
+    assert found.signal[0] == pytest.approx(np.corrcoef(values, predicted[:, 0])[0, 1], abs=1e-6)
 
 
 @pytest.mark.parametrize("repeats", [1, 6])
@@ -42,9 +44,9 @@ def test_number_leakage_is_r2():
 def test_the_standard_error_is_the_spread_of_the_estimate(kind, draw, repeats):
     rng, units, found = np.random.default_rng(0), np.repeat(np.arange(400), repeats), []
     for _ in range(200):
-        labels, guesses = draw(rng, 400)
+        labels, predicted = draw(rng, 400)
         target = kind.of(make_concept("c", labels[units]))
-        found.append([part[0] for part in target.estimate(guesses[units], scored(units))])
+        found.append([part[0] for part in target.estimate(predicted[units], scored(units))])
     value, error, signal, signal_error = np.transpose(found)
     assert error.mean() == pytest.approx(value.std(), rel=0.25)
     assert signal_error.mean() == pytest.approx(signal.std(), rel=0.25)

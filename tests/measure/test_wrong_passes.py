@@ -113,8 +113,8 @@ def test_the_floor_is_the_leakage_of_the_r2_that_cannot_be_detected(rng, classes
 def test_a_search_pays_for_every_eraser_that_it_might_try(rng):
     x, labels = rng.standard_normal((3000, 4)), rng.integers(2, size=3000)
     once, often = (measure(x, labels, attempts=attempts) for attempts in (1, 21))
-    reach = [each.probes[0].interval[1] - each.probes[0].leakage for each in (once, often)]
-    assert reach[1] / reach[0] == pytest.approx(2.82 / 1.96, rel=0.01)
+    margin = [each.probes[0].interval[1] - each.probes[0].leakage for each in (once, often)]
+    assert margin[1] / margin[0] == pytest.approx(2.82 / 1.96, rel=0.01)
 
 
 @pytest.mark.parametrize("copies", [1, 3])

@@ -1,7 +1,5 @@
 """Steps that take away what a linear probe can read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import torch
@@ -39,21 +37,21 @@ def remove_linear(z: Tensor, context: Context) -> Iterator[Stage]:
 
 
 def decorrelate(z: Tensor, context: Context) -> Iterator[Stage]:
-    yield balance(z, context.routes, context.labels)
+    yield balance(z, context.assignments, context.labels)
 
 
-def balance(z: Tensor, routes: Tensor, labels: Tensor) -> Shift:
-    """The least shift of the routes after which z is centred and uncorrelated with the labels.
+def balance(z: Tensor, assignments: Tensor, labels: Tensor) -> Shift:
+    """The least shift of the classes after which z is centred and uncorrelated with the labels.
 
-    It does LEACE's job without losing rank. What the routes hardly predict is left alone.
+    It does LEACE's job without losing rank. What the assignments hardly predict is left alone.
     """
-    mean = routes.mean(0)
-    centred = routes - mean
+    mean = assignments.mean(0)
+    centred = assignments - mean
     whitening = power(gram(centred, centred) / len(z) + 1e-4 * mean.diag().double() + 1e-9, -0.5)
     labels = labels / labels.std(0).clamp_min(1e-6)
-    reach = whitening @ gram(centred, labels) / len(z)  # (r, m)
-    overlap = reach.T @ reach
+    loadings = whitening @ gram(centred, labels) / len(z)  # (r, m)
+    overlap = loadings.T @ loadings
     overlap.diagonal().add_(RIDGE)
-    offsets = (whitening @ reach @ torch.linalg.solve(overlap, gram(labels, z) / len(z))).float()
-    # Each router's weights sum to 1, so a constant can ride on all the routes.
+    offsets = (whitening @ loadings @ torch.linalg.solve(overlap, gram(labels, z) / len(z))).float()
+    # A row's assignments sum to 1, so adding this to every class adds it to every row.
     return Shift(offsets + (z.mean(0) - mean @ offsets) / mean.sum())

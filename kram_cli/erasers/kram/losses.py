@@ -1,6 +1,4 @@
-"""The residual network's loss terms. Two have closed-form slopes: autograd takes 2.2x as long."""
-
-from __future__ import annotations
+"""The network's loss terms. Two have closed-form gradients: autograd takes 2.2x as long."""
 
 import math
 
@@ -32,40 +30,40 @@ def rate_gap(distances: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     the rate log det M by t tr(K M^-1). If no label said anything of another, only K's diagonal
     would count. The gap is the log of their ratio: 0 when rows and concept are independent.
 
-    Returns the gap and its (n, n) slope with respect to the squared `distances`.
+    Returns the gap and its (n, n) gradient with respect to the squared `distances`.
     """
     gram = (distances * -_SHARPNESS).clamp_min_(_LOWEST_EXPONENT).exp_().div_(_DISTORTION)
-    _, inverse = bits_and_inverse(gram.clone())
+    _, inverse = bits_and_inverse(gram)
     inverse = functional.hardshrink(inverse, 1e-12)
     weights, own = inverse @ y, y.square().sum(1)
     unrelated, actual = inverse.diagonal() @ own + 1e-12, (weights * y).sum() + 1e-12
-    slope = ((inverse * (own / unrelated)) @ inverse).addmm_(weights, weights.T / -actual)
-    return (unrelated / actual).log(), slope.mul_(gram).mul_(_SHARPNESS)
+    gradient = ((inverse * (own / unrelated)) @ inverse).addmm_(weights, weights.T / -actual)
+    return (unrelated / actual).log(), gradient.mul_(gram).mul_(_SHARPNESS)
 
 
-def neighbour_slope(before: Tensor, after: Tensor, zoom: Tensor) -> Tensor:
-    """The (n, n) slope, with respect to `after`, of the cross-entropy between who is near whom.
+def neighbour_gradient(before: Tensor, after: Tensor, scale: Tensor) -> Tensor:
+    """The (n, n) gradient, with respect to `after`, of the cross-entropy between who is near whom.
 
-    Each row spreads its attention over the batch by a softmax of squared distances, at a
-    temperature set by the gaps between its own nearest rows. `after` is multiplied by `zoom`.
+    Each row has a distribution over the batch: a softmax of squared distances, at a
+    temperature set by the gaps between its own nearest rows. `after` is multiplied by `scale`.
     """
     nearest = before.topk(min(17, len(before)), largest=False).values
-    coldness = -1 / (
+    factor = -1 / (
         _TEMPERATURE * (nearest[:, -1:] - nearest[:, min(2, len(before) - 1), None]) + 1e-4
     )
-    wanted, found = _attention(before * coldness), _attention(after * (coldness * zoom))
-    return found.sub_(wanted).mul_(coldness * zoom / len(before))
+    wanted, found = _softmax(before * factor), _softmax(after * (factor * scale))
+    return found.sub_(wanted).mul_(factor * scale / len(before))
 
 
-def _attention(logits: Tensor) -> Tensor:
+def _softmax(logits: Tensor) -> Tensor:
     logits = logits.fill_diagonal_(-math.inf)
     logits.sub_(logits.amax(1, keepdim=True)).clamp_min_(_LOWEST_EXPONENT).exp_()
     return logits.div_(logits.sum(1, keepdim=True))
 
 
-def pull_back(slope: Tensor, rows: Tensor) -> Tensor:
-    """The gradient with respect to `rows`, from a slope with respect to their squared distances."""
-    both = slope + slope.T
+def pull_back(gradient: Tensor, rows: Tensor) -> Tensor:
+    """The gradient with respect to `rows`, from that with respect to their squared distances."""
+    both = gradient + gradient.T
     return torch.addmm(rows * both.sum(1, keepdim=True), both, rows, beta=2, alpha=-2)
 
 

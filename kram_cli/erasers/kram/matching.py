@@ -1,38 +1,40 @@
 """Linear maps, found in closed form, that bring each row toward its matches."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from kram_cli.erasers.kram.context import Context
-from kram_cli.erasers.kram.transport import busy_routes, route_maps
+from kram_cli.erasers.kram.transport import AXES, class_maps, large_classes
 from kram_cli.erasers.stages import Removal, Stage
 from kram_cli.linalg import gram, power, principal_axes
 
+_RIDGE = 100  # in rows; 1,000 retrieves worse, by up to 0.07 of nDCG@10
+_RANK = 1024  # of all the classes' maps together; twice as much gains 0.01
+_FLOOR = 0.1  # of the mean, added to each variance so that whitening is bounded
+
 
 def regress_on_matches(z: Tensor, context: Context) -> Iterator[Stage]:
-    """Give each route a ridge regression from a row to the mean of its matches."""
+    """Give each class a ridge regression from a row to the mean of its matches."""
     if not (matches := context.matches):
         return
     context.problem.progress("Matching", 0)
-    settings, rows = context.settings, matches.rows.to(z.device)
-    for first, routes in context.routes_by_concept():
-        if not len(busy := busy_routes(routes[rows])):
+    rows = matches.rows.to(z.device)
+    for first, assignments in context.assignments_by_concept():
+        if not len(large := large_classes(assignments[rows])):
             continue
-        axes = principal_axes(z, settings.axes, context.problem.randn)
+        axes = principal_axes(z, AXES, context.problem.randn)
         y = (z @ axes)[rows]
         gaps = matches.others(y).sub_(y).mul_(matches.trust(y.shape[1]))
-        penalty = settings.match_ridge * torch.eye(y.shape[1], device=z.device)
+        penalty = _RIDGE * torch.eye(y.shape[1], device=z.device)
         moves, moments = [], []
-        for weights in routes[rows][:, busy].T:
+        for weights in assignments[rows][:, large].T:
             on = weights > 1e-3
             weighted = y[on] * weights[on, None]
             moments.append(gram(weighted, y[on]) + penalty)
             moves.append(torch.linalg.solve(moments[-1], gram(weighted, gaps[on])))
-        yield route_maps(axes, moves, moments, busy + first, settings.match_rank)
+        yield class_maps(axes, moves, moments, large + first, _RANK)
 
 
 def weigh_directions(z: Tensor, context: Context) -> Iterator[Stage]:
@@ -42,7 +44,7 @@ def weigh_directions(z: Tensor, context: Context) -> Iterator[Stage]:
     """
     if not (matches := context.matches):
         return
-    axes = principal_axes(z, context.settings.axes, context.problem.randn)
+    axes = principal_axes(z, AXES, context.problem.randn)
     y, width = z @ axes, axes.shape[1]
     matched, trust = y[matches.rows.to(z.device)], matches.trust(width)
     identity = torch.eye(width, device=z.device)
@@ -51,7 +53,7 @@ def weigh_directions(z: Tensor, context: Context) -> Iterator[Stage]:
     within = gram(matched, matched - matches.others(matched)) / len(matched)
     level = within.diagonal().mean().clamp_min(1e-6)
     within = torch.lerp(total * level / total.diagonal().mean(), (within + within.T) / 2, trust)
-    floor = level * (context.settings.match_floor + width / len(matched))
+    floor = level * (_FLOOR + width / len(matched))
     whitening = power(within + floor * identity, -0.5)
     ratios, directions = torch.linalg.eigh(whitening @ (total - within) @ whitening)
     scaled = whitening @ directions * (1 - 1 / (1 + ratios.clamp_min(1e-3)))

@@ -1,7 +1,5 @@
 """The default method as a list of steps, each a function from the rows so far to stages."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kram_cli.erasers.kram import linear, matching, noise, pairing, residual, transport
-from kram_cli.erasers.kram.context import Context
-from kram_cli.erasers.kram.settings import Settings, look_up
+from kram_cli.erasers.kram import linear, matching, mixing, noise, residual, transport
+from kram_cli.erasers.kram.context import Context, Settings, look_up
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Stage
 
@@ -26,7 +23,7 @@ SHARED: Sequence[Step] = (
     linear.remove_linear,
 )
 BY_STRENGTH: Sequence[Step] = (
-    pairing.pair,
+    mixing.mix_neighbours,
     residual.refine,
     linear.decorrelate,
     residual.move_covariances_again,
@@ -49,7 +46,7 @@ def prepare(problem: Problem, **settings: Any) -> Callable[[float], list[Stage]]
 def prepare_from(context: Context) -> Callable[[float], list[Stage]]:
     """`prepare`, once the predictors are trained."""
     problem, rows = context.problem, context.problem.x.clone()
-    shared = [*(p.router for p in context.predictors), *_run(SHARED, rows, context)]
+    shared = [*(p.classifier for p in context.predictors), *_run(SHARED, rows, context)]
     noises, seed = noise.levels(context), problem.new_seed()
 
     def finish(strength: float) -> list[Stage]:

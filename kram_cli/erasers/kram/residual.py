@@ -1,7 +1,5 @@
 """A residual network that trades what is left of the concept against what is to be kept."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,13 +9,17 @@ import torch
 from torch import Tensor
 
 from kram_cli.erasers.kram import losses, transport
-from kram_cli.erasers.kram.context import Context
-from kram_cli.erasers.kram.settings import look_up
+from kram_cli.erasers.kram.context import Context, look_up
+from kram_cli.erasers.kram.predictor import HIDDEN
 from kram_cli.erasers.stages import Residual, Stage
 from kram_cli.erasers.training import AdamW, Network, Schedule, learning_rate, send
 
+_ROWS_PER_DIMENSION = 20  # with fewer, the network mostly fits their noise
+_ERASURE_WEIGHT = ((0, 0.03), (0.2, 0.15), (0.35, 0.8), (0.5, 1.8), (1, 3))  # by strength
+_TASK_WEIGHT = 10.0  # enough to outlast the noise at strength 1
+_MATCH_TEMPERATURE = 0.1  # lower ones retrieve no better, and can leak more
 _WARM_UP = 20
-_MOST_LUMPY = 256
+_MOST_COORDINATES = 256
 _FEWEST_PAIRED = 0.25
 """The least share of a batch that is pairs of matches, which need others to be told from."""
 
@@ -38,7 +40,7 @@ def refine(z: Tensor, context: Context) -> Iterator[Stage]:
     residual = _train(z, context) if trained else _idle(z)
     some = slice(None, None, max(1, len(z) // 4000))
     variance = (z[some] + residual.correction(context.problem.x[some])).var(0).mean()
-    # Signal and noise together have the input's spread, so distances keep their scale.
+    # Signal and noise together have the input's RMS scale, so distances keep their scale.
     yield replace(residual, gain=(variance * (1 + context.noise**2) + 1e-12).rsqrt())
 
 
@@ -57,8 +59,8 @@ def _worth_training(context: Context) -> bool:
 def _can_generalise(context: Context) -> bool:
     """Whether the rows are many for their width, or a table, whose concept is in few columns."""
     count, width = context.problem.x.shape
-    table = len(_lumpy_coordinates(context.problem.x)) >= min(width / 8, _MOST_LUMPY)
-    return table or count >= context.settings.rows_to_learn * width
+    table = len(_non_gaussian_coordinates(context.problem.x)) >= min(width / 8, _MOST_COORDINATES)
+    return table or count >= _ROWS_PER_DIMENSION * width
 
 
 def _idle(z: Tensor) -> Residual:
@@ -70,27 +72,27 @@ def _idle(z: Tensor) -> Residual:
 def _terms(start: Tensor, context: Context) -> Iterator[Term]:
     """The loss, term by term."""
     s, problem = context.settings, context.problem
-    pressure = look_up(s.pressure, context.strength)
+    erasure_weight = look_up(_ERASURE_WEIGHT, context.strength)
     yield lambda batch: s.stay_weight * batch.correction.square().mean()
     # With matches, the input's neighbours are no longer the ones to keep.
-    yield _distances(start if context.matches else problem.x, pressure, context)
-    if s.marginal_weight and len(lumpy := _lumpy_coordinates(problem.x)):
-        scales = (start.var(0)[lumpy] + context.noise**2 + 1e-4).sqrt()
-        weight, rng = pressure * s.marginal_weight, problem.device_generator()
-        yield lambda b: weight * losses.marginal_dependence(b.z[:, lumpy] / scales, b.y, rng)
+    yield _distances(start if context.matches else problem.x, erasure_weight, context)
+    if s.marginal_weight and len(columns := _non_gaussian_coordinates(problem.x)):
+        scales = (start.var(0)[columns] + context.noise**2 + 1e-4).sqrt()
+        weight, rng = erasure_weight * s.marginal_weight, problem.device_generator()
+        yield lambda b: weight * losses.marginal_dependence(b.z[:, columns] / scales, b.y, rng)
     if context.tasks is not None:
-        yield _task(context.tasks, max(1, pressure) * s.task_weight, context)
+        yield _task(context.tasks, max(1, erasure_weight) * _TASK_WEIGHT, context)
     if context.matches and s.match_weight:
         pull = s.match_weight * context.matches.trust(start.shape[1])
-        yield lambda b: pull * losses.info_nce(b.z - problem.zero, b.sets, s.match_temperature)
+        yield lambda b: pull * losses.info_nce(b.z - problem.zero, b.sets, _MATCH_TEMPERATURE)
 
 
 def _train(start: Tensor, context: Context) -> Residual:
     problem, s, (count, width) = context.problem, context.settings, start.shape
     weights = [
-        problem.randn(width, s.hidden) / math.sqrt(3 * width),
-        problem.randn(s.hidden) / math.sqrt(3 * width),
-        start.new_zeros(s.hidden, width),
+        problem.randn(width, HIDDEN) / math.sqrt(3 * width),
+        problem.randn(HIDDEN) / math.sqrt(3 * width),
+        start.new_zeros(HIDDEN, width),
         start.new_zeros(width),
     ]
     residual = Residual(*[*(w.requires_grad_() for w in weights), start.new_ones(())])
@@ -100,7 +102,7 @@ def _train(start: Tensor, context: Context) -> Residual:
     schedule = Schedule.of(problem, torch.arange(count), s.batch_size, s.epochs, steps)
     for step, (drawn, left) in enumerate(schedule.run("Refining", optimiser), 1):
         rows, sets = (send(each, start.device) for each in _with_pairs(drawn, context))
-        correction, y = residual.correction(problem.x[rows]), context.guesses[rows]
+        correction, y = residual.correction(problem.x[rows]), context.predictions[rows]
         z = _as_released(start[rows] + correction, context, generator)
         batch = Batch(rows, sets, correction, z, y - y.mean(0))
         loss = torch.stack([term(batch) for term in terms]).sum()
@@ -118,7 +120,7 @@ def _with_pairs(rows: Tensor, context: Context) -> tuple[Tensor, Tensor]:
 
 
 def _as_released(z: Tensor, context: Context, rng: torch.Generator) -> Tensor:
-    """A batch as apply will give it: of unit spread, with noise, and on the input's sphere."""
+    """A batch as apply will give it: of unit RMS scale, with noise, and on the input's sphere."""
     z, noise = z - z.mean(0), context.noise
     z = z * (z.square().mean() * (1 + noise**2) + 1e-12).rsqrt()
     draws = torch.randn(z.shape, generator=rng, device=z.device)
@@ -126,19 +128,19 @@ def _as_released(z: Tensor, context: Context, rng: torch.Generator) -> Tensor:
     return context.sphere.project(z) if context.sphere else z
 
 
-def _distances(reference: Tensor, pressure: float, context: Context) -> Term:
+def _distances(reference: Tensor, erasure_weight: float, context: Context) -> Term:
     """The rate gap and keeping the neighbours in `reference`, which share one backward pass."""
-    s, log_zoom = context.settings, reference.new_zeros(())
-    optimiser, lr = AdamW([log_zoom]), 4 * learning_rate(s.lr, reference.shape[1])
+    s, log_scale = context.settings, reference.new_zeros(())
+    optimiser, lr = AdamW([log_scale]), 4 * learning_rate(s.lr, reference.shape[1])
 
     def term(batch: Batch) -> Tensor:
         unit, distances = losses.relative_distances(batch.z)
         wanted = losses.relative_distances(reference[batch.rows])[1]
-        slope = losses.neighbour_slope(wanted, distances, log_zoom.exp())
-        optimiser.step([(slope * distances).sum()], lr)
-        weight = pressure * s.rate_weight * batch.y.square().sum() / len(unit)
-        slope.mul_(s.neighbour_weight).addcmul_(losses.rate_gap(distances, batch.y)[1], weight)
-        return (unit * losses.pull_back(slope, unit.detach())).sum()
+        gradient = losses.neighbour_gradient(wanted, distances, log_scale.exp())
+        optimiser.step([(gradient * distances).sum()], lr)
+        weight = erasure_weight * s.rate_weight * batch.y.square().sum() / len(unit)
+        gradient.mul_(s.neighbour_weight).addcmul_(losses.rate_gap(distances, batch.y)[1], weight)
+        return (unit * losses.pull_back(gradient, unit.detach())).sum()
 
     return term
 
@@ -152,17 +154,17 @@ def _task(tasks: Tensor, weight: float, context: Context) -> Term:
     def term(batch: Batch) -> Tensor:
         z = batch.z.detach().requires_grad_()
         error = (model(z) - tasks[batch.rows]).square().sum(1).mean()
-        slope, *gradients = torch.autograd.grad(error, [z, *optimiser.parameters])
+        of_rows, *gradients = torch.autograd.grad(error, [z, *optimiser.parameters])
         optimiser.step(gradients, lr)
-        return weight * (batch.z * slope).sum()
+        return weight * (batch.z * of_rows).sum()
 
     return term
 
 
-def _lumpy_coordinates(x: Tensor) -> Tensor:
+def _non_gaussian_coordinates(x: Tensor) -> Tensor:
     """Coordinates far from Gaussian, as in tables. A change to one can show in it alone."""
     sample = x[:: max(1, len(x) // 5000)]
     standard = (sample - sample.mean(0)) / (sample.std(0) + 1e-6)
     departure = (standard.pow(4).mean(0) - 3).abs() + standard.pow(3).mean(0).square()
-    most = departure.topk(min(_MOST_LUMPY, len(departure)))
+    most = departure.topk(min(_MOST_COORDINATES, len(departure)))
     return most.indices[most.values > 1 + 15 / math.sqrt(len(sample))]

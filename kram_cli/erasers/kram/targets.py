@@ -1,7 +1,5 @@
 """A concept as columns Y of unit total variance, so that its kernel is about Y Y^T."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import torch

@@ -1,6 +1,4 @@
-"""Optimal transport: lay the routes on top of each other, by their means and covariances."""
-
-from __future__ import annotations
+"""Optimal transport: give every predicted class one mean and one covariance."""
 
 from collections.abc import Iterator
 
@@ -8,66 +6,69 @@ import torch
 from torch import Tensor
 
 from kram_cli.erasers.kram.context import Context
-from kram_cli.erasers.kram.settings import DEFAULTS, Settings
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Shift, Sphere, Stage, Transport
 from kram_cli.linalg import gram, power, principal_axes, ridge
 
-_MOST_ROUTES = 32
+AXES = 384  # maps act on this many principal axes at most, as their cost is cubic
+_RANK = 512  # of all the classes' maps together, so that size does not grow with the classes
+_SHRINKAGE = 0.3  # toward the pooled covariance; less loses neighbours to sampling error
+_LEAKY_LENGTHS = 0.1  # lengths that explain less of the concept stay, since neighbours need them
+_MOST_CLASSES = 32
 _FEWEST_ROWS = 20
 
 
 def move_means(z: Tensor, context: Context) -> Iterator[Stage]:
     context.problem.progress("Transporting", 0)
-    yield match_means(z, context.routes)
+    yield match_means(z, context.assignments)
 
 
 def move_covariances(z: Tensor, context: Context) -> Iterator[Stage]:
-    for first, routes in context.routes_by_concept():
-        if stage := match_covariances(context.problem, z, routes, first, context.settings):
+    for first, assignments in context.assignments_by_concept():
+        if stage := match_covariances(context.problem, z, assignments, first):
             yield stage
 
 
-def match_means(z: Tensor, routes: Tensor) -> Shift:
-    """Least squares of z on the (n, r) route weights, of all concepts at once."""
-    return Shift(ridge(routes, z))
+def match_means(z: Tensor, assignments: Tensor) -> Shift:
+    """Least squares of z on the (n, r) assignments, of all concepts at once."""
+    return Shift(ridge(assignments, z))
 
 
 def match_covariances(
-    problem: Problem, z: Tensor, routes: Tensor, first: int, settings: Settings = DEFAULTS
+    problem: Problem, z: Tensor, assignments: Tensor, first: int
 ) -> Transport | None:
-    """Optimal transport of each route's Gaussian to the routes' Wasserstein barycentre.
+    """Optimal transport of each class's Gaussian to their Wasserstein barycentre.
 
-    `routes` is one concept's (n, r) weights and `first` is the index of its first route.
+    `assignments` is one concept's (n, r) weights and `first` is the index of its first class.
     """
-    if not len(busy := busy_routes(routes)):
+    if not len(large := large_classes(assignments)):
         return None
-    axes = principal_axes(z, settings.axes, problem.randn)
+    axes = principal_axes(z, AXES, problem.randn)
     y = z @ axes
     pooled = gram(y, y) / len(y)
     identity = torch.eye(len(pooled), device=z.device)
     covariances = []
-    for route in busy:
-        on = routes[:, route] > 1e-3
+    for index in large:
+        on = assignments[:, index] > 1e-3
         covariances.append(
-            _shrunk(y[on], routes[on, route], pooled, settings.shrinkage) + 1e-3 * identity
+            _shrunk(y[on], assignments[on, index], pooled, _SHRINKAGE) + 1e-3 * identity
         )
-    counts = routes.sum(0)[busy].double()
+    counts = assignments.sum(0)[large].double()
     root = power(barycentre(covariances, counts / counts.sum()), 0.5)
     moves = [root @ power(root @ own @ root, -0.5) @ root - identity for own in covariances]
-    return route_maps(axes, moves, covariances, busy + first, settings.transport_rank)
+    return class_maps(axes, moves, covariances, large + first, _RANK)
 
 
-def busy_routes(routes: Tensor) -> Tensor:
-    """The indexes of the routes with enough rows for a map of their own."""
-    counts, busiest = routes.sum(0).topk(min(routes.shape[1], _MOST_ROUTES))
-    return busiest[counts >= _FEWEST_ROWS]
+def large_classes(assignments: Tensor) -> Tensor:
+    """The indexes of the classes with enough rows for a map of their own."""
+    counts, largest = assignments.sum(0).topk(min(assignments.shape[1], _MOST_CLASSES))
+    return largest[counts >= _FEWEST_ROWS]
 
 
-def route_maps(
+def class_maps(
     axes: Tensor, moves: list[Tensor], covariances: list[Tensor], owners: Tensor, total_rank: int
 ) -> Transport:
-    """y + y move for each route, with y = z axes, in the directions where it moves rows most."""
+    """y + y move for each class, with y = z axes, in the directions where it moves rows most."""
     rank, reads, writes = min(axes.shape[1], total_rank // len(moves)), [], []
     for move, covariance in zip(moves, covariances, strict=True):
         directions = torch.linalg.eigh(move.T @ covariance @ move)[1][:, -rank:]
@@ -77,32 +78,32 @@ def route_maps(
 
 
 def _shrunk(rows: Tensor, weights: Tensor, pooled: Tensor, most: float) -> Tensor:
-    """A route's covariance, moved toward the pooled one by the share of their gap that is noise."""
+    """A class's covariance, moved toward the pooled one by the share of their gap that is noise."""
     count, width = float(weights.sum()), len(pooled)
     own = gram(rows * weights[:, None], rows) / count
     noise = (weights * rows.square().sum(1)).square().sum() / count**2
     share = float(2 * noise / ((own - pooled).square().sum() + 1e-12))
-    # Keeping the maps to a low rank removes noise too, so only a thin route is shrunk further.
+    # Keeping the maps to a low rank removes noise too, so only a thin class is shrunk further.
     return torch.lerp(own, pooled, max(min(share, most), width / (width + 4 * count)))
 
 
-def share_in_lengths(z: Tensor, guesses: Tensor) -> float:
+def share_in_lengths(z: Tensor, predictions: Tensor) -> float:
     """The share of the concepts' variance that the rows' lengths explain, beyond chance."""
-    bands = guesses[torch.linalg.vector_norm(z, dim=1).argsort()].tensor_split(8)
+    bands = predictions[torch.linalg.vector_norm(z, dim=1).argsort()].tensor_split(8)
     explained = sum(len(band) * band.mean(0).square().sum() for band in bands)
-    return float(explained / (guesses.square().sum() + 1e-12)) - 16 / len(z)
+    return float(explained / (predictions.square().sum() + 1e-12)) - 16 / len(z)
 
 
 def equalise_lengths(z: Tensor, context: Context) -> Iterator[Stage]:
     """One length for all centred rows, if their lengths still give the concept away.
 
-    In many dimensions a length shows a difference in spread far finer than the routes can match.
+    In many dimensions a length shows a difference in scale far finer than transport can match.
     """
     if context.sphere:
         return
     # Where lengths are what holds the concept, fresh rows show far more of it than these do.
-    holding = share_in_lengths(context.problem.x, context.guesses) > 0.5
-    if holding or share_in_lengths(z, context.guesses) >= context.settings.telling_lengths:
+    holding = share_in_lengths(context.problem.x, context.predictions) > 0.5
+    if holding or share_in_lengths(z, context.predictions) >= _LEAKY_LENGTHS:
         yield Sphere(z.new_zeros(z.shape[1]), z.square().sum(1).mean().sqrt())
 
 

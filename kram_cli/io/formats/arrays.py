@@ -1,7 +1,5 @@
 """NumPy arrays as Arrow columns: what npy, npz and HDF5 share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Arrow IPC: files, as Feather writes them, and streams, as Hugging Face datasets does."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack

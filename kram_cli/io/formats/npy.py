@@ -1,7 +1,5 @@
 """NumPy's .npy and .npz, read a range of rows at a time and never unpickled."""
 
-from __future__ import annotations
-
 import io
 import math
 import re

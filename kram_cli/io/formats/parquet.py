@@ -1,7 +1,5 @@
 """Parquet, with what pandas and Hugging Face keep in its metadata."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """What the text formats share: UTF-8, in blocks of whole lines."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator
 

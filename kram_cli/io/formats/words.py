@@ -1,7 +1,5 @@
 """Word vectors as GloVe, word2vec and fastText write them in text: a word, then its numbers."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

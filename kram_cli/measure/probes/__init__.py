@@ -5,8 +5,6 @@ and yields predictions for the held rows, one for each of its settings. The call
 them on the validation rows, and a probe is never given a test row's label.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What a probe is given."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Probes made of inner products and distances."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise

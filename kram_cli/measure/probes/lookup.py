@@ -1,7 +1,5 @@
 """Probes that pass labels between rows which are identical, or are joined by near neighbours."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -5,8 +5,6 @@ touches no global generator, and is quicker: autograd with fused Adam takes 1.2 
 step, after 1.6 s to import `torch.optim`.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import pairwise
@@ -37,13 +35,13 @@ def mlp(x: np.ndarray, fold: Fold, rate: float = 2e-3, patience: int = 8) -> Ite
     start = [fold.rng.standard_normal((a + 1) * b) / math.sqrt(a + b) for a, b in shapes]
     weights = fold.tensor(np.concatenate(start))
     gradient, momentum, power, average = (torch.zeros_like(weights) for _ in range(4))
-    layers, slopes, averaged = (_layers(flat, shapes) for flat in (weights, gradient, average))
+    layers, gradients, averaged = (_layers(flat, shapes) for flat in (weights, gradient, average))
     best, stale, taken = np.zeros(1), 0, 0
     for _ in range(_MOST_ROUNDS):
         for step, batch in enumerate(_batches(fold), 1):
             values = _forward(layers, rows[batch])
             error = (values[-1].softmax(1) if fold.categorical else values[-1]) - y[batch]
-            _backward(layers, slopes, values, error.mul_(emphasis / _BATCH))
+            _backward(layers, gradients, values, error.mul_(emphasis / _BATCH))
             taken += 1
             gradient.add_(weights, alpha=_DECAY)
             momentum.lerp_(gradient, 0.1)
@@ -87,10 +85,10 @@ def _forward(layers: Layers, rows: Tensor) -> list[Tensor]:
     return values
 
 
-def _backward(layers: Layers, slopes: Layers, values: list[Tensor], slope: Tensor) -> None:
-    """Fill `slopes` from the slope of the loss at the output."""
+def _backward(layers: Layers, gradients: Layers, values: list[Tensor], error: Tensor) -> None:
+    """Fill `gradients` from the gradient of the loss at the output."""
     for depth in reversed(range(len(layers))):
-        torch.mm(values[depth].T, slope, out=slopes[depth][0])
-        torch.sum(slope, 0, out=slopes[depth][1])
+        torch.mm(values[depth].T, error, out=gradients[depth][0])
+        torch.sum(error, 0, out=gradients[depth][1])
         if depth:
-            slope = (slope @ layers[depth][0].T).mul_(values[depth].sign())
+            error = (error @ layers[depth][0].T).mul_(values[depth].sign())

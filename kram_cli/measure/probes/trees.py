@@ -1,7 +1,5 @@
 """Probes that split on single coordinates, and so read what no distance shows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

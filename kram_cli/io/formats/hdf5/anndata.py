@@ -1,7 +1,5 @@
 """What AnnData's on-disk format asks of an HDF5 file."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any

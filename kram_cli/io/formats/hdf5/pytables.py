@@ -1,7 +1,5 @@
 """The frames that pandas' `to_hdf` writes, as far as they can be read without a pickle."""
 
-from __future__ import annotations
-
 import pickletools
 import re
 from collections.abc import Iterator

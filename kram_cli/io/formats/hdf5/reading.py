@@ -1,7 +1,5 @@
 """HDF5: plain datasets, compound tables, one dataset per id, AnnData and MATLAB 7.3."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack

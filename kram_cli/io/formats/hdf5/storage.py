@@ -1,7 +1,5 @@
 """Whether all of an HDF5 dataset is there. The library reads what is not as zeros, in silence."""
 
-from __future__ import annotations
-
 import math
 import os
 

@@ -1,7 +1,5 @@
 """HDF5: a dataset for each column, one for each id where the input had that, or AnnData."""
 
-from __future__ import annotations
-
 import io
 import math
 from collections import Counter

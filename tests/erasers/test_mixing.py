@@ -4,8 +4,8 @@ import torch
 from torch.nn.functional import normalize
 
 import kram_cli
-from kram_cli.erasers.kram import context, pairing
-from kram_cli.erasers.kram.settings import DEFAULTS
+from kram_cli.erasers.kram import context, mixing
+from kram_cli.erasers.kram.context import DEFAULTS
 from kram_cli.erasers.kram.targets import make_target
 from kram_cli.erasers.stages import Origin, Partner
 
@@ -15,34 +15,34 @@ def normal(*shape, seed=0):
 
 
 def prepared(problem, labels):
-    """The context for rows whose routes are their true classes, and those routes."""
+    """The context for rows whose assignments are their true classes, and those assignments."""
     target = make_target(problem, problem.concepts[0], "auto", None)
-    routes = torch.eye(2)[labels.long()]
-    known = routes, target.values, target.values, None, None, None
-    return context.Context(problem, DEFAULTS, [target], [], *known), routes
+    assignments = torch.eye(2)[labels.long()]
+    known = assignments, target.values, target.values, None, None, None
+    return context.Context(problem, DEFAULTS, [target], [], *known), assignments
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_every_cell_is_the_mean_of_several_rows_even_about_an_outlier(seed):
     points = normalize(normal(400, 12, seed=seed) * normal(400, 1, seed=9).exp() + 2)
     points[0] *= -1
-    averaging, _ = pairing.cells(points, torch.arange(50))
+    averaging, _ = mixing.cells(points, torch.arange(50))
     torch.testing.assert_close(averaging.sum(1), torch.ones(50))
-    assert averaging.max() <= 1 / pairing.FEWEST_MEMBERS
+    assert averaging.max() <= 1 / mixing.FEWEST_MEMBERS
 
 
 def test_copies_of_a_row_count_once_and_too_few_rows_are_not_paired(problem_of):
     x, labels = normal(100, 8).repeat(6, 1), torch.arange(600) % 2 == 0
     problem = problem_of(x.numpy(), a=labels.numpy())
     pairs, _ = prepared(problem, labels)
-    members = pairing.members(problem)
+    members = mixing.members(problem)
     assert len(members) == len(x[members].unique(dim=0)) == 100
-    assert list(pairing.rounds(problem.x, pairs, 1)) == []
+    assert list(mixing.rounds(problem.x, pairs, 1)) == []
 
 
 def test_balancing_gives_each_anchor_its_share_of_the_rows():
     logits, sizes = normal(600, 5) + 3 * torch.arange(5), torch.tensor([50.0, 100, 100, 150, 200])
-    drawn = (logits + pairing.balancing(logits, sizes)).softmax(1).sum(0)
+    drawn = (logits + mixing.balancing(logits, sizes)).softmax(1).sum(0)
     torch.testing.assert_close(drawn, sizes, rtol=0.01, atol=0)
 
 
@@ -50,10 +50,10 @@ def test_clusters_of_one_label_are_mixed_and_the_spread_is_kept(problem_of):
     cluster = torch.arange(1600) % 20
     x, labels = normal(20, 32, seed=1)[cluster] + 0.7 * normal(1600, 32), cluster % 2 == 0
     problem = problem_of(x.numpy(), a=labels.numpy())
-    pairs, routes = prepared(problem, labels)
+    pairs, assignments = prepared(problem, labels)
     z = problem.x
-    for stage in pairing.rounds(z, pairs, 1.1):
-        z = stage(z, Origin(problem.x, None, [routes]))
+    for stage in mixing.rounds(z, pairs, 1.1):
+        z = stage(z, Origin(problem.x, None, [assignments]))
 
     def agreement(rows):
         nearest = torch.cdist(rows, rows).topk(11, largest=False).indices[:, 1:]

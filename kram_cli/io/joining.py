@@ -24,7 +24,7 @@ def id_names(id_column: str | None, by_position: bool) -> tuple[str, str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Pairing:
+class Join:
     """Two inputs that hold the same rows, such as before and after erasure."""
 
     first: Input
@@ -72,9 +72,9 @@ def open_pair(
         raise
 
 
-def pair_inputs(
+def join_inputs(
     first: Input, second: Input, id_column: str | None, by_position: bool = False
-) -> Pairing:
+) -> Join:
     """By position, or by `id_column`, which is `a=b` where the two name it differently."""
     ours, theirs = id_names(id_column, by_position)
     tables, ids = [LabelTable.of(first), LabelTable.of(second)], None
@@ -91,10 +91,10 @@ def pair_inputs(
         )
     unordered = [each.name for each in (first, second) if not each.ordered]
     warnings = [] if by_position else check_order(tables, unordered)[0]
-    return Pairing(first, second, np.arange(first.rows), ids, warnings)
+    return Join(first, second, np.arange(first.rows), ids, warnings)
 
 
-def _by_id(first: Input, second: Input, ids: pa.Array, others: pa.Array) -> Pairing:
+def _by_id(first: Input, second: Input, ids: pa.Array, others: pa.Array) -> Join:
     for given, own in ((first, ids), (second, others)):
         rows = first_rows(own, own)
         if len(repeats := np.flatnonzero((rows >= 0) & (rows != np.arange(len(own))))):
@@ -103,10 +103,10 @@ def _by_id(first: Input, second: Input, ids: pa.Array, others: pa.Array) -> Pair
                 f"and {repeats[0]:,}, so its rows cannot be paired. Use a column that is unique, "
                 "or leave out --id."
             )
-    pairing = Pairing(first, second, first_rows(ids, others), ids)
-    if not pairing.matched:
+    join = Join(first, second, first_rows(ids, others), ids)
+    if not join.matched:
         raise KramError(
             f"No id in {first.name} (the first is {ids[0].as_py()!r}) is in {second.name} (the "
             f"first is {others[0].as_py()!r}). Check the --id column; ids are compared as text."
         )
-    return pairing
+    return join

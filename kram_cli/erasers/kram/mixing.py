@@ -1,10 +1,8 @@
-"""Pairing: add to each row a little of the rows that are most like it but have unlike labels.
+"""Neighbour mixing: add to each row a little of the nearest rows that have unlike labels.
 
 Transport matches means and covariances, and leaves small clusters that hold one label. If x takes
 some of x' and x' some of x, their two clusters move onto each other, and each keeps its shape.
 """
-
-from __future__ import annotations
 
 import math
 from collections.abc import Iterator
@@ -13,12 +11,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kram_cli.erasers.kram.context import Context
-from kram_cli.erasers.kram.settings import look_up
+from kram_cli.erasers.kram.context import Context, look_up
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Origin, Partner, Stage
 from kram_cli.linalg import ridge
 
+# A row takes the product of these three, as a share of its partner.
+_BY_STRENGTH = ((0.3, 0), (0.5, 0.42), (1, 1.1))  # about 1 merges the two
+_BY_R2 = ((0.05, 0), (0.35, 1))  # a weak concept has no clusters to mix
+_BY_WIDTH = ((32, 0), (100, 0.5), (384, 1))  # in few dimensions mixing can itself be read
+_STEP_SIZE = 0.25  # the most that a round adds: short rounds with new anchors mix better
+_ANCHORS = 512  # a round then costs a row about as much as one transport
+_TEMPERATURE = 0.025  # in cosine: a few anchors share a row, so its result is continuous
+_LIKE_LABEL_PENALTY = 10.0  # on an anchor's score: worth 0.5 of cosine between two classes
+_LABEL_SHARE = 0.6  # labels tell apart the clusters that the predictor confuses
 FEWEST_MEMBERS = 8
 """An anchor is the mean of at least this many distinct rows, so that the model holds no row."""
 _FEWEST_ANCHORS = 16
@@ -31,39 +37,42 @@ def members(problem: Problem) -> Tensor:
     return distinct[problem.permutation(len(distinct))[:_MOST_ROWS]]
 
 
-def pair(z: Tensor, context: Context) -> Iterator[Stage]:
-    s = context.settings
-    need = look_up(s.partner_by_skill, context.skill) * look_up(s.partner_by_width, z.shape[1])
-    amount = look_up(s.partner_by_strength, context.strength)
+def mix_neighbours(z: Tensor, context: Context) -> Iterator[Stage]:
+    need = look_up(_BY_R2, context.validation_r2) * look_up(_BY_WIDTH, z.shape[1])
+    amount = look_up(_BY_STRENGTH, context.strength)
     if context.matches:  # they are the better partners, up to the default strength
-        amount -= context.matches.share * look_up(s.partner_by_strength, 0.5)
+        amount -= context.matches.share * look_up(_BY_STRENGTH, 0.5)
     return rounds(z, context, need * amount)
 
 
 def rounds(z: Tensor, context: Context, amount: float) -> Iterator[Stage]:
     """Stages that together add `amount` of a partner to the (n, d) rows z."""
-    problem, settings = context.problem, context.settings
+    problem = context.problem
     if amount <= 0 or len(chosen := members(problem)) < _FEWEST_ANCHORS * FEWEST_MEMBERS:
         return
-    rows, routes, count = z[chosen], context.routes[chosen], math.ceil(amount / settings.stride)
-    meanings = ridge(context.routes, context.guesses)  # (r, m) what each route stands for
-    scale = ((routes @ meanings).square().sum(1).mean() + 1e-12).rsqrt()
+    rows, assignments, count = (
+        z[chosen],
+        context.assignments[chosen],
+        math.ceil(amount / _STEP_SIZE),
+    )
+    meanings = ridge(context.assignments, context.predictions)  # (r, m) what each class stands for
+    scale = ((assignments @ meanings).square().sum(1).mean() + 1e-12).rsqrt()
     truth = torch.cat([t.values[chosen] for t in context.targets], 1)
     known = torch.cat([t.labelled[:, None].expand_as(t.values)[chosen] for t in context.targets], 1)
-    labels = torch.lerp(routes @ meanings * scale, truth, settings.truth_in_pairing * known)
+    labels = torch.lerp(assignments @ meanings * scale, truth, _LABEL_SHARE * known)
     for done in range(count):
-        problem.progress("Pairing", done / count)
+        problem.progress("Mixing neighbours", done / count)
         unit = functional.normalize(rows)
         points = torch.cat([unit, 0.5 * functional.normalize(labels)], 1)
-        seeds = problem.permutation(len(rows))[: min(settings.anchors, len(rows) // FEWEST_MEMBERS)]
+        seeds = problem.permutation(len(rows))[: min(_ANCHORS, len(rows) // FEWEST_MEMBERS)]
         averaging, sizes = cells(points, seeds)
         anchors = averaging @ rows
-        keys = functional.normalize(anchors).T / settings.partner_temperature
-        affinity = -settings.aversion * (meanings * scale) @ (averaging @ labels).T
-        # Each router's weights sum to 1, so a constant can ride on all the routes.
-        affinity += balancing(unit @ keys + routes @ affinity, sizes) / routes[0].sum()
+        keys = functional.normalize(anchors).T / _TEMPERATURE
+        affinity = -_LIKE_LABEL_PENALTY * (meanings * scale) @ (averaging @ labels).T
+        # A row's assignments sum to 1, so adding this to every class adds it to every row.
+        affinity += balancing(unit @ keys + assignments @ affinity, sizes) / assignments[0].sum()
         stage = Partner(keys, affinity, amount / count * anchors, rows.new_ones(()))
-        paired = stage(rows, Origin(rows, torch.empty(0), [routes]))
+        paired = stage(rows, Origin(rows, torch.empty(0), [assignments]))
         gain = ((rows.var(0).sum() + 1e-12) / (paired.var(0).sum() + 1e-12)).sqrt()
         rows = paired.mul_(gain)
         yield Partner(keys, affinity, stage.anchors, gain)

@@ -13,7 +13,7 @@ import pytest
 
 from kram_cli.errors import KramError
 from kram_cli.io import load_dataset
-from kram_cli.io.pairing import open_pair, pair_inputs
+from kram_cli.io.joining import join_inputs, open_pair
 
 N = 200
 RANDOM = np.random.default_rng(0)
@@ -156,8 +156,8 @@ def test_one_rule_holds_for_the_original_and_for_align():
     with pytest.raises(KramError, match="another order"):
         load_beside_original(erased, raw, concepts=["sex"])
     with pytest.raises(KramError, match="--id a"):
-        pair_inputs(*open_pair(raw, erased, None), None)
-    assert pair_inputs(*open_pair(raw, erased, None), None, by_position=True).matched == N
+        join_inputs(*open_pair(raw, erased, None), None)
+    assert join_inputs(*open_pair(raw, erased, None), None, by_position=True).matched == N
     np.save("z.npy", X), labels(SHUFFLE, a=NAMES)
     with pytest.raises(KramError, match="another order"):
         load_beside_original("z.npy", raw, concepts=["sex"], labels=["l.csv"])
