@@ -51,7 +51,8 @@ def reference(model: str, path: str, output: str) -> None:
         for batch in source.iter_batches(BATCH_ROWS):
             writer.write_batch(batch)
     copied = time.perf_counter()
-    for matrix in Eraser.from_bytes(Path(model).read_bytes(), model).matrices():
+    stages = Eraser.from_bytes(Path(model).read_bytes(), model).stages
+    for matrix in (t.float() for s in stages for t in s.tensors().values() if t.ndim == 2):
         rows = torch.randn(BATCH_ROWS, len(matrix))
         product = torch.empty(BATCH_ROWS, matrix.shape[1])
         for start in range(0, source.metadata.num_rows, BATCH_ROWS):

@@ -185,3 +185,56 @@ print("torch" in sys.modules, "faiss" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == ["True", "False"], done.stderr
+
+
+def test_labels_and_numbers_of_other_libraries_mean_what_their_users_expect():
+    import pandas as pd
+    import pyarrow as pa
+
+    x, site = np.random.default_rng(0).normal(size=(300, 4)), np.arange(300) % 12 * 10
+
+    def fitted(rows=x, labels=site, **options):
+        return kram_cli.fit(rows, labels, **{"method": "leace", "holdout": 0} | options)
+
+    for labels in (pd.Series(site, dtype="category"), pa.array(site).dictionary_encode()):
+        assert fitted(labels=labels).info["concepts"][0]["kind"] == "categorical"
+    gaps = np.where(site > 80, np.nan, site)
+    wanted = fitted(labels={"site": gaps}).fingerprint
+    for labels in (
+        {"site": np.ma.masked_greater(site, 80)},
+        pa.table({"site": pa.array(site, mask=site > 80)}),
+    ):
+        assert fitted(labels=labels, seed=np.int64(0)).fingerprint == wanted
+    for rows in (pa.table({"v": list(x)}), pa.table(dict(zip("abcd", x.T, strict=True)))):
+        assert fitted(rows).fingerprint == fitted().fingerprint
+    assert fitted(method="rlace", epochs=2.0).info["settings"]["epochs"] == 2
+    with pytest.raises(kram_cli.KramError, match="not finite"):
+        fitted(np.ma.masked_greater(x, 2))
+    with pytest.raises(kram_cli.KramError, match="`batch_size` must be"):
+        fitted(method="kram", batch_size=1)
+
+
+def test_leace_erases_whatever_the_columns_scales():
+    rng = np.random.default_rng(0)
+    x, side = rng.normal(size=(500, 4)), rng.integers(2, size=500)
+    wide = (x + side[:, None]) * [1, 1e9, 1e-6, 0]
+    z = kram_cli.fit(wide, side, method="leace", holdout=0).transform(wide)
+    assert max(abs(np.corrcoef(column, side)[0, 1]) for column in z.T[:3]) < 1e-3
+
+
+@pytest.mark.parametrize("name", sorted(set(kram_cli.__all__) - {"KramError"}))
+def test_the_example_in_each_public_docstring_runs(name, tmp_path, monkeypatch):
+    import doctest
+
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    gender = rng.choice(["female", "male"], 2000)
+    x = rng.standard_normal((2000, 16), "f4") + np.float32(gender == "male")[:, None]
+    eraser = kram_cli.fit(x, {"gender": gender}, method="leace", holdout=0)
+    names = {"kram_cli": kram_cli, "torch": torch, "x": x, "gender": gender, "eraser": eraser}
+    runner = doctest.DocTestRunner()
+    for example in doctest.DocTestFinder().find(getattr(kram_cli, name), name, globs=names):
+        runner.run(example)
+    assert runner.tries and not runner.failures

@@ -78,7 +78,7 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if hasattr(concept, "columns"):  # unlike a mapping, cross-validation slices it by row
             concept = {str(name): concept[name] for name in concept.columns}
         self.eraser_ = api.fit(
-            validate_data(self, X),
+            validate_data(self, X, ensure_min_samples=2, ensure_min_features=2),
             concept,
             method=self.method,
             max_leakage=self.max_leakage,

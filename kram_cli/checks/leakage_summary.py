@@ -14,9 +14,10 @@ _CLAIMS = {
 
 
 def claim(found: Leakage, pooled: bool) -> str:
+    pooling = " who can pool a group" if pooled else ""
     return (
         f"{_CLAIMS[found.verdict].format(found.name)} the limit of {found.limit:g}, for an "
-        f"attacker with {found.attacker_labels:,} labels{' who can pool a group' if pooled else ''}."
+        f"attacker with {found.attacker_labels:,} labels{pooling}."
     )
 
 

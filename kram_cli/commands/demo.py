@@ -9,18 +9,19 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from kram_cli.commands import options as shared
-from kram_cli.errors import KramError
+from kram_cli.errors import ExitCode, KramError
 
 _FOLDER = Path("kram-demo")
-_FILES = ("people.parquet", "people.kram", "clean.parquet", "certified.kram")
-_STEPS = (
-    "fit people.parquet --concept gender",
-    "apply people.kram people.parquet -o clean.parquet",
-    "audit people.parquet --concept gender --model people.kram --max-leakage 0.25",
-    "align people.parquet clean.parquet -k 10 -k 100",
-    "fit people.parquet --concept gender --method certified --max-leakage 0.1 --preserve topic"
-    " -o certified.kram",
-)
+_FILES = ("people.parquet", "release.parquet", "audit.html", "people.kram", "clean.parquet")
+_STEPS = {
+    "audit people.parquet --concept gender --max-leakage 0.1": ExitCode.GATE_FAILED,
+    "swap people.parquet --concept gender --id id --task topic -o release.parquet": 0,
+    "audit release.parquet --labels people.parquet --id id --concept gender --max-leakage 0.1"
+    " --report audit.html": 0,
+    "fit people.parquet --concept gender": 0,
+    "apply people.kram people.parquet -o clean.parquet": 0,
+}
+"""With the exit code that each is to have."""
 
 
 def demo(
@@ -30,7 +31,7 @@ def demo(
     device: shared.Device = "auto",
     force: shared.Force = False,
 ) -> None:
-    """Erase gender from made-up people, audit the result, then erase it with a bound.
+    """Audit made-up people, fix the failure by swapping, pass, then fit a model for new rows.
 
     Example: kram demo
     """
@@ -56,16 +57,16 @@ def demo(
         {}, plain(f"Made {folder / _FILES[0]}: vectors with an id, age, gender and topic.")
     )
     terminal.command(f"cd {shlex.quote(str(folder))}")
-    for step in _STEPS:
+    for step, code in _STEPS.items():
         words = step.split()
-        if force and words[0] in ("fit", "apply"):
+        if force and not code:
             words.append("--force")
         if seed and words[0] != "apply":
             words += ["--seed", str(seed)]
-        if device != "auto" and words[0] != "align":
+        if device != "auto":
             words += ["--device", device]
         terminal.command(shlex.join(["kram", *words]))
         # Each step is a process of its own, as it is when typed.
         done = subprocess.run([sys.executable, "-m", "kram_cli", *words], cwd=folder)
-        if done.returncode:
-            raise Exit(done.returncode)
+        if done.returncode != code:
+            raise Exit(done.returncode or ExitCode.FAULT)

@@ -192,12 +192,7 @@ class Comparer:
     def _entry(
         self, trainer: Callable[[str, int], Trainer], method: str, strength: float | None, seed: int
     ) -> Entry:
-        started, check, entry, bounds = (
-            time.perf_counter(),
-            self._check,
-            Entry(method, strength),
-            {},
-        )
+        started, check, bounds = time.perf_counter(), self._check, None
         if method == SWAP:
             return self._swapped(seed)
         if method == ORIGINAL:
@@ -208,7 +203,7 @@ class Comparer:
         else:
             fitting = trainer(method, seed)
             eraser = fitting.at_strength(strength) if strength else fitting.eraser()
-        entry = replace(entry, eraser=eraser, seconds=time.perf_counter() - started)
+        entry = Entry(method, strength, eraser=eraser, seconds=time.perf_counter() - started)
         z = eraser.transform(self.rows.vectors, self.device) if eraser else self.rows.vectors
         search = self._search.of(VectorSpace.of(z), eraser.transform if eraser else None)
         entry = self._with_cost(entry, z, search)

@@ -1,5 +1,6 @@
 import pickle
 
+import numpy as np
 import pandas as pd
 import pytest
 import sklearn
@@ -7,7 +8,8 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score, cross_validate
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
 
 import kram_cli
 from kram_cli import EraserTransformer, KramError
@@ -47,7 +49,7 @@ def test_it_is_fit_with_the_same_options_and_keeps_a_frames_names(planted):
     step = EraserTransformer(strength=0.3, preserve=True, holdout=0, seed=4, settings={"epochs": 1})
     frame = pd.DataFrame(x, index=range(7, 307)).add_prefix("e")
     step = clone(step).set_output(transform="pandas")
-    found = step.fit_transform(frame, task, concept=number)
+    found = step.fit(frame, task, concept=number).transform(frame)
     eraser = kram_cli.fit(x, number, strength=0.3, preserve=task, holdout=0, seed=4, epochs=1)
     pd.testing.assert_frame_equal(
         found, pd.DataFrame(eraser.transform(x), frame.index, frame.columns)
@@ -65,3 +67,35 @@ def test_it_never_takes_the_task_for_the_concept(planted):
         EraserTransformer(preserve=True).fit(x, concept=labels["class"])
     with pytest.raises(NotFittedError):
         EraserTransformer().transform(x)
+
+
+@pytest.mark.slow
+def test_preserve_does_not_write_a_random_target_into_the_training_rows():
+    rng = np.random.default_rng(0)
+    x, (concept, y) = rng.normal(size=(600, 64)), rng.integers(2, size=(2, 600))
+    step = EraserTransformer(preserve=True, holdout=0).set_output(transform="pandas")
+    crossed = step.fit_transform(x, y, concept=pd.DataFrame({"c": concept}))
+    fitted, plain = (LogisticRegression().fit(z, y).score(z, y) for z in (crossed, x))
+    assert isinstance(crossed, pd.DataFrame) and fitted < plain + 0.08
+
+
+def test_a_fitted_eraser_is_a_step_that_fitting_and_cloning_leave_alone(planted):
+    x, labels = planted
+    eraser = kram_cli.fit(x, labels["class"], method="leace", holdout=0)
+    steps = clone(make_pipeline(eraser, LogisticRegression())).fit(x, labels["task"])
+    alone = LogisticRegression().fit(eraser.transform(x), labels["task"])
+    np.testing.assert_allclose(steps.predict_proba(x), alone.predict_proba(eraser.transform(x)))
+
+
+class WithConcept(EraserTransformer):
+    """scikit-learn's checks know of no fit parameter, so the concept is the row's position."""
+
+    def fit(self, X, y=None):
+        rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
+        return super().fit(X, y, concept=np.arange(rows) % 2)
+
+
+def test_scikit_learns_own_checks():
+    results = check_estimator(WithConcept("leace", holdout=0), on_fail=None)
+    assert len(results) > 40
+    assert [each["check_name"] for each in results if each["status"] == "failed"] == []

@@ -71,8 +71,7 @@ def test_the_demo_shows_its_commands_and_passes_its_own_gate(kram, tmp_path):
     done = run([*KRAM, "demo", tmp_path / "d"])
     assert done.returncode == 0, done.stderr
     shown = [line.split()[2] for line in done.stdout.splitlines() if line.startswith("$ kram")]
-    assert shown == ["fit", "apply", "audit", "align", "fit"]
-    assert "no attacker who sees one row" in " ".join(done.stdout.split())
-    assert done.stdout.index("$ kram audit") < done.stdout.index("PASS")
+    assert shown == ["audit", "swap", "audit", "fit", "apply"]
+    assert done.stdout.index("FAIL") < done.stdout.index("$ kram swap") < done.stdout.index("PASS")
     assert "\x1b" not in done.stdout + done.stderr
     assert "--force" in kram("demo", tmp_path / "d", code=2).err

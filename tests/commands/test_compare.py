@@ -1,5 +1,8 @@
 import shlex
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from kram_cli.erasers import inlp
@@ -44,8 +47,8 @@ def test_each_method_and_strength_gets_a_row_and_a_line_that_runs(
 def test_the_table_fits_80_columns_and_the_page_is_written(kram, planted_file, tmp_path):
     extra = ("--task", "task", "--seeds", 2, "--report", tmp_path / "c.html")
     out = kram("compare", planted_file, *FEW, *methods("random"), *extra).out
-    table = out.split("The best balance")[0]
-    assert all(word in table for word in ("A_10", "A_n/2", "Task", "DP", "Rank", "±"))
+    table = out.split("Add --max-leakage")[0]
+    assert all(word in table for word in ("Recall", "Best hit", "A_10", "Task", "DP", "±"))
     assert "…" not in table
     assert max(map(len, table.splitlines())) <= 80
     page = (tmp_path / "c.html").read_text(encoding="utf-8")
@@ -76,3 +79,41 @@ def test_one_methods_fault_does_not_lose_the_others(kram, planted_file, monkeypa
 )
 def test_bad_input_is_refused(kram, planted_file, arguments, said):
     assert said in kram("compare", planted_file, "--concept", "class", *arguments, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("concept", "recall", "method"), [("class", 0.3, "swap"), ("coin", 0.9, "original")]
+)
+def test_the_recommended_command_runs_and_meets_both_limits(
+    kram, planted, tmp_path, monkeypatch, concept, recall, method
+):
+    monkeypatch.chdir(tmp_path)
+    x, coin = planted[0], np.random.default_rng(0).random(3000) < 0.5
+    pq.write_table(
+        pa.table({"v": list(x), "class": planted[1]["class"], "coin": coin}), "x.parquet"
+    )
+    limits = "--concept", concept, "--max-leakage", 0.25, *methods("leace", "swap"), "--json"
+    best = kram("compare", "x.parquet", *limits, "--min-recall", recall).json["recommended"]
+    assert (best["method"], best["gives_model"]) == (method, False)
+    assert best["interval"][1] <= 0.25 and best["recall"] >= recall
+    kram(*shlex.split(best["command"])[1:])
+    if method == "swap":
+        kram("audit", "x.swapped.parquet", "--labels", "x.parquet", *limits[:3], 0.35)
+
+
+def test_where_nothing_meets_both_limits_it_says_how_near_each_came(kram, planted_file):
+    limits = "--max-leakage", 0.05, "--min-recall", 0.95, *methods("random", "swap")
+    assert (
+        kram("compare", planted_file, *FEW, *limits, "--json", code=3).json["recommended"] is None
+    )
+    out = " ".join(kram("compare", planted_file, *FEW, *limits, code=3).out.split())
+    assert (
+        "Under the leakage limit, the best is swap" in out and "recall, the best is original" in out
+    )
+
+
+def test_swap_is_not_called_proved_for_a_sample_of_only_the_labelled_rows(kram, planted, tmp_path):
+    labels = pa.array(planted[1]["class"], mask=np.arange(3000) >= 1000)
+    pq.write_table(pa.table({"v": list(planted[0]), "class": labels}), tmp_path / "x.parquet")
+    found = kram("compare", tmp_path / "x.parquet", *FEW, *methods("swap"), "--json").json
+    assert found["results"][1]["bound"] is None and found["results"][1]["interval"][1] > 0

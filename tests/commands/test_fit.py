@@ -205,3 +205,13 @@ def test_a_name_with_markup_is_printed_as_it_is(kram, planted):
 )
 def test_the_model_is_named_after_the_input(path, name):
     assert model_name(path) == name
+
+
+def test_a_floor_on_recall_decides_whether_the_model_is_written(kram, planted_file, tmp_path):
+    command = "fit", planted_file, "--concept", "class", "--method", "leace", "-o", tmp_path / "m"
+    assert "against a floor of 0.99" in kram(*command, "--min-recall", 0.99, code=3).err
+    assert not (tmp_path / "m").exists()
+    search = kram(*command, "--min-recall", 0.3, "--json").json["held_out"]["search"]
+    assert (
+        0.3 < search["raw_queries"]["recall"] < 0.99 and search["erased_queries"]["best_hit"] > 0.5
+    )

@@ -155,7 +155,10 @@ def test_many_classes_leave_most_of_the_rows_and_a_small_model(erase, readable):
     assert readable(x[-3000:], codes.astype(str)) > 0.7
     assert readable(z[-3000:], codes.astype(str)) < 0.15
     assert np.corrcoef(rest[4000:].ravel(), z.ravel())[0, 1] > 0.6
-    assert eraser.multiply_adds < 200 * 48**2  # which one map for each class would take alone
+    assert (
+        sum(t.numel() for s in eraser.stages for t in s.tensors().values() if t.ndim == 2)
+        < 200 * 48**2
+    )  # which one map for each class would take alone
 
 
 def test_fewer_rows_than_dimensions_work_with_a_warning():

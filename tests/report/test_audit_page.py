@@ -40,6 +40,7 @@ def test_names_from_the_file_are_escaped(report):
     assert "&lt;script&gt;" in page and "<script" not in page and "<img" not in page
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 def test_the_page_in_a_browser(report):
     from playwright.sync_api import sync_playwright
@@ -71,7 +72,10 @@ def test_the_page_in_a_browser(report):
 
         assert split("Before, coloured") > 1.5 and split("After, coloured") < 0.8
         assert page.get_by_role("img", name="A_k against k").is_visible()
-        page.click("summary")
         assert page.get_by_role("cell", name="shuffled labels").first.is_visible()
+        assert not page.get_by_text("Signature").is_visible()
+        page.emulate_media(media="print")
+        assert page.get_by_text("Signature").is_visible()
+        page.emulate_media(media="screen")
         page.set_viewport_size({"width": 360, "height": 640})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
