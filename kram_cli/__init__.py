@@ -21,7 +21,7 @@ __all__ = [
     "Eraser", "EraserModule", "EraserTransformer", "KramError", "align", "audit", "fit", "load",
     "swap",
 ]  # fmt: skip
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _NEED_TORCH = {
     "Eraser": "erasers.eraser",

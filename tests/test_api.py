@@ -14,6 +14,7 @@ from kram_cli.concepts import make_concept
 from kram_cli.runtime import resolve_device
 
 
+@pytest.mark.slow
 def test_the_four_functions_work_on_arrays_and_leave_them_unchanged(planted):
     x, labels = planted[0].copy(), planted[1]["task"]
     x.flags.writeable = False
@@ -174,6 +175,7 @@ def test_a_gpu_that_torch_lists_but_cannot_run_on_is_not_chosen(monkeypatch):
     assert resolve_device("auto") == torch.device("cuda")
 
 
+@pytest.mark.slow
 def test_torch_and_faiss_never_share_a_process():
     script = """
 import sys, numpy as np, kram_cli

@@ -47,7 +47,7 @@ def export(eraser: Eraser, name: str) -> Graph:
             "index again with the new model."
         )
     if missing := [library for library in _LIBRARIES if not find_spec(library)]:
-        raise KramError(f"Exporting needs {', '.join(missing)}. Install kram's `onnx` extra.")
+        raise KramError(f"Exporting needs {', '.join(missing)}. Install the extra kram-cli[onnx].")
     if sum(t.nbytes for stage in eraser.stages for t in stage.tensors().values()) > _MOST_BYTES:
         raise KramError(f"{name} is over the 2 GB that an ONNX file holds. Refit fewer --layers.")
     rows = _trial_rows(eraser)

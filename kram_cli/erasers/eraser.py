@@ -26,7 +26,7 @@ _BLOCK_ROWS = {"cpu": 512, "cuda": 8192}
 _NO_HASHES = torch.empty(0, dtype=torch.int64)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)  # not frozen, since scikit-learn sets attributes on its steps
 class Eraser:
     """A fitted map that removes concepts from rows. Get one from `fit` or `load`.
 
@@ -46,7 +46,7 @@ class Eraser:
 
     def __post_init__(self) -> None:
         kinds = [stage.saved_as for stage in self.stages]
-        object.__setattr__(self, "info", {**self.info, "stages": kinds})
+        self.info = {**self.info, "stages": kinds}
 
     def __repr__(self) -> str:
         names = [concept["name"] for concept in self.info["concepts"]]

@@ -47,10 +47,10 @@ def fit(
 def nystrom(problem: Problem) -> Callable[[Tensor], Tensor]:
     """Centred features of unit RMS scale whose inner products approximate an RBF kernel on rows."""
     landmarks = problem.x[problem.permutation(len(problem.x))[:_LANDMARKS]]
-    scale = 2 * problem.x.shape[1]  # the mean squared distance between rows
+    bandwidth = 2 * problem.x.shape[1]  # the mean squared distance between rows
 
     def kernel(rows: Tensor) -> Tensor:
-        return (squared_distances(rows, landmarks) / -scale).exp()
+        return (squared_distances(rows, landmarks) / -bandwidth).exp()
 
     values, axes = torch.linalg.eigh(kernel(landmarks).double())
     kept = values > 1e-6 * values[-1]

@@ -18,6 +18,7 @@ from kram_cli.io.row_order import INSIST, check_order
 from kram_cli.io.values import as_codes, as_text, blank, has_label
 from kram_cli.io.warnings import InputWarning
 from kram_cli.rowhash import row_hashes
+from kram_cli.splits import factorize
 
 _FALSE_MATCHES = 1e-3
 """The most of a fresh file's rows that a model's record of its training rows wrongly claims."""
@@ -156,7 +157,7 @@ class Loader:
             concepts=tuple(concepts),
             tasks=tuple(self._build(spec, rows) for spec in self._tasks),
             by=tuple(self._build(spec, rows) for spec in self._by),
-            groups=codes["group"][rows] if "group" in codes else None,
+            groups=factorize(codes["group"][rows]) if "group" in codes else None,
             matches=codes["match"][rows] if "match" in codes else None,
             original=self._pairs.second.gather(self._pairs.partners[rows]) if self._pairs else None,
             texts=self._texts(rows) if self._text else None,

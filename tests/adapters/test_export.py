@@ -15,6 +15,8 @@ from kram_cli.adapters import onnx_graph
 from kram_cli.erasers.stages import Noise, Removal, SmoothNoise, Stage
 from kram_cli.errors import KramError
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CELLS = FIXTURES / "format-3/certified.kram"
 
@@ -26,7 +28,7 @@ def run(graph, rows):
 
 def rows_for(eraser, count):
     noise = np.random.default_rng(1).standard_normal((count, eraser.width), "f4")
-    return eraser.profile.mean.numpy() + float(eraser.profile.spread) * noise
+    return eraser.statistics.mean.numpy() + float(eraser.statistics.scale) * noise
 
 
 @pytest.fixture(scope="module")

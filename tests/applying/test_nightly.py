@@ -14,6 +14,8 @@ import pytest
 
 import kram_cli
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[2] / "docs/pipelines.md"
 USERS = 4000
 

@@ -14,6 +14,8 @@ from kram_cli.io import load_dataset, read_bytes, sha256_of, write_bytes
 from kram_cli.io.files import atomic
 from kram_cli.io.files.location import Location
 
+pytestmark = pytest.mark.slow
+
 boto3 = pytest.importorskip("boto3")
 moto = pytest.importorskip("moto.server")
 

@@ -67,6 +67,7 @@ def test_the_default_respects_the_cpus_allowed(monkeypatch):
         os.sched_setaffinity(0, allowed)
 
 
+@pytest.mark.slow
 def test_the_demo_shows_its_commands_and_passes_its_own_gate(kram, tmp_path):
     done = run([*KRAM, "demo", tmp_path / "d"])
     assert done.returncode == 0, done.stderr

@@ -8,6 +8,8 @@ import pytest
 import kram_cli
 from kram_cli.measure import probes
 
+pytestmark = pytest.mark.slow
+
 FIT = ("--method", "certified")
 
 

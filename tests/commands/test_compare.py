@@ -8,6 +8,8 @@ import pytest
 from kram_cli.erasers import inlp
 from kram_cli.erasers.methods import METHODS
 
+pytestmark = pytest.mark.slow
+
 FEW = ("--concept", "class", "--max-rows", 800)
 
 

@@ -8,9 +8,9 @@ import pytest
 from torch import tensor
 
 import kram_cli
-from kram_cli.commands.fit import model_name
 from kram_cli.erasers.kram import method
 from kram_cli.erasers.stages import Blend
+from kram_cli.io import stem
 
 SHORT = ("--epochs", 15, "--batch-size", 256)
 
@@ -204,7 +204,7 @@ def test_a_name_with_markup_is_printed_as_it_is(kram, planted):
     ],
 )
 def test_the_model_is_named_after_the_input(path, name):
-    assert model_name(path) == name
+    assert f"{stem(path)}.kram" == name
 
 
 def test_a_floor_on_recall_decides_whether_the_model_is_written(kram, planted_file, tmp_path):

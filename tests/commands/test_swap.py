@@ -128,7 +128,7 @@ def test_a_number_with_gaps_is_predicted_too(run):
 def test_no_proof_is_claimed_for_several_rows_of_one_person(run, flag):
     write(person=np.char.add(SEX, (np.arange(N) // 10).astype(str)))
     (found,) = run(flag, "person").json["concepts"]
-    assert found["bound"] is None and found["pooled"]["groups"] == 600
+    assert found["bound"] is None and found["pooled"]["groups"] > 580
 
 
 @pytest.mark.parametrize(

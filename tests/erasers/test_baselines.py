@@ -177,7 +177,7 @@ def test_numbers_become_quantile_bins_and_vectors_clusters(problem_of):
 
 @pytest.mark.parametrize("method", ["kram", "kram-paper", "farm", "kce"])
 def test_divergence_is_an_error_that_names_the_fix(planted, erase, method):
-    with pytest.raises(KramError, match=r"diverged.*--lr"):
+    with pytest.raises(KramError, match=r"diverged.*`lr`"):
         erase(planted[0][:600], planted[1]["class"][:600], method=method, lr=1e30, epochs=5)
 
 

@@ -7,6 +7,8 @@ from sklearn.decomposition import PCA
 import kram_cli
 from kram_cli.erasers.stages import Residual, Transport
 
+pytestmark = pytest.mark.slow
+
 SHORT = {"epochs": 25, "batch_size": 256}
 BRIEF = {"epochs": 3, "batch_size": 128}
 

@@ -10,6 +10,8 @@ from kram_cli.erasers.kram import losses, method
 from kram_cli.erasers.kram.matches import Matches
 from kram_cli.erasers.stages import Origin
 
+pytestmark = pytest.mark.slow
+
 SETS, WIDTH, FIT = 800, 24, 1500
 
 

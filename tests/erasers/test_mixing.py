@@ -5,7 +5,7 @@ from torch.nn.functional import normalize
 
 import kram_cli
 from kram_cli.erasers.kram import context, mixing
-from kram_cli.erasers.kram.context import DEFAULTS
+from kram_cli.erasers.kram.context import Settings
 from kram_cli.erasers.kram.targets import make_target
 from kram_cli.erasers.stages import Origin, Partner
 
@@ -19,7 +19,7 @@ def prepared(problem, labels):
     target = make_target(problem, problem.concepts[0], "auto", None)
     assignments = torch.eye(2)[labels.long()]
     known = assignments, target.values, target.values, None, None, None
-    return context.Context(problem, DEFAULTS, [target], [], *known), assignments
+    return context.Context(problem, Settings(), [target], [], *known), assignments
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -33,6 +33,7 @@ def eraser(planted):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_every_method_is_reproducible_and_survives_saving(planted, tmp_path, method):
     state = torch.get_rng_state()
     model = fitted(planted, method)
@@ -178,4 +179,4 @@ def test_the_released_models_cover_every_format_and_stage():
     models = [kram_cli.load(path) for path in RELEASED]
     formats = {model.info["format_version"] for model in models}
     assert formats == set(range(1, model_file.FORMAT_VERSION + 1))
-    assert {type(stage).__name__ for model in models for stage in model.stages} == set(Stage.kinds)
+    assert {stage.saved_as for model in models for stage in model.stages} == set(Stage.kinds)

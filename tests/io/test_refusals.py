@@ -200,6 +200,7 @@ fuzz = settings(max_examples=200, derandomize=True, deadline=None, database=None
 
 @pytest.mark.filterwarnings("ignore")  # NumPy has its own views on odd headers
 @pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.csv", "x.parquet", "x.jsonl", "x.feather"])
+@pytest.mark.slow
 def test_fuzz_damaged_files_are_read_or_refused(people, name):
     rows = np.zeros(12, [("age", "i2"), ("v", "f4", 6)])
     rows["age"], rows["v"] = np.arange(12), people.x[:12, :6]

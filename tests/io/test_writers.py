@@ -252,6 +252,7 @@ def test_anndata_07_keeps_the_categories_of_its_genes(apply, people):
             assert names.asstr()[:].tolist() == ["even", "odd"]
 
 
+@pytest.mark.slow
 def test_polars_text_survives_dropped_rows_and_is_written_once(apply, people):
     texts = [f"{row:03}" * 400 for row in range(60)]
     rows = np.where(np.isin(np.arange(60), [0, 8, 9, 59])[:, None], np.nan, people.x)

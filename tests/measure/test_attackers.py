@@ -10,6 +10,8 @@ from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.simulation import Simulation
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rng():

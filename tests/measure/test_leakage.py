@@ -37,6 +37,7 @@ def kinds(result):
     return [finding.kind for finding in result.findings]
 
 
+@pytest.mark.slow
 def test_every_nonlinear_probe_reads_an_xor_that_the_linear_ones_miss(rng):
     x = rng.standard_normal((700, 4), "f4")
     result = measure_leakage(x, make_concept("c", x[:, 0] * x[:, 1] > 0))
@@ -49,6 +50,7 @@ def test_every_nonlinear_probe_reads_an_xor_that_the_linear_ones_miss(rng):
 
 
 @pytest.mark.parametrize("kind", ["categorical", "continuous", "vector"])
+@pytest.mark.slow
 def test_a_concept_is_read_before_it_is_removed_and_not_after(rng, kind):
     x = rng.standard_normal((1500, 5), "f4")
     labels = {"categorical": np.digitize(x[:, 0], [-0.5, 0.5]), "continuous": x[:, 0] ** 3}
@@ -195,6 +197,7 @@ def test_repeating_rows_adds_no_confidence(rng):
 
 @pytest.mark.parametrize("kind", ["classes", "number"])
 @pytest.mark.parametrize(("rows", "width"), [(3, 2), (19, 2), (21, 2), (40, 300)])
+@pytest.mark.slow
 def test_too_few_rows_are_inconclusive(rng, kind, rows, width):
     labels = np.arange(rows) % 2 if kind == "classes" else rng.random(rows)
     result = measure_leakage(rng.random((rows, width), "f4"), make_concept("c", labels))
@@ -231,6 +234,7 @@ def test_a_signal_that_more_labels_would_show_is_not_passed(rng):
     assert result.verdict == "inconclusive" and 0.15 < result.interval[1] < 0.25
 
 
+@pytest.mark.slow
 def test_few_rows_at_the_limit_seldom_pass(rng):
     passes = 0
     for _ in range(300):  # a row shows its class one time in ten, so the true leakage is 0.1

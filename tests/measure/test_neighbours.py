@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+import kram_cli
 from kram_cli.errors import KramError
 from kram_cli.measure import faiss_client, neighbours
 from kram_cli.measure.geometry import rank
@@ -81,7 +82,7 @@ def test_an_isometry_scores_one_and_unrelated_rows_score_chance():
 
 def test_blocks_and_rounds_change_nothing(monkeypatch):
     whole = align(*pair(), [5, 60])
-    monkeypatch.setattr(neighbours, "_BLOCK_VALUES", 12 * 37)
+    monkeypatch.setattr("kram_cli.measure.space._BLOCK_VALUES", 12 * 37)
     monkeypatch.setattr(neighbours, "_HITS_AT_ONCE", 60 * 90)
     parts = align(*pair(), [5, 60])
     assert [s.score for s in parts.scores] == pytest.approx([s.score for s in whole.scores], 1e-3)
@@ -96,7 +97,9 @@ def test_the_interval_of_a_sample_covers_the_exact_score():
     assert (np.diff(np.sign(intervals - exact.scores[0].score)) == 2).sum() >= 35
     assert np.diff(intervals).max() < 0.1
     middle = samples[0].scores[0].score
-    verdicts = [samples[0].verdict(middle + step) for step in (-0.1, 0, 0.1)]
+    verdicts = [
+        v for step in (-0.1, 0, 0.1) for v in samples[0].verdicts(middle + step, None).values()
+    ]
     assert verdicts == ["pass", "inconclusive", "fail"]
 
 
@@ -120,7 +123,7 @@ def test_other_bad_requests_are_refused():
     with pytest.raises(KramError, match="l2 or cosine"):
         align(*pair(), metric="dot")
     with pytest.raises(KramError, match="400 rows and after has 300"):
-        align(pair()[0], pair(300)[0])
+        kram_cli.align(pair()[0], pair(300)[0])
 
 
 def test_the_child_is_reused_and_replaced_after_a_broken_search():

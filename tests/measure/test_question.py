@@ -48,6 +48,7 @@ def test_a_number_does_not_pass_while_a_tail_or_a_value_is_plain(rng, plain, wid
 
 
 @pytest.mark.parametrize("kind", ["classes", "number", "grouped classes"])
+@pytest.mark.slow
 def test_luck_finds_no_question(rng, kind):
     person = np.arange(3000) // (4 if kind == "grouped classes" else 1)
     found = []

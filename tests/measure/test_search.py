@@ -49,7 +49,7 @@ def test_ndcg_equals_trec_evals_with_graded_and_missing_judgments(
 ):
     monkeypatch.chdir(tmp_path)
     qrels = {
-        name: {IDS[row]: int(RNG.integers(-1, 4)) for row in rows[::2]} | {"not here": 2}
+        name: {IDS[row]: int(RNG.integers(-1, 4)) for row in rows[::2]} | {"absent": 2}
         for name, rows in zip(NAMES[:50], top(QUERIES, X), strict=False)
     }
     qrels |= {"q50": {"d1": 0}, "another": {"d1": 1}}

@@ -12,6 +12,8 @@ from kram_cli.measure import probes
 from kram_cli.runtime import no_progress
 from kram_cli.workflows.held_out import HeldOutCheck
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).standard_normal((2000, 4), "f4")
 
 

@@ -16,7 +16,6 @@ Step = Callable[[Tensor, Context], Iterator[Stage]]
 """The rows have been through each stage that a step yields by the time it resumes."""
 
 SHARED: Sequence[Step] = (
-    transport.move_means,
     matching.regress_on_matches,
     matching.weigh_directions,
     transport.move_covariances,

@@ -18,12 +18,8 @@ _MOST_CLASSES = 32
 _FEWEST_ROWS = 20
 
 
-def move_means(z: Tensor, context: Context) -> Iterator[Stage]:
-    context.problem.progress("Transporting", 0)
-    yield match_means(z, context.assignments)
-
-
 def move_covariances(z: Tensor, context: Context) -> Iterator[Stage]:
+    context.problem.progress("Transporting", 0)
     for first, assignments in context.assignments_by_concept():
         if stage := match_covariances(context.problem, z, assignments, first):
             yield stage
