@@ -4,7 +4,7 @@
 
 In each case the best possible predictor's leakage is exactly the limit, so a pass is wrong. More
 probes only raise the top of the interval, so a run that the case's quickest probes do not pass is
-counted without training the others. The same case with no leakage shows that a pass is in margin.
+counted without training the others. The same case with no leakage shows that a pass is possible.
 """
 
 import argparse

@@ -5,7 +5,7 @@
 Each is built on half of a set's first file and bounded on the other half, where the same search
 finds the most cells, or leaves, under the limit. The other figures are from the second file. The
 tree's split score is (1 - g) x the Gini impurity of the task, less g x that of the concept. Without
-a task it uses clusters of the rows. Each of three values of g is shown, and none is paid for.
+a task it uses clusters of the rows. Three values of g are shown, with no correction for that.
 """
 
 import argparse
@@ -83,7 +83,9 @@ class Tree:
 
 def rows_of(data_set: sets.DataSet, limit: float) -> list[list[str]]:
     rows, fresh = (data_set.load(half) for half in ("fit", "fresh"))
-    train, held = rows.split(0.5, 0)
+    rows = rows.with_records(always_together=True)
+    held = rows.held_out(0.5, 0)
+    train = rows.take(~held)
     settings = resolve_settings("certified", {})
     trainer = Trainer(train, "certified", settings, seed=0, device="cpu", progress=no_progress)
     encoders = {"`certified`": trainer.at_cells}
@@ -93,11 +95,12 @@ def rows_of(data_set: sets.DataSet, limit: float) -> list[list[str]]:
         encoders |= {f"tree, g = {g}": Tree(train, goal, g).at_cells for g in FAIRNESS_WEIGHTS}
     table = []
     for name, at_cells in encoders.items():
-        found = Certifier(at_cells, held, Criteria(limit), 0, "cpu").most(len(train))
+        found = Certifier(at_cells, rows, held, Criteria(limit), 0, "cpu").most()
         z, how = found.eraser.transform(fresh.vectors), {"groups": fresh.groups, "every_fold": True}
         attack = measure_leakage(z, fresh.concepts[0], only=[probes.WHITENED_LINEAR], **how)
         kept = align(fresh.vectors[:NEIGHBOUR_ROWS], z[:NEIGHBOUR_ROWS]).scores[0].score
-        figures = [f"{value:.3f}" for value in (found.bounds[0], attack.leakage, kept)]
+        bound = found.bounds[rows.concepts[0].name].leakage
+        figures = [f"{value:.3f}" for value in (bound, attack.leakage, kept)]
         task = [measure_task(z, each, (), groups=fresh.groups).score for each in fresh.tasks]
         cells = str(len(np.unique(z, axis=0)))
         table.append([data_set.name, name, cells, *figures, f"{task[0]:.3f}" if task else ""])
@@ -108,7 +111,7 @@ def rows_of(data_set: sets.DataSet, limit: float) -> list[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     sets.add_arguments(parser)
-    parser.add_argument("--limit", type=float, default=0.12)
+    parser.add_argument("--limit", type=float, default=0.1)
     options = parser.parse_args()
     rows = [row for each in sets.chosen(options) for row in rows_of(each, options.limit)]
     print(sets.markdown(["set", "encoder", "cells", "bound", "leakage", "A_10", "task"], rows))

@@ -1,4 +1,4 @@
-"""Build a cross-language search set from gettext catalogues. docs/search.md walks through it.
+"""Build a cross-language search set from gettext catalogues. README.md here has the commands.
 
     python benchmarks/gettext_example.py LOCALES DATA --languages fr pl tr zh_CN
 

@@ -86,10 +86,8 @@ def weak_probe(z: np.ndarray, concept: Concept, test: np.ndarray) -> tuple[str, 
 def figures(method: str, sample: Dataset, test: np.ndarray, device: str) -> dict[str, str]:
     (concept,), z = sample.concepts, sample.vectors
     if method != "original":
-        train, settings = (
-            Dataset(z[~test], (concept.take(~test),)),
-            resolve_settings(method, {}),
-        )
+        train = Dataset(z[~test], (concept.take(~test),))
+        settings = resolve_settings(method, {})
         trainer = Trainer(train, method, settings, seed=0, device=device, progress=no_progress)
         z = trainer.eraser().transform(z, device)
     row, tested = {}, concept.take(test)

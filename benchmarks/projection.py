@@ -12,11 +12,7 @@ import numpy as np
 import sets
 
 from kram_cli import splits
-from kram_cli.dataset import Dataset
-from kram_cli.erasers.methods import resolve_settings
 from kram_cli.measure.leakage import measure_leakage
-from kram_cli.runtime import no_progress
-from kram_cli.workflows.trainer import Trainer
 
 STRENGTHS = (0.25, 0.5, 1.0)
 PARTS = 8
@@ -24,17 +20,14 @@ PARTS = 8
 
 def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
     train, fresh = (data_set.load(half) for half in ("fit", "fresh"))
-    train, (concept,) = Dataset(train.vectors, train.concepts, groups=train.groups), fresh.concepts
-    units = splits.units(fresh.vectors, fresh.groups)
+    (concept,), units = fresh.concepts, fresh.units
     part = splits.folds(units, 0 * units, PARTS, np.random.default_rng(0))
-
-    def trainer(method: str) -> Trainer:
-        settings = resolve_settings(method, {})
-        return Trainer(train, method, settings, seed=0, device="cpu", progress=no_progress)
-
-    default, rows = trainer("kram"), []
+    default, rows = sets.trainer(train, "kram"), []
     for strength in (None, *STRENGTHS):
-        eraser = default.at_strength(strength) if strength else trainer("leace").eraser()
+        if strength:
+            eraser = default.at_strength(strength)
+        else:
+            eraser = sets.trainer(train, "leace").eraser()
         z = eraser.transform(fresh.vectors)
         truth = measure_leakage(z, concept, groups=units, quick=True).leakage
         few = [

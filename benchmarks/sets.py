@@ -1,13 +1,16 @@
-"""A folder of benchmark sets, as docs/benchmarks.md describes it."""
+"""A folder of benchmark sets, as README.md in this folder describes it."""
 
 import argparse
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kram_cli.dataset import Dataset
+from kram_cli.erasers.methods import resolve_settings
 from kram_cli.io import load_dataset
+from kram_cli.runtime import no_progress
+from kram_cli.workflows.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class DataSet:
         tasks = [self.task] if self.task else []
         columns = {"group": self.group, "match": self.match if matched else None}
         return load_dataset(self.path(half), concepts=[self.concept], tasks=tasks, **columns)
+
+
+def trainer(train: Dataset, method: str, **settings: object) -> Trainer:
+    """With seed 0, and no task to preserve."""
+    chosen = resolve_settings(method, settings)
+    train = replace(train, tasks=())
+    return Trainer(train, method, chosen, seed=0, device="cpu", progress=no_progress)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@
     python benchmarks/speed.py scale
     python benchmarks/speed.py query --model eraser.kram
 
-apply_speed.py and align_speed.py, beside this file, measure those two commands.
+apply_speed.py, align_speed.py and postgres_speed.py are beside this file.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import sets
 
 from kram_cli.runtime import set_threads
 
@@ -42,10 +41,16 @@ def process(*command: object, code: int = 0) -> tuple[float, float]:
 
 
 def report(name: str, ours: Callable[[], float], theirs: Callable[[], float], repeats: int) -> None:
-    """The two take turns, so that a large machine slows both."""
+    """The two take turns, so that a busy machine slows both."""
     pairs = [(ours(), theirs()) for _ in range(repeats)]
     a, b = (statistics.median(side) for side in zip(*pairs, strict=True))
     print(f"{name}: {a:.4g} s beside {b:.4g} s, ratio {a / b:.2f}", flush=True)
+
+
+def markdown(headers: list[str], rows: list[list[str]]) -> str:
+    import sets  # it loads torch, so not before the threads are set
+
+    return sets.markdown(headers, rows)
 
 
 def start(options: argparse.Namespace) -> None:
@@ -99,7 +104,7 @@ def _steps(kind: str, device: str) -> tuple[Callable[[], float], Callable[[], fl
         return seconds
 
     def ours() -> float:
-        problem = Problem(x, x[0], (concept,), torch.Generator(), progress=tick)
+        problem = Problem(x, x[0], (concept,), torch.Generator(), np.arange(5120), progress=tick)
         settings = {"epochs": count // 10, "batch_size": 512, "lambda_": 0.7}
         paper.fit(problem, **resolve_settings("kram-paper", settings))
         return elapsed()
@@ -148,11 +153,11 @@ def query(options: argparse.Namespace) -> None:
 
     forms = {"Python": eraser.transform, "ONNX": lambda rows: graph.run(None, {"embedding": rows})}
     rows = [[name, least(erase, x[:1]), least(erase, x)] for name, erase in forms.items()]
-    print(sets.markdown(["form", "one row", "512 rows"], rows))
+    print(markdown(["form", "one row", "512 rows"], rows))
 
 
 def scale(options: argparse.Namespace) -> None:
-    """fit, audit and apply on generated rows: ten times as many, and up to eight times as wide."""
+    """Each command on generated rows: ten times as many, and up to eight times as wide."""
     rows = []
     for count, width in ((5_000, 384), (50_000, 384), (5_000, 1_536), (5_000, 3_072)):
         with tempfile.TemporaryDirectory() as scratch:
@@ -163,9 +168,10 @@ def scale(options: argparse.Namespace) -> None:
                 process(*KRAM, "fit", *given, "--holdout", 0, "-o", model),
                 process(*KRAM, "audit", *given),
                 process(*KRAM, "apply", model, x, "-o", Path(scratch, "z.npy"), *given[-2:]),
+                process(*KRAM, "swap", *given, "-o", Path(scratch, "swapped.npy")),
             ]
         rows.append([f"{count:,} x {width:,}", *(f"{s:.0f} s, {mb:,.0f} MB" for s, mb in costs)])
-    print(sets.markdown(["rows x width", "fit", "audit", "apply"], rows))
+    print(markdown(["rows x width", "fit", "audit", "apply", "swap"], rows))
 
 
 def _generate(count: int, width: int, vectors: Path, labels: Path) -> None:

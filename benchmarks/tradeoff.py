@@ -1,22 +1,25 @@
-"""Leakage against A_10 over strengths, beside LEACE, KRaM as published and certified cells.
+"""Leakage against recall with raw queries, for the default's strengths and the other choices.
 
-    python benchmarks/tradeoff.py DATA --picture docs/tradeoff.png
+    python benchmarks/tradeoff.py DATA [NAME...] --picture docs/tradeoff.png
 
-Each eraser is fitted on a set's first half and probed, with the quick panel, on its second.
+Each eraser is fitted on a set's first half. The second half is erased or swapped, probed with the
+quick panel, and searched by 1,000 raw rows of the first half.
 """
 
 import argparse
 import sys
+import warnings
+from collections.abc import Iterator
 
 import matplotlib.pyplot as plt
+import numpy as np
 import sets
 
+import kram_cli
 from kram_cli.dataset import Dataset
-from kram_cli.erasers.methods import METHODS, resolve_settings
 from kram_cli.measure.leakage import measure_leakage
-from kram_cli.measure.neighbours import align
-from kram_cli.runtime import no_progress
-from kram_cli.workflows.trainer import Trainer
+from kram_cli.measure.search import Queries, Search
+from kram_cli.measure.space import VectorSpace
 
 STRENGTHS = (0.25, 0.5, 1.0)
 OTHERS = {
@@ -24,30 +27,36 @@ OTHERS = {
     "leace": ("s", "#d55e00"),
     "kram-paper": ("^", "#009e73"),
     "certified": ("D", "#6a3d9a"),
+    "swap": ("*", "#cc79a7"),
 }
 CELLS = 32
-NEIGHBOUR_ROWS = 3000
+QUERIES = 1000
 
 
-def measure(data_set: sets.DataSet, device: str) -> dict[str | float, tuple[float, float]]:
-    """(A_10, leakage) for each other method by name, and for the default by strength."""
-    train, fresh = data_set.load("fit"), data_set.load("fresh")
-    x = fresh.vectors
+def versions(train: Dataset, fresh: Dataset) -> Iterator[tuple[str | float, np.ndarray]]:
+    """The fresh vectors under each method by name, and under the default by strength."""
+    x, (concept,) = fresh.vectors, fresh.concepts
+    yield "untouched", x
+    for method in ("leace", "kram-paper"):
+        yield method, sets.trainer(train, method).eraser().transform(x)
+    yield "certified", sets.trainer(train, "certified", cells=CELLS).eraser().transform(x)
+    default = sets.trainer(train, "kram")
+    for strength in STRENGTHS:
+        yield strength, default.at_strength(strength).transform(x)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        labels = {f"concept:{concept.kind}": concept.values}
+        yield "swap", kram_cli.swap(x, labels, key="a key for benchmarks only").vectors
 
-    def trainer(method: str) -> Trainer:
-        sample = Dataset(train.vectors, train.concepts, groups=train.groups)
-        settings = resolve_settings(method, {"cells": CELLS if METHODS[method].has_bound else None})
-        return Trainer(sample, method, settings, seed=0, device=device, progress=no_progress)
 
-    points, default = {}, trainer("kram")
-    for key in (*OTHERS, *STRENGTHS):
-        z = x
-        if key != "untouched":
-            eraser = default.at_strength(key) if key in STRENGTHS else trainer(key).eraser()
-            z = eraser.transform(x, device)
-        kept = align(x[:NEIGHBOUR_ROWS], z[:NEIGHBOUR_ROWS]).scores[0].score
-        how = {"groups": fresh.groups, "quick": True, "device": device}
-        points[key] = kept, measure_leakage(z, fresh.concepts[0], **how).leakage
+def measure(data_set: sets.DataSet) -> dict[str | float, tuple[float, float, float]]:
+    """Recall, leakage and best hit."""
+    train, fresh, points = data_set.load("fit"), data_set.load("fresh"), {}
+    search = Search(VectorSpace.of(fresh.vectors), Queries(train.vectors[:QUERIES]))
+    for key, z in versions(train, fresh):
+        found = search.of(VectorSpace.of(z)).raw_queries
+        leakage = measure_leakage(z, fresh.concepts[0], groups=fresh.groups, quick=True).leakage
+        points[key] = found.recall, leakage, found.best_hit
         print(data_set.name, key, *points[key], file=sys.stderr, flush=True)
     return points
 
@@ -60,16 +69,18 @@ def draw(results: dict[str, dict], path: str) -> None:
     for axis in axes.flat[len(results) :]:
         axis.remove()
     for axis, (name, points) in zip(axes.flat, results.items(), strict=False):
-        axis.plot(*zip(*map(points.get, STRENGTHS), strict=True), "o-", c="#0072b2", label="kram")
-        for strength in STRENGTHS:
-            where = {"xytext": (-4, 5), "textcoords": "offset points", "ha": "right"}
-            axis.annotate(f"{strength:g}", points[strength], fontsize=8, **where)
+        line = np.array([points[strength][:2] for strength in STRENGTHS])
+        axis.plot(*line.T, "o-", c="#0072b2", label="kram")
+        for strength, place in zip(STRENGTHS, line, strict=True):
+            where = {"xytext": (6, -9), "textcoords": "offset points"}
+            axis.annotate(f"{strength:g}", place, fontsize=8, **where)
         for other, (marker, colour) in OTHERS.items():
-            axis.plot(*points[other], marker, c=colour, label=other)
+            size = 11 if other == "swap" else 6
+            axis.plot(*points[other][:2], marker, c=colour, ms=size, label=other, clip_on=False)
         axis.set(title=name, xlim=(0, 1.05), ylim=(0, 1.12 * max(p[1] for p in points.values())))
         axis.grid(alpha=0.25)
     axes[0, 0].legend(fontsize=8)
-    figure.supxlabel("Neighbours kept (A_10): more is better")
+    figure.supxlabel("Recall with raw queries: more is better")
     figure.supylabel("Leakage: less is better")
     figure.savefig(path, dpi=110)
 
@@ -78,16 +89,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     sets.add_arguments(parser)
     parser.add_argument("--picture", default="tradeoff.png")
-    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    results = {each.name: measure(each, options.device) for each in sets.chosen(options)}
+    results = {each.name: measure(each) for each in sets.chosen(options)}
     draw(results, options.picture)
     rows = [
         [key if key in OTHERS else f"kram, strength {key:g}"]
-        + [f"{points[key][1]:.2f} / {points[key][0]:.2f}" for points in results.values()]
+        + ["{1:.2f} / {0:.2f} / {2:.2f}".format(*points[key]) for points in results.values()]
         for key in (*OTHERS, *STRENGTHS)
     ]
-    print(sets.markdown(["leakage / A_10", *results], rows))
+    print(sets.markdown(["leakage / recall / best hit", *results], rows))
 
 
 if __name__ == "__main__":

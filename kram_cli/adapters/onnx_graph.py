@@ -67,7 +67,7 @@ class _Traced(torch.nn.Module):
 def _trace(eraser: Eraser, rows: np.ndarray) -> onnx.ModelProto:
     import onnx
 
-    # The exporter's notes are about torch's own insides, and the check below is the judge.
+    # The exporter's warnings are about torch's internals. `check` tests the graph instead.
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings():

@@ -6,7 +6,7 @@ import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kram_cli.api.inputs import as_dataset, as_queries, public
+from kram_cli.api.inputs import as_dataset, as_queries, public, without_flags
 from kram_cli.criteria import Criteria, Limits
 
 if TYPE_CHECKING:
@@ -66,5 +66,5 @@ def swap(
     swapper = Swapper(rows, space, whole, criteria, checked_key(key), seed=seed, device=str(device))
     result, sources = swapper.swap(as_queries(query_file, qrels))
     for warning in result.warnings:
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(without_flags(warning), stacklevel=3)
     return replace(result, vectors=rows.vectors[sources])

@@ -74,8 +74,10 @@ class Scan:
 
     def add_table(self, table: Table, spec: OutputSpec) -> None:
         """What only the whole schema shows, such as vectors with a column per coordinate."""
+        if not spec.inputs.names:
+            return
         gone = [*spec.dropped, *spec.vector_fields]
-        for other in candidates(table) if spec.inputs.names else ():
+        for other in candidates(table):
             places = [steps_to(table.schema.field(name)) for name in other.columns]
             overlaps = any(within(a, b) or within(b, a) for a in places for b in gone)
             if other.width > 1 and places[0][0] in spec.inputs.names and not overlaps:

@@ -48,12 +48,9 @@ class Erase:
 
         def erase(rows: np.ndarray) -> np.ndarray:
             def fill(start: int) -> None:
-                part = rows[start : start + _SLICE_ROWS]
-                full = (
-                    part
-                    if len(part) == _SLICE_ROWS
-                    else np.resize(part, (_SLICE_ROWS, rows.shape[1]))
-                )
+                full = part = rows[start : start + _SLICE_ROWS]
+                if len(part) < _SLICE_ROWS:
+                    full = np.resize(part, (_SLICE_ROWS, rows.shape[1]))
                 erased[start : start + _SLICE_ROWS] = self._erase(full)[: len(part)]
 
             erased = np.empty_like(rows)
@@ -87,10 +84,8 @@ class Erase:
 def _first_rows(given: Input) -> np.ndarray:
     """The first good rows of shards from all over the input."""
     filled = [source for source, rows in zip(given.sources, given.shard_rows, strict=True) if rows]
-    sources, parts = (
-        filled[:: len(filled) // _SAMPLE_SHARDS + 1],
-        [np.empty((0, given.width), "f4")],
-    )
+    sources = filled[:: len(filled) // _SAMPLE_SHARDS + 1]
+    parts = [np.empty((0, given.width), "f4")]
     for source in sources:
         with source.open() as table:
             part = next(given.decode(source, table, ()))

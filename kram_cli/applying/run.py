@@ -50,10 +50,8 @@ class Plan:
         )
         first = next(name for name, part in self.parts.items() if self.input.sample in part.sources)
         self.settings = schemas.settled(replace(self._job(first), input=self.input), drop)
-        found, scan = (
-            self._job(first).preview(),
-            copied.Scan(self.settings.concepts, self.input.width),
-        )
+        found = self._job(first).preview()
+        scan = copied.Scan(self.settings.concepts, self.input.width)
         self.dropped_columns = list(found.dropped)
         self.warnings = [*self.input.warnings, *found.warnings, *copied.warnings(found.findings)]
         self.warnings += [*scan.in_paths(filter(None, self.parts)), *self.repeats]

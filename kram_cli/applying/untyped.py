@@ -21,8 +21,10 @@ def plain_numbers(given: Input, columns: list[str]) -> dict[str, pa.DataType]:
     So no two cells become one, as the ids 1.1 and 1.10 would.
     """
     names = [name for name in columns if UNTYPED in (given.schema.field(name).metadata or {})]
+    if not names:
+        return {}
     styles: dict[str, set[str | int]] = {}
-    for batch in LabelTable.of(given).batches(names) if names else ():
+    for batch in LabelTable.of(given).batches(names):
         for name, cells in zip(names, batch.columns, strict=True):
             if styles.get(name, True) and len(cells := cells.filter(pc.not_equal(cells, ""))):
                 found = _styles(cells)

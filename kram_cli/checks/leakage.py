@@ -123,12 +123,10 @@ def _attacker_grid(concept: Leakage) -> Grid:
     for each in concept.by:
         counted = f"{each.rows:,} rows, {each.verdict or 'one label'}"
         found.append((f"within {each.column} {each.value} ({counted})", each))
-    rows = [
-        (name, estimate(at.leakage, at.interval), span(at.interval))
-        if at.interval
-        else (name, "", "")
-        for name, at in found
-    ]
+    rows = []
+    for name, at in found:
+        cells = (estimate(at.leakage, at.interval), span(at.interval)) if at.interval else ("", "")
+        rows.append((name, *cells))
     if concept.bound is not None:
         bins = "" if concept.classes else ", by quantile bins"
         rows.append((f"any attacker: the bound{bins}", "", f"at most {figure(concept.bound)}"))

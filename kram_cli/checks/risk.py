@@ -90,7 +90,10 @@ class Attack:
         outcome += f"; {figure(found.before.risk)} before" if found.before else ""
         claims = {"pass": "is under", "fail": "is over", "inconclusive": "is not shown to be under"}
         unsure = found.findings[0] if found.findings else "Audit more rows, or allow more risk."
-        steps = {"fail": self.remedy, "inconclusive": unsure}
+        steps = {
+            "fail": f"Do not release these vectors as they are. {self.remedy}",
+            "inconclusive": f"Do not release yet. {unsure}",
+        }
         evidence, grid = found.evidence or {}, _grid(found)
         return Section(
             self.title,
@@ -102,9 +105,7 @@ class Attack:
             claim=f"The risk {self.name!r} {claims.get(found.verdict or '')} the limit of {limit}, "
             f"for an attacker who knows {found.known:,} rows.",
             summary=[self.result.format(**vars(found))] if measured else [],
-            next_step=f"Do not release yet. {steps[found.verdict]}"
-            if found.verdict in steps
-            else "",
+            next_step=steps.get(found.verdict or "", ""),
             sentences=["Risk is the share of the way from the control to a perfect attack."],
             findings=found.findings,
             tables=[grid, *_tables(evidence)] if measured else [],
@@ -193,13 +194,9 @@ def _grid(found: Risk) -> Grid:
 
 def _tables(evidence: dict[str, Any]) -> Iterator[Grid]:
     def cell(value: Any) -> str:
-        return (
-            value
-            if isinstance(value, str)
-            else " ".join(value)
-            if isinstance(value, list)
-            else figure(value)
-        )
+        if isinstance(value, list):
+            return " ".join(value)
+        return value if isinstance(value, str) else figure(value)
 
     for title, rows in evidence.items():
         if rows:

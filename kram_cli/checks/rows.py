@@ -33,11 +33,9 @@ class Rows(Attack):
 
     def tries(self, vectors: Features, known: np.ndarray) -> Iterator[Scores]:
         assert self.subject.rows.original is not None
-        z, x, attacked = (
-            vectors.centred,
-            Features(self.subject.rows.original).centred,
-            self.attacked,
-        )
+        z = vectors.centred
+        x = Features(self.subject.rows.original).centred
+        attacked = self.attacked
         guesses = [z[attacked]] if z.shape == x.shape else []
         for each in (z, vectors.whitened):
             guesses.append(kernel_ridge(each[np.r_[known, attacked]] @ each[known].T, x[known]))

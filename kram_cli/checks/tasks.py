@@ -52,14 +52,14 @@ def check(subject: Subject) -> Iterator[Section]:
         old = (
             f", or {task.deployed.score:.2f} if its model is not retrained" if task.deployed else ""
         )
+        sentences = [_GAPS] if task.fairness else []
+        if task.deployed:
+            sentences.append(_DEPLOYED)
         yield Section(
             f"The task {task.name}",
             {"tasks": [task]},
             summary=[f"Task {task.name!r} {change} {task.score:.2f}{old}."],
-            sentences=[
-                *([_GAPS] if task.fairness else []),
-                *([_DEPLOYED] if task.deployed else []),
-            ],
+            sentences=sentences,
             tables=list(_grids(task)),
         )
 

@@ -104,7 +104,8 @@ def audit(
     from kram_cli.checks.section import Subject
     from kram_cli.io.queries import read_lines
 
-    eraser, watch = load(model) if model else None, read_lines(risks.watch) if risks.watch else ()
+    eraser = load(model) if model else None
+    watch = read_lines(risks.watch) if risks.watch else ()
     whole_groups = pooled or bool(source.group and (risk_limits or not source.concepts))
     columns = {"tasks": tasks, "by": by, "text": risks.text, "whole_groups": whole_groups}
     if eraser:
@@ -129,9 +130,9 @@ def audit(
         terminal.tell((), findings if run.as_json else section.warnings)
     if result.verdict == "inconclusive" and data.total_rows - data.skipped_rows > source.max_rows:
         terminal.note(f"The input has {data.total_rows:,} rows: a larger --max-rows may decide.")
-    counts = {"total_rows": data.total_rows} | (
-        {"trained_rows": data.skipped_rows} if eraser else {}
-    )
+    counts = {"total_rows": data.total_rows}
+    if eraser:
+        counts["trained_rows"] = data.skipped_rows
     terminal.result(result.to_dict() | counts, *result.views())
     raise Exit(result.exit_code)
 
@@ -166,8 +167,10 @@ def erased(source: InputOptions, eraser: "Eraser", run: RunOptions, **columns: A
 
 
 def _lost_classes(data: "Dataset", eraser: "Eraser") -> Iterator[str]:
+    if data.skipped_rows <= _OWN_FILE * data.total_rows:
+        return
     known = {c["name"]: c["levels"] for c in eraser.info["concepts"] if c["kind"] == "categorical"}
-    for concept in data.concepts if data.skipped_rows > _OWN_FILE * data.total_rows else ():
+    for concept in data.concepts:
         if concept.categorical and (lost := {*known.get(concept.name, ())} - {*concept.levels}):
             yield (
                 f"No row of class {min(lost)!r} of {concept.name!r} is left once the model's "

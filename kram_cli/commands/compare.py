@@ -79,7 +79,8 @@ def compare(
         result = comparer.compare(progress)
     terminal.tell((), [f"{e.method} failed: {e.error}" for e in result.entries if e.error])
     limits = [word for limit in max_leakage or () for word in ("--max-leakage", limit)]
-    limits += ["--attacker-labels", str(attacker_labels)] if limits and attacker_labels else []
+    if limits and attacker_labels:
+        limits += ["--attacker-labels", str(attacker_labels)]
     classes = [name for name, each in zip(kept, data.tasks, strict=False) if each.categorical]
     command = partial(_command, source=source, limits=limits, preserve=kept, classes=classes)
     if report:
@@ -109,9 +110,10 @@ def _command(
         if source.match and ("match" in supports or not source.group):
             words += ["--match" if "match" in supports else "--group", source.match]
         preserve = preserve if "preserve" in supports else []
-        words += (
-            ["--strength", f"{entry.strength:g}"] if entry.strength else ["--method", entry.method]
-        )
+        if entry.strength:
+            words += ["--strength", f"{entry.strength:g}"]
+        else:
+            words += ["--method", entry.method]
         if entry.cells:
             words += limits or ["--cells", str(entry.cells)]
     if name != "audit":

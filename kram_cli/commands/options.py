@@ -1,4 +1,4 @@
-"""Options that several commands share, and the objects that they travel in."""
+"""Options that several commands share, grouped in dataclasses."""
 
 import functools
 import inspect
@@ -124,7 +124,8 @@ class InputOptions:
     def words(self) -> Iterator[str]:
         """The arguments with which another command reads the same columns, `match` aside."""
         yield self.path
-        yield from ["--by-position"] * self.by_position
+        if self.by_position:
+            yield "--by-position"
         repeated = {"--concept": self.concepts, "--labels": self.labels, "--missing": self.missing}
         single = {"--embedding": self.embedding, "--id": self.id_column, "--group": self.group}
         for flag, values in (repeated | {k: [v] for k, v in single.items() if v}).items():
@@ -181,7 +182,7 @@ class WriteOptions:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """How a command runs and speaks."""
+    """How a command runs and prints."""
 
     as_json: Json = False
     seed: Seed = 0
@@ -191,7 +192,7 @@ class RunOptions:
     force: Force = False
 
     def start(self, output: str | None, inputs: list[str]) -> "Terminal":
-        """Cap the threads before a library loads, and refuse an output that would be lost work."""
+        """Cap the threads before a library loads, and refuse an output that cannot be written."""
         from kram_cli.runtime import set_threads
 
         set_threads(self.threads)

@@ -55,11 +55,8 @@ def prepare(problem: Problem) -> Callable[[int], list[Stage]]:
     shift = match_means(x, assignments)
     points = [functional.normalize(x - assignments @ shift.offsets)]
     points += [_TASK_WEIGHT * (each - each.mean(0)) for _, each in tasks]
-    stages: list[Stage] = [
-        *(classifier for classifier, _ in concepts),
-        shift,
-        *(r for r, _ in tasks),
-    ]
+    stages: list[Stage] = [classifier for classifier, _ in concepts]
+    stages += [shift, *(classifier for classifier, _ in tasks)]
     members = torch.cat([*map(_indicators, problem.concepts)], 1).to(x.device)
     task_means = torch.cat([x.new_zeros(0), *(each.mean(0) for _, each in tasks)])
     space = _Space(
@@ -73,9 +70,7 @@ class _Space:
     problem: Problem
     stages: list[Stage]
     points: Tensor  # (n, d + t) unit rows less their class's mean, then the tasks' predictions
-    assignments: (
-        Tensor  # (n, r) of every concept, each from a network that did not train on the row
-    )
+    assignments: Tensor  # (n, r) of every concept, from networks that did not train on the row
     members: Tensor  # (n, m) 1 where a row is in a class or bin that is to be balanced
     task_means: Tensor  # (t,)
     classifiers: int

@@ -1,4 +1,4 @@
-"""From a model file's tensors and metadata to an eraser's parts, trusting neither.
+"""From a model file's tensors and metadata to an eraser's parts, with both validated.
 
 The checksum finds damage, but anyone who edits a file can give it a new one.
 """

@@ -1,4 +1,4 @@
-"""The floor to compare with: each row becomes noise that keeps nothing of it but its identity."""
+"""The baseline with no information: each row becomes noise. Equal rows stay equal."""
 
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Blank, SmoothNoise, Stage

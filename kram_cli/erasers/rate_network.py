@@ -1,4 +1,4 @@
-"""The network that KRaM as published and FaRM train, and how they climb their objectives."""
+"""The network that KRaM as published and FaRM train, and their training loop."""
 
 import math
 from collections.abc import Callable

@@ -21,7 +21,7 @@ def fit(problem: Problem, *, rank: int | None, bins: int, epochs: int) -> list[S
 def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) -> Tensor:
     """An orthonormal (d, rank) basis whose removal from `x` most hurts a linear classifier.
 
-    The removal P is relaxed to the Fantope, climbs the loss that the predictor descends, and is
+    The removal P is relaxed to the Fantope, maximises the loss that the predictor minimises, and is
     rounded to its leading eigenvectors. `rank` defaults to the classes less one, over all concepts.
     """
     width = x.shape[1]

@@ -27,7 +27,7 @@ def draw_waves(width: int, seed: int, rows: Tensor | None) -> tuple[Tensor, Tens
     sample = rows.cpu()[torch.randperm(len(rows), generator=generator)[:_SAMPLE_ROWS]]
     sample = torch.cat([sample, rows.mean(0, keepdim=True).cpu()]).unique(dim=0)  # two or more
     sample -= sample.median(0).values
-    # Along the rows' own scale, as across it a wave would follow rounding and nothing else.
+    # In the span of the rows, since in any other direction a wave would follow only rounding.
     weights = torch.randn(len(sample), _DIRECTIONS, generator=generator)
     read = functional.normalize(functional.normalize(sample).T @ weights, dim=0)
     mixes = torch.randn(_DIRECTIONS, 2 * width, generator=generator)

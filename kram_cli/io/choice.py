@@ -165,9 +165,11 @@ def misnamed(choice: Candidate, schema: pa.Schema) -> list[str]:
 
     held = set(choice.columns)
     stems = set(map(letters, held))
+    if len(held) == 1 or len(stems) > 1:
+        return []
     return [
         field.name
-        for field in (schema if len(held) > 1 and len(stems) == 1 else ())
+        for field in schema
         if field.name not in held
         and field.name.strip("#")
         and letters(field.name) in stems

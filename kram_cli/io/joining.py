@@ -66,9 +66,10 @@ def open_pair(
     try:
         return opened(ours, theirs if equals else ours)
     except KramError:
-        for names in ((ours, ""), ("", ours)) if ours and not equals else ():
-            with suppress(KramError):
-                return opened(*names)
+        if ours and not equals:
+            for names in ((ours, ""), ("", ours)):
+                with suppress(KramError):
+                    return opened(*names)
         raise
 
 

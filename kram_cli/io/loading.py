@@ -95,7 +95,8 @@ class Loader:
         self._text = columns.key(request.text) if request.text else None
         self.ids, self._their_id = columns.ids(ours) if ours else None, theirs
         wanted = [c for spec in (*self._concepts, *self._tasks, *self._by) for c in spec.columns]
-        wanted += [self._text] if self._text and self._text.table else []
+        if self._text and self._text.table:
+            wanted.append(self._text)
         self._values = columns.read([*self._keys.values(), *wanted], self.ids, theirs)
         self._order_confirmed = request.by_position or self._check_order(len(files))
 

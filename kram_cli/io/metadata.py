@@ -1,4 +1,4 @@
-"""What a file says about itself, made true of the output."""
+"""A file's metadata, edited to describe the output."""
 
 import hashlib
 import json
@@ -54,10 +54,8 @@ def hugging_face_files(
     files: dict[str, Any] = {}
     arrow = (file for file in shards if file.relative.endswith(".arrow"))
     for relative, folder in {posixpath.dirname(f.relative): f.place.parent for f in arrow}.items():
-        state, info = (
-            (folder / "state.json").read_json(),
-            (folder / "dataset_info.json").read_json(),
-        )
+        state = (folder / "state.json").read_json()
+        info = (folder / "dataset_info.json").read_json()
         if "_data_files" not in state:
             continue
         state["_fingerprint"] = hashlib.sha256(f"{relative} {run}".encode()).hexdigest()[:16]

@@ -71,4 +71,4 @@ def listed(names: Iterable[object], last: str = "and", most: int = 12) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -63,14 +63,8 @@ def declared_type(kind: pa.DataType) -> str:
         return f"timestamp {'with' if kind.tz else 'without'} time zone"
     if pa.types.is_nested(kind):
         return "jsonb"
-    names = {
-        "bool": "boolean",
-        "date": "date",
-        "decimal": "numeric",
-        "time": "time",
-        "uuid": "uuid",
-    }
-    names["binary"] = "bytea"
+    names = {"bool": "boolean", "decimal": "numeric", "binary": "bytea"}
+    names |= {name: name for name in ("date", "time", "uuid")}
     return next((name for word, name in names.items() if word in str(kind)), "text")
 
 
@@ -122,11 +116,8 @@ def encode(column: pa.Array, wire: str) -> Cells:
     if wire in _STRINGS:
         if pa.types.is_nested(column.type):
             column = vectors.nulled(cells.as_json(column), column.is_null())
-        return (
-            (column if wire == "bytea" else cells.as_text(column))
-            .cast(pa.large_binary())
-            .to_pylist()
-        )
+        strings = column if wire == "bytea" else cells.as_text(column)
+        return strings.cast(pa.large_binary()).to_pylist()
     if wire in _FIXED:
         kind, code, epoch = _FIXED[wire]
         column = column.cast(kind)

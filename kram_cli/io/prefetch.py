@@ -1,4 +1,4 @@
-"""Work on a second thread that Ctrl-C cannot orphan."""
+"""Work on a second thread, which is joined even after Ctrl-C."""
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -127,10 +127,8 @@ def _moved(a: Key, b: Key) -> bool:
     if a.distinct != b.distinct or (a.ascending and b.ascending and not a.is_text):
         return False  # the second is row numbers from 0 and from 1
     shared, ours, theirs = np.intersect1d(a.values, b.values, True, True)
-    sizes, overlap = (
-        (a.counts.sum(), b.counts.sum()),
-        np.minimum(a.counts[ours], b.counts[theirs]).sum(),
-    )
+    sizes = (a.counts.sum(), b.counts.sum())
+    overlap = np.minimum(a.counts[ours], b.counts[theirs]).sum()
     if a.distinct:
         enough = min(sizes) / 2 if a.name == b.name else max(sizes) * (0.5 if a.is_text else 0.9)
         rows = np.isin(a.hashes, shared) & (b.hashes != 0)

@@ -72,7 +72,8 @@ def survey(path: str, embedding: str | None, missing: Sequence[str], progress: P
     for source in sources:
         with source.open(hints) as table:
             lengths.update({name: table.length(name) for name in table.schema.names})
-            filled += [] if table.is_empty else [source]
+            if not table.is_empty:
+                filled.append(source)
     first = (filled or sources)[0]
     with first.open(hints) as table:
         columns = tuple(_columns(table, given, lengths, _Heads(filled, hints, missing)))

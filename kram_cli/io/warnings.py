@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -117,7 +118,9 @@ def sampled_away(
 
     lost, every = [], list(counts(whole))
     for index, (before, kept) in enumerate(zip(every, counts(sample), strict=True)):
-        for each, rows in before.items() if len(before) <= MAX_CLASSES else ():
+        if len(before) > MAX_CLASSES:
+            continue
+        for each, rows in before.items():
             if 2 * rows * len(before) < before.total() and kept[each] < min(_ENOUGH, rows / 2):
                 level = "+".join(f"{v:g}" if isinstance(v, float) else v for v in each)
                 lost.append(
@@ -202,8 +205,9 @@ def left_out_columns(given: Input, x: np.ndarray, used: set[str]) -> Iterator[In
     alike = {name for name, size in sizes.items() if scales.min() / 3 < size < scales.max() * 5}
     beside = set(held)
     for order in (names, names[::-1]):  # a run of such columns that touches the coordinates
-        for earlier, name in zip(order, order[1:], strict=False):  # noqa: RUF007
-            beside |= {name} if name in alike and earlier in beside else set()
+        for earlier, name in pairwise(order):
+            if name in alike and earlier in beside:
+                beside.add(name)
     namesakes, named = misnamed(given.choice, given.schema), given.choice.named
     likely = [] if named else [name for name in others if name in beside or name in namesakes]
     if likely:

@@ -177,7 +177,7 @@ def _bands(column: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     codes = splits.factorize(np.searchsorted(np.unique([column.min(), *cuts])[1:], column))
     codes = codes if codes.any() else splits.factorize(column > column.min())
     ends = [(column[codes == i].min(), column[codes == i].max()) for i in range(codes.max() + 1)]
-    return codes, tuple(f"{a:.4g}" + f" to {b:.4g}" * bool(a < b) for a, b in ends)
+    return codes, tuple(f"{a:.4g} to {b:.4g}" if a < b else f"{a:.4g}" for a, b in ends)
 
 
 def _signed_gaps(
@@ -219,9 +219,8 @@ def _gap(
         pairs % len(names), np.bincount(pair, values - rates[groups]) ** 2, len(names)
     )
     # A rate of 0 or 1 shows no variance, and may yet be a row or two away from it.
-    variances = (variances + 2 * (values.dtype == bool)) / sizes.clip(1) ** 2
-    lowest = 0 if values.dtype == bool else -np.inf
-    highest = 1 if values.dtype == bool else np.inf
+    extra, lowest, highest = (2, 0, 1) if values.dtype == bool else (0, -np.inf, np.inf)
+    variances = (variances + extra) / sizes.clip(1) ** 2
 
     def span(value: float, variance: float, tries: int, least: float) -> Interval:
         margin = -ndtri(TAIL / tries) * variance**0.5

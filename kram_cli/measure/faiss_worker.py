@@ -1,4 +1,4 @@
-"""The child process behind `search`: the only importer of faiss, so torch never meets it.
+"""The child process of `faiss_client`. It is the only module that imports faiss.
 
 It answers one search after another: the queries, k, blocks of rows with their ids, an empty block.
 """

@@ -27,7 +27,9 @@ def too_few(rows: int, units: int, classes: dict[str, int] | None) -> Finding:
 
 def rare_classes(names: Sequence[str]) -> Iterator[Finding]:
     if names:
-        listed = ", ".join(map(repr, names[:5])) + f" and {len(names) - 5} more" * (len(names) > 5)
+        listed = ", ".join(map(repr, names[:5]))
+        if len(names) > 5:
+            listed += f" and {len(names) - 5} more"
         yield Finding(
             "rare-classes",
             f"Too rare to probe, with under {FOLDS} independent rows each: {listed}. The top of "

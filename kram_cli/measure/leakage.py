@@ -76,9 +76,13 @@ def measure_leakage(
     if (cv := CrossValidation.of(x, concept, task=hints, **how)) is None:
         return _unmeasured(result, units[concept.labelled])
     panel = [*(only or (probes.QUICK if quick else probes.FULL))]
-    panel += [probes.TASK] * (hints is not None) + [probes.SPREADING] * (not cv.labelled.all())
+    if hints is not None:
+        panel.append(probes.TASK)
+    if not cv.labelled.all():
+        panel.append(probes.SPREADING)
     repeats = Repeats.of(cv, records[cv.rows], None if groups is None else groups[cv.rows])
-    panel += [probes.TABLE] * (result.bound is not None or repeats.share > 0)
+    if result.bound is not None or repeats.share > 0:
+        panel.append(probes.TABLE)
 
     curve = not only or result.attacker_labels > labels
     for done, folds in enumerate(fold_by_fold(cv, panel, curve, attempts, subgroups), 1):

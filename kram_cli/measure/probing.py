@@ -37,8 +37,8 @@ def fold_by_fold(
     """Test fold after fold. The probes that lead on validation rows train again on fewer labels."""
     units, strata = cv.units[cv.labelled], cv.target.strata[cv.labelled]
     pairs = len(np.unique(units * (strata.max() + 1) + strata))  # a group may hold every class
-    most = min(len(np.unique(units)) // 4, pairs // FEWEST_UNITS) * curve
-    thinnings = [each for each in THINNINGS if each <= most]
+    most = min(len(np.unique(units)) // 4, pairs // FEWEST_UNITS)
+    thinnings = [each for each in THINNINGS if curve and each <= most]
     sizes: list[list[dict[str, Decisions]]] = [[] for _ in range(1 + len(thinnings))]
     blends, failed = [], set()
     for fold in map(cv.fold, range(FOLDS)):

@@ -60,7 +60,7 @@ class Features:
 
     @cached_property
     def whitened(self) -> np.ndarray:
-        """Unit rows, whitened half of the way: all of it would drown the leading directions."""
+        """Unit rows, half whitened. Full whitening gives noisy directions too much weight."""
         z = self.centred / self.centred.std(0).clip(1e-20)
         if z.shape[1] <= _WIDEST_WHITENED:
             variances, axes = np.linalg.eigh(covariance(z[:: 1 + len(z) // 10_000], np.zeros(1)))

@@ -90,10 +90,8 @@ def with_subgroups(
     def within(column: Concept) -> Iterator[Subgroup]:
         for code in np.unique(column.values[concept.labelled]):
             rows = np.flatnonzero((column.values == code) & concept.labelled)
-            named, labels = (
-                (column.name, (*column.levels, NO_VALUE)[code], len(rows)),
-                concept.take(rows),
-            )
+            named = (column.name, (*column.levels, NO_VALUE)[code], len(rows))
+            labels = concept.take(rows)
             if (labels.values == labels.values[0]).all():
                 yield Subgroup(*named, None, None, None)
                 continue

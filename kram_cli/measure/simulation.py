@@ -70,7 +70,7 @@ class Simulation:
         room = max(min(most, int(_TRAINING_SHARE * labels)) - len(real), 0)
         taught = rng.permutation(np.flatnonzero(~known.labelled))[:room]
         parents = x[np.r_[real, taught][:_PARENTS]]
-        mixed = _mixtures(parents, (room - len(taught)) * mixing, rng)
+        mixed = _mixtures(parents, room - len(taught) if mixing else 0, rng)
         both = replace(known, values=np.concatenate([known.values[real], held.values[test]]))
         target = make_target(both, bins=False)
         labelled, answers = np.split(target.values, [len(real)])

@@ -79,7 +79,7 @@ class VectorSpace:
         distances, rows = faiss_client.nearest(
             prepare(queries), blocks(), min(k + _SPARE_HITS, len(self))
         )
-        return Hits(rows[:, :k], distances[:, :k] / float(scale) / float(scale))
+        return Hits(rows[:, :k], distances[:, :k].astype(np.float64) / float(scale) ** 2)
 
     def neighbours(
         self, chosen: np.ndarray, k: int, metric: str, advance: Callable[[int], object] = int

@@ -83,7 +83,7 @@ class Views:
         for _ in range(30):
             activations = (z @ axes).tanh_()
             step = z.T @ activations / len(z) - axes * (1 - activations.square()).mean(0)
-            # Ordered by how non-Gaussian they are, so that an axis still adrift upsets no other.
+            # Ordered by how non-Gaussian they are, so that an unconverged axis disturbs no other.
             order = (step * axes).sum(0).abs().argsort(descending=True)
             axes = torch.linalg.qr(step[:, order]).Q
         return self.whitened @ axes.numpy()

@@ -34,12 +34,15 @@ def alignment_views(result: Alignment, verdicts: dict[str, str]) -> Iterator[Ren
     if result.retrieval:
         yield from ("", table(*retrieval_grid(result.retrieval)))
     if result.most_changed:
-        yield plain(f"\nThe {'sampled ' * result.sampled}rows whose neighbours changed most\n")
-        named = result.most_changed[0].id is not None
-        rows = [
-            (*[str(row.id)] * named, str(row.row), f"{row.score * first.k:,.0f} of {first.k:,}")
-            for row in result.most_changed
-        ]
-        yield table((*["id"] * named, "row", "kept"), rows, labels=int(named))
+        yield plain("\nThe queries whose neighbours changed most\n")
+        yield table(*_changed_grid(result))
     for floor, verdict in verdicts.items():
         yield from ("", headline(verdict, f"{floor}: {_GATE[verdict]}."))
+
+
+def _changed_grid(result: Alignment) -> Grid:
+    k = result.scores[0].k
+    rows = [(str(r.id), str(r.row), f"{r.score * k:,.0f} of {k:,}") for r in result.most_changed]
+    if result.most_changed[0].id is None:
+        return Grid(("row", "kept"), [row[1:] for row in rows], labels=0)
+    return Grid(("id", "row", "kept"), rows)

@@ -122,10 +122,11 @@ def _cell(entry: Entry, key: str) -> str:
 def _grids(result: Comparison) -> Iterator[Grid]:
     """Leakage and search, then the other costs, then retrieval by class."""
     first, rows = result.entries[0], []
-    judged = bool(first.search and first.search.before.ndcg is not None)
+    judged = first.search and first.search.before.ndcg is not None
+    headers = ["Method", "Leakage", "95%", "Recall", "Best hit"] + (["nDCG@10"] if judged else [])
     for entry in result.entries:
         if entry.error:
-            rows.append([_name(entry), "failed", *[""] * (3 + judged)])
+            rows.append([_name(entry), "failed", *[""] * (len(headers) - 2)])
             continue
         at = result.attacked(entry)
         leakage = [estimate(at.leakage, at.interval)[:4], "{:.2f}-{:.2f}".format(*at.interval)]
@@ -135,7 +136,7 @@ def _grids(result: Comparison) -> Iterator[Grid]:
         rows.append(
             [_name(entry), *leakage, _cell(entry, "recall"), _cell(entry, "best_hit"), *ndcg]
         )
-    yield Grid(["Method", "Leakage", "95%", "Recall", "Best hit", *["nDCG@10"] * judged], rows)
+    yield Grid(headers, rows)
     fitted = [entry for entry in result.entries if not entry.error]
     shown = [key for key in _SECOND if any(key in entry.figures for entry in fitted)]
     rows = [[_name(e), *(_cell(e, key) for key in shown), f"{e.seconds:.0f}"] for e in fitted]

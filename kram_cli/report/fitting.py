@@ -89,7 +89,7 @@ def _certificate(concept: Figures, described: Figures) -> Iterator[RenderableTyp
     bound, classes = concept["bound"], len(described["levels"])
     what = repr(concept["name"])
     if described["kind"] != "categorical":
-        each = "each coordinate of " * (described["kind"] == "vector")
+        each = "each coordinate of " if described["kind"] == "vector" else ""
         what = f"the quantile bins (halves, quarters and eighths) of {each}{what}"
     claim = (
         f"With 95% confidence, no attacker who sees one row can exceed a leakage of {bound:.3f} on "

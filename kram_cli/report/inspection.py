@@ -13,16 +13,7 @@ from kram_cli.io.survey import Survey
 from kram_cli.report.tables import table
 from kram_cli.report.terminal import plain
 
-_HEADLINES = (
-    "name",
-    "before",
-    "leakage",
-    "interval",
-    "labels",
-    "limit",
-    "attacker_labels",
-    "bound",
-)
+_HEADLINES = "name before leakage interval labels limit attacker_labels bound"
 
 
 def _facts(pairs: Iterable[tuple[str, str]]) -> Table:
@@ -76,7 +67,7 @@ def model_views(info: dict[str, Any]) -> list[RenderableType]:
     first = {key: info[key] for key in ("model", "method", "width")}
     rest = {key: value for key, value in info.items() if key not in (*first, "concepts")}
     if held := info["held_out"]:  # the curves and lists are for --json
-        brief = [{k: v for k, v in each.items() if k in _HEADLINES} for each in held["concepts"]]
+        brief = [{key: each.get(key) for key in _HEADLINES.split()} for each in held["concepts"]]
         found = {k: v for k, v in (held.get("retrieval") or {}).items() if k in ("hit", "ndcg")}
         rest["held_out"] = held | {"concepts": brief, "retrieval": found}
     return [_facts([*_lines(first), *concepts, *_lines(rest)])]

@@ -33,7 +33,7 @@ class _Console(Console):
 
 
 class Terminal:
-    """Where a command speaks."""
+    """A command's stdout and stderr."""
 
     def __init__(self, *, as_json: bool = False, quiet: bool = False) -> None:
         self.as_json = as_json

@@ -247,7 +247,8 @@ class Comparer:
         entry = self._with_cost(
             entry, rows.vectors[sources], self._search.of_moved(sources.argsort())
         )
-        entry.figures.update({"bound": leakage} if proved else {})
+        if proved:
+            entry.figures["bound"] = leakage
         return entry
 
     def _with_leakage(self, entry: Entry, leakages: list[Leakage]) -> Entry:
@@ -279,9 +280,7 @@ class Comparer:
             result = measure_task(z, self.task.take(self._held), held.concepts, **how)
             figures["task"] = result.score
             for gap in GAPS:
-                if known := [
-                    v for each in result.fairness if (v := getattr(each, gap)) is not None
-                ]:
+                if known := {getattr(each, gap) for each in result.fairness} - {None}:
                     figures[gap] = max(known)
         return replace(entry, figures=figures, search=search, retrieval=found)
 

@@ -59,8 +59,9 @@ class FitOptions:
             "--pooled": pooled,
             "--min-recall": min_recall is not None,
         }
-        for needy in filter(measured.get, measured) if not holdout else ():
-            raise KramError(f"{needy} needs held-out rows. Raise --holdout above 0.")
+        for option, is_given in measured.items():
+            if is_given and not holdout:
+                raise KramError(f"{option} needs held-out rows. Raise --holdout above 0.")
         if bounded and pooled:
             raise KramError(
                 "The bound is for an attacker who sees one row. Several rows of one person fall in "

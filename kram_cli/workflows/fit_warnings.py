@@ -196,18 +196,14 @@ def about_findings(after: Sequence[Leakage]) -> Iterator[str]:
         yield from (f"{found.name}: {finding.message}" for finding in shown)
 
 
-def about_more_labels(figures: dict[str, Any] | None) -> Iterator[str]:
-    for each in figures["concepts"] if figures else ():
-        further, limit = each["projected"], each["limit"]
-        if (
-            limit is not None
-            and each["bound"] is None
-            and further["labels"] > each["attacker_labels"]
-        ):
-            from kram_cli.measure.findings import more_labels
-            from kram_cli.measure.results import Point
+def about_more_labels(figures: dict[str, Any]) -> Iterator[str]:
+    from kram_cli.measure.findings import more_labels
+    from kram_cli.measure.results import Point
 
-            for finding in more_labels(each["leakage"], Point(**further), limit):
+    for each in figures["concepts"]:
+        further, limit = Point(**each["projected"]), each["limit"]
+        if limit is not None and each["bound"] is None and further.labels > each["attacker_labels"]:
+            for finding in more_labels(each["leakage"], further, limit):
                 yield f"{each['name']}: {finding.message}"
 
 

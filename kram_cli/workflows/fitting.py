@@ -58,11 +58,12 @@ def fit_eraser(
         eraser, after = _chosen(trainer, check, options, rows, is_held)
         figures = check.figures(eraser, after, options.gated)
         _check_recall(figures, options)
-        warnings += [*fit_warnings.about_findings(after), *fit_warnings.about_more_labels(figures)]
-        warnings += (
-            fit_warnings.about_leakage(train, after) if options.method == DEFAULT_METHOD else ()
-        )
-        if figures is None:
+        warnings += fit_warnings.about_findings(after)
+        if options.method == DEFAULT_METHOD:
+            warnings += fit_warnings.about_leakage(train, after)
+        if figures:
+            warnings += fit_warnings.about_more_labels(figures)
+        else:
             warnings.append(
                 f"The {len(held):,} held-out rows are too few to measure anything, so this model "
                 "is unchecked. Audit it on other rows."

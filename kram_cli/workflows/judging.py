@@ -94,9 +94,7 @@ def simulated_attack(
         original[~held], concept.take(~held), concept.take(held), rows.units[held], labels,
         mixing=eraser is not None, seed=seed, device=device,
     )  # fmt: skip
+    if not simulation:
+        return ()
     erase = partial(eraser.transform, device=device) if eraser else None
-    return (
-        simulation.attack(rows.vectors[~held].__getitem__, rows.vectors[held], erase)
-        if simulation
-        else ()
-    )
+    return simulation.attack(rows.vectors[~held].__getitem__, rows.vectors[held], erase)

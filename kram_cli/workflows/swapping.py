@@ -106,9 +106,8 @@ class Swapper:
         figures = SimpleNamespace(**vars(result.raw_queries), ceiling=ceiling, **vars(result))
         tasks = {name: float((t == t[sources]).mean()) for name, t in self._tasks.items()}
         warnings = tuple(self._warnings(labels, filled, own.mean()))
-        return Swap(
-            len(rows), float(own.mean()), figures, tuple(concepts), tasks, warnings
-        ), sources
+        swap = Swap(len(rows), float(own.mean()), figures, tuple(concepts), tasks, warnings)
+        return swap, sources
 
     def _check(self) -> None:
         rows = self.rows
@@ -131,9 +130,9 @@ class Swapper:
         groups, ids = self.rows.groups, self.rows.ids
         if groups is None and ids is not None and len({*ids} - {""}) < (ids != "").sum():
             groups = np.where(ids == "", -1 - np.arange(len(ids)), factorize(ids))
-        return (
-            None if groups is None or len(np.unique(groups)) == len(groups) else factorize(groups)
-        )
+        if groups is None or len(np.unique(groups)) == len(groups):
+            return None
+        return factorize(groups)
 
     @cached_property
     def _tasks(self) -> dict[str, np.ndarray]:
@@ -259,10 +258,8 @@ class Swapper:
         self, labels: list[np.ndarray], filled: Sequence[np.ndarray], own: float
     ) -> Iterator[str]:
         for concept, classes in zip(self.rows.concepts, labels, strict=True):
-            orders = order_warnings(
-                concept.name, classes, self._strata, self.rows.ids, self._groups
-            )
-            yield from orders
+            ids = self.rows.ids
+            yield from order_warnings(concept.name, classes, self._strata, ids, self._groups)
         if self._groups is not None:
             yield (
                 "Some rows share a group or an id. A person's rows, seen together, show which of "

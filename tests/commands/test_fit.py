@@ -161,7 +161,7 @@ def test_preserve_reports_the_task_and_says_when_it_is_entangled(kram, planted):
         ("--method leace --epochs 3", "leace does not use --epochs"),
         ("--method inlp --kernel rbf", "inlp does not use --kernel"),
         ("--lambda 1", "kram does not use --lambda"),
-        ("--method kram-paper --strength 1", "does not use --strength"),
+        ("--method farm --strength 1", "does not use --strength"),
         ("--method kram-linear --layers 2", "does not use --layers"),
         ("--method leace --max-leakage 0.1", "does not use --max-leakage"),
         ("--method farm --preserve task", "does not use --preserve"),

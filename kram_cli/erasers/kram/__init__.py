@@ -1,1 +1,1 @@
-"""The default method. `method.py` lists its steps, and `settings.py` its constants."""
+"""The default method. `method.py` lists its steps."""

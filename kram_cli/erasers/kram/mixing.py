@@ -50,11 +50,9 @@ def rounds(z: Tensor, context: Context, amount: float) -> Iterator[Stage]:
     problem = context.problem
     if amount <= 0 or len(chosen := members(problem)) < _FEWEST_ANCHORS * FEWEST_MEMBERS:
         return
-    rows, assignments, count = (
-        z[chosen],
-        context.assignments[chosen],
-        math.ceil(amount / _STEP_SIZE),
-    )
+    rows = z[chosen]
+    assignments = context.assignments[chosen]
+    count = math.ceil(amount / _STEP_SIZE)
     meanings = ridge(context.assignments, context.predictions)  # (r, m) what each class stands for
     scale = ((assignments @ meanings).square().sum(1).mean() + 1e-12).rsqrt()
     truth = torch.cat([t.values[chosen] for t in context.targets], 1)

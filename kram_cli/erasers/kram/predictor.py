@@ -29,12 +29,8 @@ _PATIENCE = 6
 @dataclass(frozen=True, eq=False)
 class Predictor:
     classifier: ClassPredictor
-    predictions: (
-        Tensor  # (n, m) the target's columns as predicted, moved a little toward the labels
-    )
-    validation_r2: (
-        float  # the share of the target's variance that it explains on the validation slice
-    )
+    predictions: Tensor  # (n, m) the target's columns, moved a little toward the labels
+    validation_r2: float  # the share of the target's variance that it explains on validation rows
 
 
 def fit_predictor(problem: Problem, target: Target, checked: np.ndarray) -> Predictor:
@@ -47,10 +43,8 @@ def fit_predictor(problem: Problem, target: Target, checked: np.ndarray) -> Pred
     network = _train(problem, target, train, test)
     scores = torch.cat([network.scores(block) for block in problem.x.split(8192)])
     if target.shares is None:
-        predictions, classifier = (
-            scores,
-            _assign_by_cluster(problem, network, scores, _CLUSTERS),
-        )
+        predictions = scores
+        classifier = _assign_by_cluster(problem, network, scores, _CLUSTERS)
     else:
         predictions = class_columns(scores.softmax(1), target.shares)
         classifier = _assign_by_class(network, scores, target.shares, _CONFIDENCE)
@@ -70,10 +64,8 @@ def _train(problem: Problem, target: Target, train: Tensor, test: Tensor) -> Cla
         x.new_zeros(outputs) if target.shares is None else target.shares.log(),
     ]
     averages = [weight.clone() for weight in weights]
-    network, averaged = (
-        ClassPredictor(*(w.requires_grad_() for w in weights)),
-        ClassPredictor(*averages),
-    )
+    network = ClassPredictor(*(w.requires_grad_() for w in weights))
+    averaged = ClassPredictor(*averages)
     optimiser, noise = AdamW(weights, decay=0.1), problem.device_generator()
 
     def loss(scores: Tensor, rows: Tensor) -> Tensor:

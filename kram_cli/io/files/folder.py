@@ -49,9 +49,10 @@ class Owner:
         """A file `written` after another run took over may have replaced one of that run's."""
         if self.is_current():
             return
-        for place in (written, self.folder / MARKER) if written else ():
-            with suppress(TransientError):
-                place.delete()
+        if written:
+            for place in (written, self.folder / MARKER):
+                with suppress(TransientError):
+                    place.delete()
         raise TransientError(
             f"{self.folder} no longer has this run's {RUN_RECORD}. Either another run is writing "
             "there, or a worker does not share this machine's storage and needs a network folder "
@@ -106,11 +107,9 @@ class OutputFolder:
     def _place(self, name: str) -> Location:
         """A staged shard has a bare number, so that no glob over the old output finds it."""
         final = self.root / name
-        return (
-            replace(final, path=(self._staging / self._numbers[name]).path)
-            if self._staged
-            else final
-        )
+        if not self._staged:
+            return final
+        return replace(final, path=(self._staging / self._numbers[name]).path)
 
     @contextmanager
     def opened(self, record: dict[str, Any], drops: Callable[[str], bool]) -> Iterator[None]:
@@ -136,8 +135,10 @@ class OutputFolder:
 
     def whole_shards(self) -> dict[str, int]:
         """The rows in each shard that an earlier start of this very run left, and that opens."""
+        if not self._resuming:
+            return {}
         rows = {}
-        for name, info in self._written().items() if self._resuming else ():
+        for name, info in self._written().items():
             source = FileSource(File(self._place(name), "", info.size), self.shards[name].format)
             with suppress(KramError), source.open() as table:
                 own = provenance.parse(table.schema.metadata.get(PROVENANCE, ""))
@@ -326,7 +327,9 @@ class OutputFolder:
         _prune([self._staging])
 
     def _make_folders(self, folders: Iterable[Location]) -> None:
-        for folder in () if self.root.is_object_store else folders:
+        if self.root.is_object_store:
+            return
+        for folder in folders:
             with failing_to("write", folder):
                 if folder.store:
                     folder.fs.makedirs(folder.path, exist_ok=True)

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from kram_cli.errors import KramError
 from kram_cli.io.files.folder import OutputFolder
 from kram_cli.io.files.listing import list_files
-from kram_cli.io.files.location import locate
+from kram_cli.io.files.location import Location, locate
 from kram_cli.io.files.sink import FileSink
 from kram_cli.io.files.source import AMBIGUOUS, FileSource, by_extension, choose_shards
 from kram_cli.io.interfaces import Source
@@ -38,13 +38,8 @@ def sink(
     shards = [each for each in inputs if isinstance(each, FileSource)]
     if ending in AMBIGUOUS:
         chosen = shards[0].format if shards and ending == _ending(first.name) else None
-    for source in shards if target.exists() else ():
-        with source.open() as table:
-            if any(target.holds(locate(path)) for path in table.linked):
-                raise KramError(
-                    f"The input takes some of its rows from {target}, which is never overwritten. "
-                    "Choose another name."
-                )
+    if target.exists():
+        _check_not_linked(target, shards)
     if first.relative:
         given = locate(input_address)
         if given.is_folder() and given.holds(target):
@@ -58,6 +53,16 @@ def sink(
             ".jsonl, .npy, .npz, .h5, .h5ad, .csv, .tsv or .vec."
         )
     return FileSink(target, chosen, force)
+
+
+def _check_not_linked(target: Location, shards: Sequence[FileSource]) -> None:
+    for source in shards:
+        with source.open() as table:
+            if any(target.holds(locate(path)) for path in table.linked):
+                raise KramError(
+                    f"The input takes some of its rows from {target}, which is never overwritten. "
+                    "Choose another name."
+                )
 
 
 def _ending(name: str) -> str:

@@ -50,10 +50,8 @@ class Csv(FileFormat):
         for name, cell in zip(layout.names, layout.header or layout.names, strict=True):
             notes = {vectors.UNTYPED: layout.delimiter} | ({HEADER: cell} if cell != name else {})
             fields.append(pa.field(name, pa.string(), metadata=notes))
-        own, count = (
-            Csv(layout, _suffix(file.place.base)),
-            rows if hints.keep_blank_rows else filled,
-        )
+        own = Csv(layout, _suffix(file.place.base))
+        count = rows if hints.keep_blank_rows else filled
         return Table(own, pa.schema(fields), lambda column: count, read)
 
     def vector_field(
@@ -130,7 +128,9 @@ def _check_no_row_in_a_cell(file: File, layout: Layout, block: pa.RecordBatch) -
     """A stray quote mark takes in the lines of coordinates that follow it."""
     run = min(block.num_columns // 2, 32)
     row = rf"\n(\S.*)?(\d\.\d+(e-\d+)?[{layout.delimiter}]-?\d*){{{run}}}"
-    for column in block.columns if run >= 4 else ():
+    if run < 4:
+        return
+    for column in block.columns:
         if b"\n" in bytes(column.buffers()[2] or b""):
             for cell in column.filter(pc.match_substring_regex(column, row)):
                 raise KramError(

@@ -101,7 +101,9 @@ def _first_row(
     ]
     width = Counter(len(row) for _, row in rows[1:] or rows or [(0, [])]).most_common(1)[0][0]
     has_pairs = any(any(row[1:]) for _, row in rows)
-    for position, (line, row) in enumerate(rows if width > 1 else ()):
+    if width <= 1:
+        return None
+    for position, (line, row) in enumerate(rows):
         if len(row) < width - 1 or (has_pairs and not any(row[1:])):
             continue
         if position and all(cell.lstrip("-").isdigit() for cell in row):

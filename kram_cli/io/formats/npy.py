@@ -112,9 +112,7 @@ class Npz(ArrayFormat):
             if header.skip_reason:
                 unread[name] = header.skip_reason
                 continue
-            if (
-                header.fortran
-            ):  # its rows need seeks, and a zip member seeks by reading from its start
+            if header.fortran:  # its rows need seeks, which a zip member does by reading again
                 copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                 stream.seek(0)
                 shutil.copyfileobj(stream, copy)

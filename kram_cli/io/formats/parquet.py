@@ -133,7 +133,8 @@ def _int96_unit(file: File) -> tuple[str, tuple[str, ...]]:
                 for micro, nano in zip(leaves(a[name]), leaves(b[name]), strict=True):
                     fits = np.abs(micro) < 2**63 // 1000
                     far |= not fits.all()
-                    fine |= {name} if (nano[fits] % 1000).any() else set()
+                    if (nano[fits] % 1000).any():
+                        fine.add(name)
     return ("ns", ()) if fine and not far else ("us", tuple(fine))
 
 

@@ -39,7 +39,7 @@ def linear(
 
 
 def knn(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
-    """The weighted mean label of the nearest training rows, as they lie and with hubs set back."""
+    """The weighted mean label of the nearest training rows, as they lie and with hubs penalised."""
     rows, y, weights = fold.sample(_NEIGHBOUR_ROWS)
     train, held, table = x[rows], x[fold.held], torch.from_numpy(y * weights[:, None])
     queries = np.pad(held, ((0, 0), (0, 1)))
@@ -124,7 +124,7 @@ def quadratic(x: np.ndarray, fold: Fold) -> Iterator[np.ndarray]:
     """Find the few directions whose variance depends on the label, and look closely at those.
 
     These are the principal Hessian directions: the eigenvectors of E[y x x'] for whitened x. They
-    expose a product, a ring or a change of spread that hundreds of other directions would drown.
+    expose a product, a ring or a change of spread that hundreds of other directions would hide.
     """
     rows, y, weights = fold.sample(_NEIGHBOUR_ROWS * 2)
     train = fold.tensor(x[rows])

@@ -48,7 +48,7 @@ def mlp(x: np.ndarray, fold: Fold, rate: float = 2e-3, patience: int = 8) -> Ite
             power.lerp_(gradient.square_().add_(1e-16), max(1e-3, 1 / taken))
             weights.addcmul_(momentum, torch.rsqrt(power, out=gradient), value=-rate)
             average.lerp_(weights, 1 / step)
-        for each in (weights, momentum):  # idle units decay to denormals, on which CPUs crawl
+        for each in (weights, momentum):  # idle units decay to denormals, which are very slow
             each.masked_fill_(each.abs() < 1e-12, 0)
         output = _forward(averaged, held)[-1]
         predictions = (output.softmax(1) if fold.categorical else output).cpu().numpy()
@@ -56,7 +56,7 @@ def mlp(x: np.ndarray, fold: Fold, rate: float = 2e-3, patience: int = 8) -> Ite
         quality = fold.agreement(predictions)[0].clip(0) ** 2
         stale = 0 if (quality > best + 0.001 + 0.01 * best).any() else stale + 1
         best = np.maximum(best, quality)
-        # Only a network that has found nothing yet may be about to break through.
+        # A network that has found nothing yet may still improve suddenly, so it trains longer.
         if stale >= (patience if best.max() < 0.1 else min(patience, 4)):
             return
 

@@ -89,7 +89,9 @@ def complete(root: h5py.File, template: h5py.File | None, rows: int) -> None:
 def _copy_var(old: h5py.File, root: h5py.File) -> None:
     """AnnData 0.7 finds a column's categories by a reference, which a copy leaves null."""
     old.copy("var", root)
-    for name, node in old["var"].items() if isinstance(old["var"], h5py.Group) else ():
+    if not isinstance(old["var"], h5py.Group):
+        return
+    for name, node in old["var"].items():
         if isinstance(reference := node.attrs.get("categories"), h5py.Reference):
             root["var"][name].attrs["categories"] = root[old[reference].name].ref
 

@@ -118,7 +118,8 @@ class _Walk:
         else:
             if node.ndim == 2 and node.dtype.kind == "f" and node.shape[1] > 1:
                 self.tallest_matrix = max(self.tallest_matrix, len(node))
-            self.linked.update(storage.files_of(node) if not self.file.place.store else ())
+            if not self.file.place.store:
+                self.linked.update(storage.files_of(node))
             yield _dataset(self.file, node, path)
 
 
@@ -145,8 +146,8 @@ def _dataset(file: File, dataset: h5py.Dataset, path: str) -> Block:
     members = h5py.check_enum_dtype(dataset.dtype)
     coded = {  # AnnData 0.6 keeps the names of a table's classes apart from it
         f"obs/{name}": to_arrow(dataset.file[f"uns/{name}_categories"][:])
-        for name in (dataset.dtype.names or () if path == "obs" else ())
-        if f"uns/{name}_categories" in dataset.file
+        for name in dataset.dtype.names or ()
+        if path == "obs" and f"uns/{name}_categories" in dataset.file
     }
 
     def read(start: int, stop: int) -> Columns:

@@ -1,4 +1,4 @@
-"""Whether all of an HDF5 dataset is there. The library reads what is not as zeros, in silence."""
+"""Whether all of an HDF5 dataset is there. The library reads missing parts as zeros."""
 
 import math
 import os
