@@ -1,4 +1,4 @@
-"""A bound on what any attacker reads from rows that take few values. See docs/certified.md.
+"""A bound on what any attacker reads from rows that take few values. See docs/release.md.
 
 The best rule from value to class is fixed before the rows are drawn, so its balanced accuracy on
 them is a weighted mean of independent terms, and seldom far under its true one. The table that

@@ -47,7 +47,7 @@ def allowed(limit: float, classes: int = 0) -> float:
         return (accuracy * classes - 1) / (classes - 1) - limit
 
     distance = brentq(excess, -1, 12) * (classes / (classes - 1)) ** 0.5
-    return max(threshold, float(2 * ndtr(distance / 2) - 1))
+    return max(threshold, _with_margin(float(2 * ndtr(distance / 2) - 1), 0.05))
 
 
 def allowed_for_number(limit: float, share: np.ndarray) -> np.ndarray:
@@ -57,8 +57,8 @@ def allowed_for_number(limit: float, share: np.ndarray) -> np.ndarray:
     return np.vectorize(_with_margin, otypes=[float])(even)
 
 
-def _with_margin(leakage: float) -> float:
-    return min(leakage + 0.1, (1 + leakage) / 2)
+def _with_margin(leakage: float, margin: float = 0.1) -> float:
+    return min(leakage + margin, (1 + leakage) / 2)
 
 
 class _Candidates(NamedTuple):

@@ -1,4 +1,4 @@
-"""From the probes' scores to one interval and a verdict. docs/audit.md states the same rules."""
+"""From the probes' scores to one interval and a verdict. docs/leakage.md states the same rules."""
 
 from __future__ import annotations
 

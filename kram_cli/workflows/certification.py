@@ -34,7 +34,7 @@ class Certificate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Certifier:
-    """The cells are made without the held-out rows. docs/certified.md accounts for the risk."""
+    """The cells are made without the held-out rows. docs/release.md accounts for the risk."""
 
     at_cells: Callable[[int], Eraser]
     rows: Dataset

@@ -332,3 +332,29 @@ def test_an_empty_shard_of_lines_is_passed_over(extension, people):
     lines(f"in/0.{extension}", []), lines("in/1.jsonl", replies(people.x.tolist()))
     source = open_input("in")
     assert source.rows == 60 and f"0.{extension}" in source.warnings[0]
+
+
+@pytest.mark.parametrize("row", [3, 55])
+@pytest.mark.parametrize(
+    "odd", [{0: '"Hi" she said'}, {0: '"open'}, {0: '"open', 3: '5"'}, {0: '"one', 3: '"two'}]
+)
+def test_quote_marks_in_a_last_column_join_no_rows(odd, row, people):
+    words = [odd.get(i - row, f"w{i}") for i in range(60)]
+    rows = [[*x[:3], word] for x, word in zip(people.x, words, strict=True)]
+    assert cells(lines("x.csv", joined([["d0", "d1", "d2", "word"], *rows], ",")), "word") == words
+
+
+def test_a_quote_that_never_closes_among_proper_ones_is_refused(people):
+    words = ['"a, b"', '"open', *["w"] * 58]
+    rows = [[*x[:3], word] for x, word in zip(people.x, words, strict=True)]
+    with pytest.raises(KramError, match="never closes"):
+        load_dataset(lines("x.csv", joined([["d0", "d1", "d2", "word"], *rows], ",")))
+
+
+@pytest.mark.parametrize("mark", "|;\t")
+@pytest.mark.parametrize("word", ["a;b|c", "one\n\n#two, three"])
+def test_the_commas_of_an_unquoted_vector_are_no_delimiter(mark, word, people):
+    frame = pd.DataFrame({"word": word, "embedding": [str(x.tolist()) for x in people.x]})
+    Path("x.csv").write_text("Exported today\n" + frame.to_csv(sep=mark, index=False))
+    assert np.array_equal(load_dataset("x.csv").vectors, people.x)
+    assert cells("x.csv", "word") == [word] * 60

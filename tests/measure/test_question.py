@@ -81,7 +81,7 @@ def test_the_thresholds_are_those_of_an_even_leak(rng):
     scores[:, 0] += 0.8
     leakage = ((scores.argmax(1) == 0).mean() * 30 - 1) / 29
     one_against_rest = 2 * norm.cdf(0.8 * (30 / 29) ** 0.5 / 2) - 1
-    assert allowed(leakage, 30) == pytest.approx(one_against_rest, abs=0.01)
+    assert allowed(leakage, 30) == pytest.approx(one_against_rest + 0.05, abs=0.01)
     assert allowed(0.1) == pytest.approx(0.3) and allowed(0.9) < 1 == allowed(1, 30)
     median_split = 2 / np.pi * np.arcsin(0.1**0.5)
     assert allowed_for_number(0.1, np.array(0.5)) == pytest.approx(median_split + 0.1, abs=0.01)

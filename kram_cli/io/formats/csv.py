@@ -15,7 +15,7 @@ from kram_cli.io import cells, vectors
 from kram_cli.io.files.listing import File, once_per_file
 from kram_cli.io.formats import text
 from kram_cli.io.formats.base import OutputSpec
-from kram_cli.io.formats.csv_layout import Layout, sniff
+from kram_cli.io.formats.csv_layout import Layout, quoting_fault, sniff
 from kram_cli.io.formats.file import FileFormat
 from kram_cli.io.interfaces import Hints, Table
 
@@ -110,17 +110,30 @@ def _scan_vectors(file: File) -> tuple[Layout, int, int]:
 
 
 def _scan(file: File, layout: Layout) -> tuple[Layout, int, int]:
-    """The layout that fits the whole file, and the rows without the blank ones and with them."""
-    filled = rows = 0
+    """The layout that fits the whole file, and the rows without the blank ones and with them.
+
+    Doubtful quote marks are characters, if every line of the file is then a whole row.
+    """
+    if not layout.quoted:
+        return _counted(file, layout)
+    if fault := quoting_fault(file, layout):
+        with suppress(KramError):
+            return _counted(file, replace(layout, quoted=False))
+        if "end of data" in fault:
+            raise KramError(f"{file} has a quote mark that never closes. Remove it, or close it.")
     try:
-        for block in _blocks(file, layout):
-            _check_no_row_in_a_cell(file, layout, block)
-            filled, rows = filled + len(_without_blank_rows(block)), rows + len(block)
+        return _counted(file, layout)
     except KramError:
-        if layout.quoted:  # a quote mark that does not close is a character
-            with suppress(KramError):
-                return _scan(file, replace(layout, quoted=False))
+        with suppress(KramError):
+            return _counted(file, replace(layout, quoted=False))
         raise
+
+
+def _counted(file: File, layout: Layout) -> tuple[Layout, int, int]:
+    filled = rows = 0
+    for block in _blocks(file, layout):
+        _check_no_row_in_a_cell(file, layout, block)
+        filled, rows = filled + len(_without_blank_rows(block)), rows + len(block)
     return layout, filled, rows
 
 

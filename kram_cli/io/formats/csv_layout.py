@@ -62,24 +62,39 @@ def sniff(file: File, labels: bool) -> Layout:
     return Layout(delimiter, quoted, escape, line, _names(cells), tuple(cells))
 
 
+def quoting_fault(file: File, layout: Layout) -> str | None:
+    """A sign that quote marks may be characters, at which Arrow would join rows silently."""
+    rows = islice(chain.from_iterable(line_blocks(file, "")), layout.skipped, None)
+    lines = (re.sub('" +', '"', line) if '"' in line else "\n" for line in rows)
+    marks: dict = {"delimiter": layout.delimiter, "escapechar": layout.escape or None}
+    try:
+        cells = chain.from_iterable(csv.reader(lines, strict=True, **marks))
+        most = max((cell.count("\n") for cell in cells), default=0)
+    except csv.Error as error:
+        return str(error)
+    return "a cell has several lines" if most > 1 else None
+
+
 def _dialect(lines: list[str]) -> tuple[str, bool, str]:
     import duckdb
 
     # DuckDB prefers the most columns, which commas in vectors and in decimals would give it.
-    rows = [line for line in lines if not line.startswith("#")] or lines
+    rows = [line for line in lines if not line.startswith("#") or line.count('"') % 2] or lines
+    rows = [re.sub(r"[\[{][-+\d.,eE ]+[\]}]", "vector", line) for line in rows]
     even = [
         mark for mark in "\t;" if {line.count(mark) for line in rows} - {0} == {rows[0].count(mark)}
-    ]
+    ][:1]
     query = "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, all_varchar=true, comment=''"
     query += ", delim=?)" if even else ")"
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         sample = Path(folder, "sample.csv")
         sample.write_text("".join(line.rstrip("\r\n") + "\n" for line in rows), "utf-8", None, "")
         try:
-            (found,) = database.execute(query, [str(sample), *even[:1]]).fetchall()
-        except duckdb.Error:  # reading the file then names the line that does not fit
-            found = (*even, ",")[0], '"', ""
-    delimiter, quote, escape = found
+            ((delimiter, quote, escape),) = database.execute(query, [str(sample), *even]).fetchall()
+        except duckdb.Error:
+            delimiter = ""
+    if not any(delimiter in line for line in rows) or not delimiter:
+        return (*even, ",")[0], True, ""  # reading the file then names any line that does not fit
     literal = quote != '"' and any(re.search(f'"[^"]*{re.escape(delimiter)}', x) for x in rows)
     return delimiter, not (literal and _is_even(rows, delimiter)), "\\" if escape == "\\" else ""
 
