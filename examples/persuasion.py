@@ -20,7 +20,10 @@ COMMIT = "ffbb3280af085ba265d3284686ea82d42aa80ff4"
 URL = f"https://raw.githubusercontent.com/ohyj1002/persuasionforgood/{COMMIT}"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 FEWEST_WORDS, TURNS_PER_AUTHOR, ROWS = 8, 12, 7000
-CONCEPT = "--id id --concept role --max-leakage 0.1"
+CONCEPT = "--id id --concept role"
+GATE = f"{CONCEPT} --max-leakage 0.15"
+AIM = f"{CONCEPT} --max-leakage 0.05 --min-recall 0.4"
+"""Lower than the gate, since an audit passes only if its whole interval is under the limit."""
 
 
 def read_turns(corpus: str) -> pd.DataFrame:
@@ -75,20 +78,20 @@ def main() -> None:
     embed(turns).to_parquet(out / "chats.parquet", index=False)
 
     run("kram audit chats.parquet --id id --text text --group author --report risks.html", out)
-    run(f"kram audit chats.parquet {CONCEPT}", out, expected=(0, 3, 4))
-    compare = f"kram compare chats.parquet {CONCEPT} --min-recall 0.4 --report compare.html --json"
+    run(f"kram audit chats.parquet {GATE}", out, expected=(0, 3, 4))
+    compare = f"kram compare chats.parquet {AIM} --report compare.html --json"
     best = json.loads(run(compare, out))["recommended"]
     print(f"It recommends {best['method']}, with a recall of {best['recall']:.2f}.")
     run(best["command"], out)
 
     page = "--report release.html --note corpus=PersuasionForGood"
     if best["gives_model"]:
-        run(f"kram audit chats.parquet {CONCEPT} --model chats.kram {page}", out)
+        run(f"kram audit chats.parquet {GATE} --model chats.kram {page}", out)
         run("kram apply chats.kram chats.parquet --drop text --drop author -o clean.parquet", out)
     elif best["method"] == "swap":
-        run(f"kram audit chats.swapped.parquet --labels chats.parquet {CONCEPT} {page}", out)
+        run(f"kram audit chats.swapped.parquet --labels chats.parquet {GATE} {page}", out)
     else:
-        run(f"kram audit chats.parquet {CONCEPT} {page}", out)
+        run(f"kram audit chats.parquet {GATE} {page}", out)
     print(f"\nPrint and sign {out / 'release.html'}.")
 
 

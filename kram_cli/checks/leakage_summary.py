@@ -69,22 +69,30 @@ def next_step(found: Leakage, subject: Subject) -> str:
     if blocks := [each.message for each in found.findings if each.blocks_pass]:
         return f"Do not release yet. {blocks[0]}"
     if found.verdict == "inconclusive":
-        needed = (
-            f"about {found.rows_needed:,} labelled rows" if found.rows_needed else "more labels"
-        )
-        if not found.rows_needed and (by := [e for e in found.by if e.verdict == "inconclusive"]):
-            needed += f" where {by[0].column} is {by[0].value!r}"
-        higher = found.at(found.attacker_labels).interval[1] + 0.005
-        instead = (
-            f" These rows support a limit of {higher:.2f}." if found.limit < higher < 0.5 else ""
-        )
-        return f"Do not release yet. Audit {found.name!r} again with {needed}.{instead}"
+        return f"Do not release yet. {_to_decide(found, subject)}"
     if any(finding.kind == "more-labels" for finding in found.findings):
         return (
             "Release only if an attacker could not label many more rows, for the pass would not "
             "survive ten times as many. Otherwise audit with --attacker-labels."
         )
     return ""
+
+
+def _to_decide(found: Leakage, subject: Subject) -> str:
+    needed = "more labels"
+    if found.rows_needed:
+        needed = f"about {found.rows_needed:,} labelled rows"
+    elif by := [each for each in found.by if each.verdict == "inconclusive"]:
+        needed += f" where {by[0].column} is {by[0].value!r}"
+    step = f"Audit {found.name!r} again with {needed}."
+    if found.limit < (higher := found.at(found.attacker_labels).interval[1] + 0.005) < 0.5:
+        step += f" These rows support a limit of {higher:.2f}."
+    if any(record["method"] == "swap" for record in subject.rows.provenance):
+        step += (
+            " Probes cannot confirm a swap whose bound is near the limit. If this one's is, swap "
+            "the raw rows again with a lower bound, and release only that file."
+        )
+    return step
 
 
 def _remedy(found: Leakage, subject: Subject) -> str:

@@ -21,6 +21,11 @@ _LEGEND = (
     "first result is among them. A_10 is the share kept of a row's ten nearest neighbours. "
     "Every method but swap gives a model for new rows."
 )
+_KINDS = {
+    ORIGINAL: "The rows need no erasing.",
+    SWAP: "It gives no model for new rows. If an audit must confirm it, swap at a lower limit than "
+    "the audit's.",
+}
 _FAIRNESS = " The columns after Task are gaps between groups in its predictions; 0 is even."
 Command = Callable[[Entry], str]
 
@@ -96,8 +101,7 @@ def _advice(result: Comparison) -> tuple[str, Entry | None]:
         advice = "Add --max-leakage and --min-recall to have a setting chosen for your needs."
         return advice + (" The best balance:" if result.suggested else ""), result.suggested
     if best := result.recommended:
-        kinds = {ORIGINAL: "The rows need no erasing.", SWAP: "It gives no model for new rows."}
-        kind = kinds.get(best.method, "It gives a model for new rows.")
+        kind = _KINDS.get(best.method, "It gives a model for new rows.")
         return f"The best setting within the limits is {said(best)}. {kind}", best
     advice = "No setting is shown to be within the limits."
     if under := [entry for entry in result.entries if entry.under_limit]:
