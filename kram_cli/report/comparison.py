@@ -159,7 +159,7 @@ def _grids(result: Comparison) -> Iterator[Grid]:
 def _chart(result: Comparison) -> Chart:
     entries = [entry for entry in result.entries if not entry.error]
     places = {id(e): (e.figures["recall"], result.attacked(e).leakage) for e in entries}
-    top = max(0.1, *(leakage for _, leakage in places.values())) * 1.08
+    top = max(0.1, *(result.attacked(entry).interval[1] for entry in entries)) * 1.05
     axes = Axis(0, 1.05, "Recall with raw queries"), Axis(0, top, "Leakage")
     chart = Chart("Leakage against recall", *axes, size=(520, 420))
     strengths = sorted((e for e in entries if e.strength), key=lambda e: e.strength or 0)
