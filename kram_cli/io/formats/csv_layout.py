@@ -96,7 +96,8 @@ def _dialect(lines: list[str]) -> tuple[str, bool, str]:
     if not any(delimiter in line for line in rows) or not delimiter:
         return (*even, ",")[0], True, ""  # reading the file then names any line that does not fit
     literal = quote != '"' and any(re.search(f'"[^"]*{re.escape(delimiter)}', x) for x in rows)
-    return delimiter, not (literal and _is_even(rows, delimiter)), "\\" if escape == "\\" else ""
+    escaped = escape == "\\" and any('\\"' in line for line in rows)
+    return delimiter, not (literal and _is_even(rows, delimiter)), "\\" if escaped else ""
 
 
 def _is_even(lines: list[str], delimiter: str) -> bool:
