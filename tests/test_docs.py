@@ -12,7 +12,8 @@ from kram_cli.erasers.methods import KERNELS, METHODS, flag
 from kram_cli.erasers.stages import Stage
 
 ROOT = Path(__file__).parents[1]
-PAGES = {p: p.read_text(encoding="utf-8") for p in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+FILES = ROOT / "README.md", ROOT / "benchmarks/README.md", *ROOT.glob("docs/*.md")
+PAGES = {path: path.read_text(encoding="utf-8") for path in FILES}
 COMMANDS = typer.main.get_command(app).commands
 
 

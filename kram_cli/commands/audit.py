@@ -22,12 +22,12 @@ _OWN_FILE = 0.01
 """A larger share of training rows than this is no false match: the model was fitted on the file."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class _Input(InputOptions):
     concepts: Annotated[list[str] | None, shared.CONCEPT] = None  # type: ignore[assignment]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class RiskOptions:
     """For the attacks that need no concept."""
 

@@ -20,7 +20,7 @@ _ALL = (*METHODS, "swap")
 _UNDER_LIMITS = ("kram", "certified", "swap")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class _FewerRows(InputOptions):
     max_rows: MaxRows = 20_000
 

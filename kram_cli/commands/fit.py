@@ -11,7 +11,7 @@ from kram_cli.criteria import parse_limits
 from kram_cli.erasers.methods import DEFAULT_METHOD, KERNELS, METHODS
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class MethodSettings:
     """Each method takes some of these: see `erasers.methods`."""
 

@@ -1,4 +1,7 @@
-"""Options that several commands share, grouped in dataclasses."""
+"""Options that several commands share, grouped in dataclasses.
+
+Those have no `eq` or `repr`, since making them would slow `--help`.
+"""
 
 import functools
 import inspect
@@ -87,7 +90,7 @@ def one_of(flag: str, names: Iterable[str], about: str) -> Any:
     return Option(flag, metavar="NAME", help=text, autocompletion=lambda: list(names))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class InputOptions:
     """Where the vectors and their labels are."""
 
@@ -133,7 +136,7 @@ class InputOptions:
                 yield from (flag, value)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class QueryOptions:
     """The user's own searches."""
 
@@ -164,7 +167,7 @@ class Dtype(str, Enum):
     float64 = "float64"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class WriteOptions:
     """How `apply` and `swap` write."""
 
@@ -180,7 +183,7 @@ class WriteOptions:
     ] = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class RunOptions:
     """How a command runs and prints."""
 

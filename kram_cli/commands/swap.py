@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kram_cli.io.inputs import Input
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class _Input(InputOptions):
     max_rows: Annotated[
         int, Option(min=20, metavar="N", help="Labelled rows to predict from and to measure on.")
