@@ -25,10 +25,14 @@ SEX = RANDOM.choice(["f", "m"], ROWS)
 X = np.float32(np.float16(RANDOM.normal(size=(ROWS, 6)) + (SEX == "m")[:, None]))
 
 
+def missing(what):
+    (pytest.fail if os.environ.get("KRAM_REQUIRE_POSTGRES") else pytest.skip)(f"no {what}")
+
+
 @pytest.fixture(scope="module")
 def port():
-    if not shutil.which("initdb"):
-        (pytest.fail if os.environ.get("KRAM_REQUIRE_POSTGRES") else pytest.skip)("no PostgreSQL")
+    if not (shutil.which("initdb") and shutil.which("pg_ctl")):
+        missing("PostgreSQL")
     user = "nobody" if os.geteuid() == 0 else None
     with socket.create_server(("127.0.0.1", 0)) as free:
         number = free.getsockname()[1]
@@ -58,6 +62,8 @@ def db(port, monkeypatch):
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
+        if not sql("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"):
+            missing("pgvector")
         sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE EXTENSION vector")
         sql("CREATE TABLE docs (id bigint PRIMARY KEY, sex text, v vector(6))")
         with connection.cursor().copy("COPY docs FROM STDIN") as copy:
