@@ -20,6 +20,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_fit_then_apply_in_every_format_then_audit_and_align(kram, planted, planted_file):
     x = planted[0]
     done = kram("fit", planted_file, "--concept", "number", "--kernel", "rbf", *SHORT)
@@ -75,6 +76,7 @@ def test_an_existing_model_is_replaced_only_with_force(kram, planted_file, tmp_p
     assert kram_cli.load("emb.kram").width == 24
 
 
+@pytest.mark.slow
 def test_max_leakage_finds_a_gentle_strength_that_holds_on_new_rows(kram, planted_file):
     arguments = (
         "--concept",
@@ -144,6 +146,7 @@ def test_an_eraser_that_learnt_little_is_warned_of_and_a_wide_interval_has_no_po
     assert "too little" not in kram("fit", *arguments, "--concept", "task").err
 
 
+@pytest.mark.slow
 def test_preserve_reports_the_task_and_says_when_it_is_entangled(kram, planted):
     x, labels = planted
     columns = {"v": list(x), "age": labels["number"], "old": labels["number"] > 50}
