@@ -110,9 +110,18 @@ def readable():
 
 @pytest.fixture(scope="session")
 def planted():
+    return plant(3000)
+
+
+@pytest.fixture(scope="session")
+def many():
+    """For a threshold on leakage: after 1,500 rows to fit on, its noise is about 0.01."""
+    return plant(10_000)
+
+
+def plant(n, width=24):
     """Rows that hold a class, a number and a vector, each linearly and not, and a task."""
     rng = np.random.default_rng(7)
-    n, width = 3000, 24
     labels = {
         "class": np.array(["a", "b", "c"])[rng.integers(3, size=n)],
         "number": rng.random(n) * 60 + 20,

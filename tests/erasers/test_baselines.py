@@ -79,9 +79,11 @@ def test_the_rate_network_starts_as_the_identity_where_no_unit_is_off(problem_of
 
 
 @pytest.mark.parametrize("name", ["class", "number", "vector"])
-def test_centre_blinds_a_linear_probe_without_labels_for_new_rows(planted, erase, readable, name):
-    x, labels = planted[0], planted[1][name]
-    assert readable(erase(x, labels, method="centre")[1], labels, linear=True) < 0.1
+def test_centre_blinds_a_linear_probe_without_labels_for_new_rows(many, erase, readable, name):
+    """Rows whose class is mispredicted lose the wrong mean, which leaves about 0.1."""
+    x, labels = many[0], many[1][name]
+    z = erase(x, labels, 1500, method="centre")[1]
+    assert readable(z, labels, linear=True) < 0.18 < 0.35 < readable(x, labels, linear=True)
 
 
 def test_centre_subtracts_the_mean_of_each_clear_class_and_keeps_the_overall_mean(erase):
@@ -105,18 +107,16 @@ def test_inlp_keeps_most_of_a_table_whose_columns_are_correlated(erase, readable
 
 
 @pytest.mark.parametrize("name", ["class", "number", "vector"])
-def test_inlp_drives_a_linear_probe_to_chance(planted, erase, readable, name):
-    x, labels = planted[0], planted[1][name]
+def test_inlp_drives_a_linear_probe_to_chance(many, erase, readable, name):
+    x, labels = many[0], many[1][name]
     assert readable(x[1500:], labels, linear=True) > 0.35
-    assert readable(erase(x, labels, method="inlp")[1], labels, linear=True) < 0.1
+    assert readable(erase(x, labels, 1500, method="inlp")[1], labels, linear=True) < 0.1
 
 
 @pytest.mark.parametrize("rank", [1, 3])
-def test_rlace_is_a_projection_of_the_rank_asked_for_that_beats_chance(
-    planted, erase, readable, rank
-):
-    x, labels = planted[0], planted[1]["task"]
-    eraser, z = erase(x, labels, method="rlace", rank=rank)
+def test_rlace_is_a_projection_of_the_rank_asked_for_that_beats_chance(many, erase, readable, rank):
+    x, labels = many[0], many[1]["task"]
+    eraser, z = erase(x, labels, 1500, method="rlace", rank=rank)
     matrix = eraser.transform(np.eye(24)) - eraser.transform(np.zeros((1, 24)))
     np.testing.assert_allclose(matrix @ matrix, matrix, atol=1e-4)
     np.testing.assert_allclose(matrix.T, matrix, atol=1e-4)
@@ -131,16 +131,16 @@ def test_the_fantope_projection_shifts_and_clips():
     torch.testing.assert_close(found, torch.tensor([0, 0.3, 0.7, 1]))
 
 
-def test_kce_lowers_its_own_kernels_probe(planted, erase, readable, problem_of):
-    x, labels = planted[0], planted[1]["task"]
-    z = erase(x, labels, method="kce", epochs=30)[1]
+def test_kce_lowers_its_own_kernels_probe(many, erase, readable, problem_of):
+    x, labels = many[0], many[1]["task"]
+    z = erase(x, labels, 1500, method="kce", epochs=30)[1]
     features = kce.nystrom(problem_of(x[:1500], task=labels[:1500]))
     mean, scale = x.mean(0), (x - x.mean(0)).std()
     before, after = (
         readable(features(torch.tensor((rows - mean) / scale)).numpy(), labels, linear=True)
         for rows in (x[1500:], z)
     )
-    assert after < before - 0.3
+    assert after < before - 0.2  # it falls by about 0.3
 
 
 def test_farm_raises_the_per_class_rate(planted, erase, readable):

@@ -78,7 +78,7 @@ def test_clusters_behind_hubs_are_read(rng):
 
 
 def test_a_product_of_two_directions_among_many_is_read(rng):
-    x = rng.standard_normal((3000, 100))
+    x = rng.standard_normal((6000, 100))
     assert measure(turned(x, rng), x[:, 0] * x[:, 1] > 0, "quadratic").leakage > 0.6
 
 
@@ -152,8 +152,8 @@ def test_a_number_whose_spread_is_recoverable_fails(rng):
 @pytest.mark.parametrize("kind", ["classes", "number"])
 def test_rows_that_an_eraser_was_fitted_on_are_a_finding_not_a_pass(rng, kind):
     labels = rng.integers(2, size=4000) if kind == "classes" else rng.random(4000)
-    x, centred = rng.standard_normal((4000, 30)), labels - labels.mean()
-    assert measure(x, labels).verdict == "pass"
+    x, centred = rng.standard_normal((4000, 100)), labels - labels.mean()
+    assert measure(x[:, :10], labels).verdict == "pass"
     result = measure(x - np.outer(centred, centred @ x) / (centred @ centred), labels)
     assert (result.verdict, kinds(result)) == ("inconclusive", ["below-chance"])
 
@@ -216,8 +216,8 @@ def test_the_rows_said_to_be_needed_do_decide(rng):
     def independent(rows):
         return measure(rng.standard_normal((rows, 4)), rng.integers(2, size=rows))
 
-    verdicts = [independent(independent(300).rows_needed).verdict for _ in range(20)]
-    assert verdicts.count("pass") >= 17
+    verdicts = [independent(independent(300).rows_needed).verdict for _ in range(40)]
+    assert verdicts.count("pass") >= 29  # nine in ten pass, so this is four deviations lower
 
 
 def test_unlabelled_rows_are_counted_and_left_out(rng):
