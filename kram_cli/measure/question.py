@@ -4,11 +4,13 @@ A mean over classes, or an R^2, can be low while one question is easy. The test 
 into parts. Each part is scored on the question, and by the rule, that the other parts chose.
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -17,9 +19,11 @@ from scipy.special import ndtr, ndtri
 
 from kram_cli import splits
 from kram_cli.concepts import Concept
-from kram_cli.measure.probe_scores import ProbeScores
 from kram_cli.measure.results import Question
 from kram_cli.measure.verdict import TAIL, rate_bounds, unit_interval
+
+if TYPE_CHECKING:  # it imports torch, which `swap` does not need
+    from kram_cli.measure.probe_scores import ProbeScores
 
 _PARTS = 5
 _TAILS = (0.002, 0.005, 0.015, 0.04, 0.1, 0.25)
@@ -133,7 +137,7 @@ class _Search:
             scores = [self.outputs[:, block], self.linear(self.whitened, answers)]
             yield _Candidates(texts, answers, np.full(len(block), threshold), scores)
         if len(names) > 3 and (sides := self.class_splits(codes, len(names))).size:
-            texts = [f"{name} is one of {_listed(names[side])}" for side in sides]
+            texts = [one_of(name, names[side]) for side in sides]
             answers = sides.T[codes]
             scores = [self.linear(each, answers) for each in (self.outputs, self.whitened)]
             yield _Candidates(texts, answers, np.full(len(sides), allowed(self.limit)), scores)
@@ -161,13 +165,9 @@ class _Search:
         values = concept.values[cv.rows[self.probes.tested.rows]]
         names = np.array(cv.target.names, object)
         for name, column in zip(concept.levels, values.T, strict=True):
-            texts, answers, is_flag = _about_column(name, column)
+            texts, answers, thresholds = about_column(name, column, self.limit)
             if not texts or not (names == name).any():
                 continue
-            share = np.minimum(answers.mean(0), 1 - answers.mean(0))
-            thresholds = allowed_for_number(self.limit, share)
-            if is_flag and share[0] < _RARE_FLAG:  # two classes, whose R^2 says little
-                thresholds[:] = self.limit
             own = self.outputs[:, names == name]
             scores = [self.linear(each, answers) for each in (own, self.whitened)]
             yield _Candidates(texts, answers, thresholds, scores)
@@ -213,8 +213,10 @@ class _Search:
             )
 
 
-def _about_column(name: str, column: np.ndarray) -> tuple[list[str], np.ndarray, bool]:
-    """The questions about one number, their (rows, questions) answers, and whether it is 0/1."""
+def about_column(
+    name: str, column: np.ndarray, limit: float
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The questions about one number, their (rows, questions) answers, and their thresholds."""
     values, counts = np.unique(column, return_counts=True)
     if len(values) <= 2:
         rare, cuts = values[[counts.argmin()]][: len(values) - 1], values[:0]
@@ -225,7 +227,12 @@ def _about_column(name: str, column: np.ndarray) -> tuple[list[str], np.ndarray,
         cuts = np.setdiff1d(np.quantile(column, levels, method="lower"), values[-1])
     texts = [f"{name} is {value:.10g}" for value in rare]
     texts += [f"{name} is over {cut:.4g}" for cut in cuts]
-    return texts, np.hstack([column[:, None] == rare, column[:, None] > cuts]), len(values) == 2
+    answers = np.hstack([column[:, None] == rare, column[:, None] > cuts])
+    share = np.minimum(answers.mean(0), 1 - answers.mean(0))
+    thresholds = allowed_for_number(limit, share)
+    if len(values) == 2 and share[0] < _RARE_FLAG:  # two classes, whose R^2 says little
+        thresholds[:] = limit
+    return texts, answers, thresholds
 
 
 def _both_answers(answers: np.ndarray) -> np.ndarray:
@@ -263,6 +270,6 @@ def _pooled(choices: list[tuple[_Choice, np.ndarray]], probes: ProbeScores) -> Q
     return Question(text, leakage, unit_interval(low, high), threshold, exposed)
 
 
-def _listed(names: np.ndarray) -> str:
-    shown = ", ".join(names[:_NAMES_SHOWN])
-    return f"{shown} and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else shown
+def one_of(concept: str, names: np.ndarray) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return f"{concept} is one of {', '.join(names[:_NAMES_SHOWN])}{more}"

@@ -27,6 +27,8 @@ _FEWEST_LABELS = 20
 _FEW_OWN = 0.15
 _SHARES = np.arange(1001) / 1000
 _TASK_VARIANCE = 0.2
+_STRATA = "The preserved columns and the shards alone"
+_FEWER_STRATA = "Allow more leakage, preserve less, or write one file."
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class Swapper:
         rows = self.rows
         self._check()
         labels = [self._classes(concept) for concept in rows.concepts]
+        if self.criteria.stated and self._exposed:
+            raise GateFailed(f"{self._exposed[0]}, so nothing was written. {_FEWER_STRATA}")
         alone = self._left_alone(labels)
         search = Search(self.space, queries, ids=rows.ids, concepts=rows.concepts, seed=self.seed)
         filled, trial = zip(*map(self._filled, rows.concepts, labels), strict=True)
@@ -125,6 +129,18 @@ class Swapper:
         return combined([shard, *(column.values for column in self.rows.by)])
 
     @cached_property
+    def _exposed(self) -> list[str]:
+        """Without a limit, the questions that an audit's default one would not allow."""
+        if not self._strata.any():
+            return []
+        from kram_cli.swapping.strata import exposed_question  # scipy is slow to import
+
+        criteria = self.criteria if self.criteria.stated else Criteria()
+        parts = (part for concept in self.rows.concepts for part in criteria.with_parts(concept))
+        found = (exposed_question(concept, self._strata, limit) for concept, limit in parts)
+        return [f"{_STRATA} {clause}" for clause in found if clause]
+
+    @cached_property
     def _groups(self) -> np.ndarray | None:
         """Where rows are known to be one person's. An id that repeats shows that too."""
         groups, ids = self.rows.groups, self.rows.ids
@@ -151,10 +167,7 @@ class Swapper:
         for classes in _binnings(concept, limit):
             if not (over := self.criteria.stated and self._over_limit(concept, classes, 0)):
                 return classes
-        raise GateFailed(
-            f"The preserved columns and the shards alone give {over}, so nothing was written. "
-            "Allow more leakage, preserve less, or write one file."
-        )
+        raise GateFailed(f"{_STRATA} give {over}, so nothing was written. {_FEWER_STRATA}")
 
     def _bound(self, concept: Concept, classes: np.ndarray, alone: float) -> float:
         if concept.categorical:
@@ -260,6 +273,8 @@ class Swapper:
         for concept, classes in zip(self.rows.concepts, labels, strict=True):
             ids = self.rows.ids
             yield from order_warnings(concept.name, classes, self._strata, ids, self._groups)
+        for sentence in self._exposed:
+            yield f"{sentence}. No swap hides that: preserve less, or write one file."
         if self._groups is not None:
             yield (
                 "Some rows share a group or an id. A person's rows, seen together, show which of "

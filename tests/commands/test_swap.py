@@ -156,6 +156,23 @@ def test_replacing_a_swap_is_warned_of(run):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("case", ["split", "class", "tail", "part", "few labels"])
+def test_a_question_that_a_preserved_column_answers_is_not_hidden_by_a_low_bound(run, case):
+    country, age = np.arange(N) % 30, COLUMNS["age"]
+    changes, concept, kept = {
+        "split": ({}, "country", country < 15),
+        "class": ({}, "country", country == 7),
+        "tail": ({}, "age", age > np.quantile(age, 0.99)),
+        "part": ({}, "country+sex", country % 3 == 0),
+        "few labels": ({"sex": np.where(country < 20, SEX, None)}, "sex", SEX == "m"),
+    }[case]
+    write(country=country.astype(str), kept=kept, **changes)
+    flags = "--preserve", "kept"
+    said = run(*flags, "--max-leakage", 0.2, concept=concept, code=3).err
+    assert "alone answer the question" in said and not Path("z.parquet").exists()
+    assert "No swap hides that" in run(*flags, concept=concept).err
+
+
 def test_a_folder_is_swapped_shard_by_shard_and_its_shards_count_in_the_bound(run):
     order = np.argsort((SEX == "m") + RNG.random(N) * 2)
     for part, rows in enumerate(np.split(order, 3)):

@@ -216,7 +216,8 @@ def test_the_rows_said_to_be_needed_do_decide(rng):
     def independent(rows):
         return measure(rng.standard_normal((rows, 4)), rng.integers(2, size=rows))
 
-    verdicts = [independent(independent(300).rows_needed).verdict for _ in range(40)]
+    needed = [independent(300).rows_needed for _ in range(40)]  # None where chance gives a finding
+    verdicts = [independent(rows).verdict for rows in needed if rows]
     assert verdicts.count("pass") >= 29  # nine in ten pass, so this is four deviations lower
 
 

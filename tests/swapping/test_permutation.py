@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import kram_cli
+from kram_cli.concepts import make_concept
 from kram_cli.swapping import matching
 from kram_cli.swapping.classes import binnings, error_bound
 from kram_cli.swapping.matching import Matching
 from kram_cli.swapping.permutation import class_bound, number_bound, permuted
+from kram_cli.swapping.strata import exposed_question
 
 CLASSES = np.repeat([0, 1, 2], [15, 10, 5])
 X = np.random.default_rng(0).normal(size=(30, 4)).astype("f4") + 3 * np.float32(CLASSES)[:, None]
@@ -106,3 +108,11 @@ def test_a_key_decides_the_result_and_a_seed_does_not():
     assert len({kram_cli.swap(X, labels, seed=0).vectors.tobytes() for _ in range(3)}) == 3
     with pytest.raises(kram_cli.KramError, match="at least 16 bytes"):
         kram_cli.swap(X, labels, key="short")
+
+
+@pytest.mark.parametrize("count", [2, 8, 300])
+def test_unrelated_strata_answer_no_question_about_rare_classes_or_tails(count):
+    rng = np.random.default_rng(0)
+    strata = rng.integers(count, size=3000)
+    for values in (rng.zipf(1.5, 3000).clip(max=200).astype(str), rng.normal(45, 13, 3000).round()):
+        assert exposed_question(make_concept("c", values), strata, 0.1) is None
