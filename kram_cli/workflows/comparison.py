@@ -199,7 +199,8 @@ class Comparer:
             eraser = None
         elif METHODS[method].has_bound:
             arguments = self.rows, self._held, self.criteria, seed, self.device
-            eraser, bounds = Certifier(trainer(method, seed).at_cells, *arguments).most()
+            certifier = Certifier(trainer(method, seed).at_cells, *arguments)
+            eraser, bounds = certifier.most()
         else:
             fitting = trainer(method, seed)
             eraser = fitting.at_strength(strength) if strength else fitting.eraser()
@@ -213,7 +214,8 @@ class Comparer:
             return self._with_leakage(entry, check.leakages(eraser, simulate=named, **how))
         entry.figures["bound"] = max(bound.leakage for bound in bounds.values())
         entry = replace(entry, cells=eraser.info["settings"]["cells"])
-        return self._with_leakage(entry, check.of_cells(eraser, bounds))
+        entry = self._with_leakage(entry, check.of_cells(eraser, bounds))
+        return replace(entry, under_limit=entry.under_limit and not certifier.over_limit(bounds))
 
     @property
     def _attempts(self) -> int:

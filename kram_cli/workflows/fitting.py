@@ -39,9 +39,9 @@ def fit_eraser(
     is_held = rows.held_out(options.holdout, seed)
     train, held = rows.take(~is_held), rows.take(is_held)
     untested = list(fit_warnings.about_held_out(train, held))
-    # A bound is a claim even without a gate.
     if options.gated and rows.blocking_warnings:
         raise GateUndecided(f"{_NO_PASS} {rows.blocking_warnings[0]}")
+    # A bound is a claim even without a gate.
     if untested and (options.gated or method.has_bound):
         raise GateUndecided(f"{_NO_PASS} {untested[0]}")
     trainer = Trainer(

@@ -7,6 +7,8 @@ import pytest
 
 from kram_cli.erasers import inlp
 from kram_cli.erasers.methods import METHODS
+from kram_cli.measure.bound import Bound
+from kram_cli.workflows import certification
 
 pytestmark = pytest.mark.slow
 
@@ -112,6 +114,14 @@ def test_where_nothing_meets_both_limits_it_says_how_near_each_came(kram, plante
     assert (
         "Under the leakage limit, the best is swap" in out and "recall, the best is original" in out
     )
+
+
+def test_cells_whose_bound_is_over_the_limit_are_not_recommended(kram, planted_file, monkeypatch):
+    """The probes pass here, and the `fit` that would be recommended exits 4."""
+    monkeypatch.setattr(certification, "leakage_bound", lambda *_: Bound(0.9, 0.9))
+    options = "--concept", "class", "--max-leakage", 0.5, *methods("certified"), "--json"
+    found = kram("compare", planted_file, *options, code=3).json["results"][1]
+    assert found["interval"][1] < 0.5 < found["bound"] and not found["under_limit"]
 
 
 def test_swap_is_not_called_proved_for_a_sample_of_only_the_labelled_rows(kram, planted, tmp_path):

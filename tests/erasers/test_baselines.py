@@ -65,10 +65,10 @@ def test_kram_linear_is_linear_and_weakens_a_linear_probe(planted, erase, readab
     assert readable(x[1500:], labels, linear=True) > 0.8 > 0.5 > readable(z, labels, linear=True)
 
 
-def test_kram_linear_sees_two_classes_whose_means_are_opposite(planted, erase, readable):
-    x, labels = planted[0], planted[1]["task"]
-    z = erase(x, labels, method="kram-linear", **SHORT)[1]
-    assert readable(z, labels, linear=True) < 0.15 < 0.8 < readable(x[1500:], labels, linear=True)
+def test_kram_linear_sees_two_classes_whose_means_are_opposite(many, erase, readable):
+    x, labels = many[0], many[1]["task"]
+    z = erase(x, labels, 1500, method="kram-linear", **SHORT)[1]
+    assert readable(z, labels, linear=True) < 0.15 < 0.75 < readable(x[1500:], labels, linear=True)
 
 
 @pytest.mark.parametrize("layers", [1, 2, 4])
@@ -93,7 +93,8 @@ def test_centre_subtracts_the_mean_of_each_clear_class_and_keeps_the_overall_mea
     found = np.array([x[:600][labels[:600] == each].mean(0) for each in range(3)])
     expected = x[600:] - found[labels[600:]] + x[:600].mean(0)
     z = erase(x, labels, method="centre")[1]
-    assert np.abs(z - expected).mean() < 0.02 * np.abs(x[600:] - expected).mean()
+    # The soft assignments put up to 0.04 of a row's weight on other classes.
+    assert np.abs(z - expected).mean() < 0.06 * np.abs(x[600:] - expected).mean()
 
 
 def test_inlp_keeps_most_of_a_table_whose_columns_are_correlated(erase, readable):

@@ -101,7 +101,8 @@ def test_rows_of_one_length_keep_it(planted, erase, radius):
 
 
 def test_rescaling_and_shifting_the_input_does_the_same_to_the_output(planted, erase):
-    x, labels = planted[0], planted[1]["number"]
+    # Exact in float32 once moved. Rounding could reorder rows, and so draw other noise.
+    x, labels = np.round(planted[0] * 256) / 256, planted[1]["number"]
     z = erase(x, labels, **BRIEF)[1]
     moved = (erase(x * 50 + 1000, labels, **BRIEF)[1] - 1000) / 50
     np.testing.assert_allclose(moved, z, atol=0.01)

@@ -63,9 +63,9 @@ def test_a_class_with_no_row_is_taken_to_be_recoverable():
 
 def test_a_vector_is_bounded_by_its_most_exposed_coordinates_bins():
     rng = np.random.default_rng(0)
-    values, rows = rng.standard_normal((4000, 3)), np.arange(4000)
+    values, rows = rng.standard_normal((12_000, 3)), np.arange(12_000)
     concept = make_concept("c", values)
-    assert leakage_bound(rng.integers(2, size=4000), concept, rows).leakage < 0.08
+    assert leakage_bound(rng.integers(2, size=12_000), concept, rows).leakage < 0.08
     assert leakage_bound(
         values[:, 2] > np.median(values[:, 2]), concept, rows
     ).leakage == pytest.approx(1)

@@ -78,7 +78,7 @@ def test_a_task_that_cannot_be_learned_is_refused():
 
 def test_a_gap_has_its_sign_its_groups_and_an_interval_that_covers_the_truth():
     rng, covered = np.random.default_rng(0), []
-    for _ in range(200):
+    for _ in range(1000):
         person = np.repeat(np.arange(300), 3)
         group, truth = rng.integers(2, size=(2, 300))
         guess = (rng.random(300) < np.where(truth, 0.9, 0.1 + 0.3 * group)).astype(int)
@@ -86,7 +86,7 @@ def test_a_gap_has_its_sign_its_groups_and_an_interval_that_covers_the_truth():
         (found,) = fairness(guess[person], truth[person], ("no", "yes"), concept, person)
         alarms = found.gaps[2]
         covered.append(alarms.interval[0] < -0.3 < alarms.interval[1])
-    assert 0.91 < np.mean(covered) < 0.99  # 95%, and 2.5 standard errors
+    assert 0.91 < np.mean(covered) < 0.99  # 95%, and five standard errors
     assert (alarms.measure, alarms.task_class) == ("false-positive rate", "yes")
     assert (
         alarms.between == ("a", "b") and alarms.gap == alarms.groups[0].rate - alarms.groups[1].rate

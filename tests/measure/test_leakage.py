@@ -229,10 +229,15 @@ def test_unlabelled_rows_are_counted_and_left_out(rng):
 
 
 def test_a_signal_that_more_labels_would_show_is_not_passed(rng):
-    x = rng.standard_normal((3000, 400))
-    result = measure(x, 0.15**0.5 * x[:, 0] + 0.85**0.5 * rng.standard_normal(3000), limit=0.13)
-    assert max(probe.interval[1] for probe in result.probes) < 0.13
-    assert result.verdict == "inconclusive" and 0.15 < result.interval[1] < 0.25
+    """By the median of five audits, since one interval in forty is meant to miss."""
+    found = []
+    for _ in range(5):
+        x = rng.standard_normal((3000, 400))
+        labels = 0.15**0.5 * x[:, 0] + 0.85**0.5 * rng.standard_normal(3000)
+        found.append(measure(x, labels, limit=0.13))
+    assert np.median([max(probe.interval[1] for probe in each.probes) for each in found]) < 0.13
+    assert 0.15 < np.median([each.interval[1] for each in found]) < 0.25
+    assert sum(each.verdict == "inconclusive" for each in found) >= 3
 
 
 @pytest.mark.slow

@@ -107,7 +107,8 @@ def test_the_floor_is_the_leakage_of_the_r2_that_cannot_be_detected(rng, classes
     scores[np.arange(n), labels] += (r2 * classes / (classes - 1)) ** 0.5
     truth = ((scores.argmax(1) == labels).mean() * classes - 1) / (classes - 1)
     floor = verdict.undetectable_classes(width, np.full(classes, 2000 / classes))
-    assert floor == pytest.approx(truth, rel=0.08)
+    # The formula is of first order, and 6% low for five classes. The sample's error is 1.5%.
+    assert floor == pytest.approx(truth, rel=0.14)
 
 
 def test_a_search_pays_for_every_eraser_that_it_might_try(rng):
