@@ -118,7 +118,7 @@ def test_a_rare_class_counts_as_much_as_a_common_one(rng):
 
 
 def test_a_class_too_rare_to_probe_does_not_dilute_and_is_not_passed(rng):
-    x = rng.standard_normal((3000, 4))
+    x = rng.standard_normal((10_000, 4))
     labels = np.where(x[:, 0] > 0, "female", "male")
     labels[:2] = "F"
     assert measure(x, labels).leakage > 0.9
