@@ -97,6 +97,7 @@ def test_max_leakage_finds_a_gentle_strength_that_holds_on_new_rows(kram, plante
     assert kram(*audit, "--max-leakage", 0.45, "--seed", 1, "--json").json["verdict"] == "pass"
 
 
+@pytest.mark.slow
 def test_a_limit_within_the_interval_exits_4_and_writes_nothing(kram, planted_file, tmp_path):
     arguments = ("--concept", "task", "--max-leakage", 0.1, "--max-rows", 120, "--epochs", 2)
     done = kram("fit", planted_file, *arguments, code=4)
@@ -105,6 +106,7 @@ def test_a_limit_within_the_interval_exits_4_and_writes_nothing(kram, planted_fi
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_limit_out_of_reach_exits_3_and_names_the_option_in_the_way(
     kram, planted_file, monkeypatch
 ):
@@ -134,6 +136,7 @@ def test_fit_names_its_kernel_and_warns_of_one_without_effect(kram, planted_file
     assert "--kernel had no effect" in classes.err and "no effect" not in number.err
 
 
+@pytest.mark.slow
 def test_an_eraser_that_learnt_little_is_warned_of_and_a_wide_interval_has_no_point(kram, planted):
     coin = np.random.default_rng(0).random(400) < 0.5
     columns = {"v": list(planted[0][:400]), "coin": coin, "task": planted[1]["task"][:400]}
@@ -210,6 +213,7 @@ def test_the_model_is_named_after_the_input(path, name):
     assert f"{stem(path)}.kram" == name
 
 
+@pytest.mark.slow
 def test_a_floor_on_recall_decides_whether_the_model_is_written(kram, planted_file, tmp_path):
     command = "fit", planted_file, "--concept", "class", "--method", "leace", "-o", tmp_path / "m"
     assert "against a floor of 0.99" in kram(*command, "--min-recall", 0.99, code=3).err

@@ -45,6 +45,7 @@ def test_the_papers_method_blinds_a_probe_that_worked_before(planted, erase, rea
     assert readable(erase(x, labels, method="kram-paper", lr=3e-3, **SHORT)[1], labels) < 0.25
 
 
+@pytest.mark.slow
 def test_the_papers_method_erases_each_of_several_concepts(planted, erase, readable):
     x, labels = planted[0], {name: planted[1][name] for name in ("class", "number")}
     z = erase(x, labels, method="kram-paper", lr=3e-3, epochs=60, batch_size=128)[1]
@@ -132,6 +133,7 @@ def test_the_fantope_projection_shifts_and_clips():
     torch.testing.assert_close(found, torch.tensor([0, 0.3, 0.7, 1]))
 
 
+@pytest.mark.slow
 def test_kce_lowers_its_own_kernels_probe(many, erase, readable, problem_of):
     x, labels = many[0], many[1]["task"]
     z = erase(x, labels, 1500, method="kce", epochs=30)[1]

@@ -74,6 +74,7 @@ def test_a_vector_is_bounded_by_its_most_exposed_coordinates_bins():
 
 
 @pytest.mark.parametrize("tail", [0.8, 1.2, 2.0])
+@pytest.mark.slow
 def test_it_covers_an_input_whose_largest_groups_give_their_class_away(tail):
     """Sizes are Pareto, and only groups of over 40 rows leak. Half of the groups are held out."""
     rng, misses = np.random.default_rng(0), 0

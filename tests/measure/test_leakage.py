@@ -89,6 +89,7 @@ def test_trees_read_stripes_in_a_nearly_constant_coordinate(rng):
     assert measure(x, labels, "trees").leakage > 0.7
 
 
+@pytest.mark.slow
 def test_trees_read_many_classes_from_a_code(rng):
     labels, x = rng.integers(30, size=900), rng.standard_normal((900, 3))
     x[:, 1] = rng.permutation(30)[labels]
@@ -135,6 +136,7 @@ def test_one_exposed_class_among_many_is_not_averaged_away(rng):
     assert (result.verdict, kinds(result)) == ("fail", ["exposed-class"])
 
 
+@pytest.mark.slow
 def test_a_thousand_classes(rng):
     labels = np.arange(6000) % 1000
     x = rng.standard_normal((1000, 16))[labels] + 0.1 * rng.standard_normal((6000, 16))
@@ -158,6 +160,7 @@ def test_rows_that_an_eraser_was_fitted_on_are_a_finding_not_a_pass(rng, kind):
     assert (result.verdict, kinds(result)) == ("inconclusive", ["below-chance"])
 
 
+@pytest.mark.slow
 def test_copies_and_groups_raise_no_false_alarm_and_near_copies_get_a_warning(rng):
     person = rng.integers(120, size=400)
     copies, labels = rng.standard_normal((120, 16), "f4")[person], rng.random(120)[person] < 0.5
@@ -212,6 +215,7 @@ def test_identical_vectors_with_unlike_labels_are_evidence():
     assert grouped.verdict == "inconclusive" and "count as 1 " in grouped.findings[0].message
 
 
+@pytest.mark.slow
 def test_the_rows_said_to_be_needed_do_decide(rng):
     def independent(rows):
         return measure(rng.standard_normal((rows, 4)), rng.integers(2, size=rows))
@@ -262,6 +266,7 @@ def test_folds_share_no_unit_and_test_every_row_once(rng):
     assert sorted(tested) == list(range(600))
 
 
+@pytest.mark.slow
 def test_the_seed_alone_decides_and_nothing_global_changes(rng):
     x = rng.standard_normal((200, 4), "f4")
     concept, kept = make_concept("c", x[:, 0] + rng.random(200) > 0), x.copy()

@@ -87,6 +87,7 @@ def test_the_thresholds_are_those_of_an_even_leak(rng):
     assert allowed_for_number(0.1, np.array(0.5)) == pytest.approx(median_split + 0.1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_each_part_of_a_combination_is_judged(rng, monkeypatch):
     monkeypatch.setattr(probes, "FULL", (probes.WHITENED_LINEAR,))
     x, gender = rng.standard_normal((12_000, 4)), rng.integers(2, size=12_000)
