@@ -64,6 +64,11 @@ def test_each_method_is_listed_with_the_options_it_takes():
     assert all(f"`{stage}`" in page("model-format.md") for stage in Stage.kinds)
 
 
+def test_no_table_runs_into_another():
+    for path, text in PAGES.items():
+        assert not re.search(r"^\|.*\n\|.*\n\| ---", text, re.M), path
+
+
 def test_links_lead_somewhere():
     links = [
         (p, *link) for p, t in PAGES.items() for link in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", t)
