@@ -11,7 +11,7 @@ from kram_cli.splits import factorize
 _MOST_ROWS = 200_000
 _MOST_SPLITS = 64
 
-Question = tuple[str, np.ndarray, np.ndarray, float]
+_Candidate = tuple[str, np.ndarray, np.ndarray, float]
 """Its text, some rows' strata, their answers, and the most leakage that the limit allows it."""
 
 
@@ -33,7 +33,7 @@ def exposed_question(concept: Concept, strata: np.ndarray, limit: float) -> str 
     return None
 
 
-def _about_classes(concept: Concept, strata: np.ndarray, limit: float) -> Iterator[Question]:
+def _about_classes(concept: Concept, strata: np.ndarray, limit: float) -> Iterator[_Candidate]:
     names, codes = np.array(concept.levels, object), concept.values
     threshold = limit if len(names) == 2 else allowed(limit, len(names))
     # A split sets apart the classes that are common in one stratum. Other rows score it.
@@ -49,7 +49,7 @@ def _about_classes(concept: Concept, strata: np.ndarray, limit: float) -> Iterat
         yield f"{concept.name} is {name}", strata, codes == code, threshold
 
 
-def _about_numbers(concept: Concept, strata: np.ndarray, limit: float) -> Iterator[Question]:
+def _about_numbers(concept: Concept, strata: np.ndarray, limit: float) -> Iterator[_Candidate]:
     for name, column in zip(concept.levels, concept.values.T, strict=True):
         texts, answers, thresholds = about_column(name, column, limit)
         for text, own, threshold in zip(texts, answers.T, thresholds, strict=True):
