@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from kram_cli.api.aligning import align
 from kram_cli.api.auditing import audit
 from kram_cli.api.fitting import fit, load
-from kram_cli.api.swapping import swap
 from kram_cli.errors import KramError
 
 if TYPE_CHECKING:
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Eraser", "EraserModule", "EraserTransformer", "KramError", "align", "audit", "fit", "load",
-    "swap",
 ]  # fmt: skip
 __version__ = "0.4.0"
 

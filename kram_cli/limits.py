@@ -33,9 +33,6 @@ MAX_CELLS = 4_096
 MAX_QUERIES = 100_000
 """Rows in a file of queries."""
 
-MAX_SWAP_BYTES = 8 << 30
-"""Of the float32 vectors in one file or shard that `swap` holds in memory."""
-
 MAX_KNOWN = 5_000
 """Rows that the attacker of a risk knows. Its time grows with their cube."""
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from kram_cli import __version__
-from kram_cli.commands import align, apply, audit, compare, demo, export, fit, inspect, swap
+from kram_cli.commands import align, apply, audit, compare, demo, export, fit, inspect
 from kram_cli.errors import KramError
 
 app = typer.Typer(
@@ -63,7 +63,6 @@ def _exit_with(message: str, code: int) -> None:
 for _command in (
     fit.fit,
     apply.apply,
-    swap.swap,
     audit.audit,
     align.align,
     compare.compare,

@@ -16,8 +16,8 @@ from kram_cli.errors import ExitCode
 if TYPE_CHECKING:
     from kram_cli.workflows.comparison import Entry
 
-_ALL = (*METHODS, "swap")
-_UNDER_LIMITS = ("kram", "certified", "swap")
+_ALL = tuple(METHODS)
+_UNDER_LIMITS = ("kram", "certified")
 
 
 @dataclass(eq=False, repr=False)
@@ -51,7 +51,7 @@ def compare(
 
     Example: kram compare emb.parquet --concept dialect --max-leakage 0.1 --min-recall 0.5
     """
-    for method in set(methods or ()) - {"swap"}:
+    for method in methods or ():
         check_method(method)
     criteria = Criteria.of(parse_limits(max_leakage), attacker_labels, default=BOUND_LIMIT)
     usual = _UNDER_LIMITS if criteria.stated or min_recall is not None else _ALL
@@ -102,9 +102,6 @@ def _command(
     words = list(source.words())
     if entry.method == "original":
         name, words = "audit", [*words, *limits]
-    elif entry.method == "swap":
-        name, preserve = "swap", classes
-        words += [*limits, "-o", f"{stem(source.path)}.swapped.parquet"]
     else:
         name, supports = "fit", METHODS[entry.method].supports
         if source.match and ("match" in supports or not source.group):

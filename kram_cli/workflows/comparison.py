@@ -23,13 +23,11 @@ from kram_cli.measure.search import Queries, Search, SearchResult
 from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.tasks import measure_task
 from kram_cli.runtime import Progress, no_progress
-from kram_cli.swapping.permutation import checked_key
 from kram_cli.workflows.certification import Certifier
 from kram_cli.workflows.held_out import HeldOutCheck
-from kram_cli.workflows.swapping import Swapper
 from kram_cli.workflows.trainer import Trainer
 
-ORIGINAL, SWAP = "original", "swap"
+ORIGINAL = "original"
 STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 HOLDOUT = 0.5
 _FEWEST_ROWS = 100
@@ -193,8 +191,6 @@ class Comparer:
         self, trainer: Callable[[str, int], Trainer], method: str, strength: float | None, seed: int
     ) -> Entry:
         started, check, bounds = time.perf_counter(), self._check, None
-        if method == SWAP:
-            return self._swapped(seed)
         if method == ORIGINAL:
             eraser = None
         elif METHODS[method].has_bound:
@@ -220,38 +216,6 @@ class Comparer:
     @property
     def _attempts(self) -> int:
         return len(self._settings) if self.criteria.stated else 1
-
-    def _swapped(self, seed: int) -> Entry:
-        started, rows = time.perf_counter(), self.rows
-        for concept in rows.concepts:  # a sample may have only the labelled rows of the input
-            if rows.labelled_rows.get(concept.name, rows.total_rows) < rows.total_rows:
-                rows = replace(rows, concepts=(*map(_without_first_label, rows.concepts),))
-        proved = rows.groups is None and all(c.labelled.all() for c in rows.concepts)
-        kept = tuple(task for task in rows.tasks if task.categorical)
-        result, sources = Swapper(
-            replace(rows, by=kept, tasks=()),
-            VectorSpace.of(rows.vectors),
-            [(len(rows), lambda: rows.vectors)],
-            replace(self.criteria, stated=self.criteria.stated and proved),
-            checked_key(f"only for a comparison {seed}"),
-            seed=seed,
-            device=self.device,
-        ).swap(self.queries)
-        points = [found.worst for found in result.concepts]
-        limits = [self.criteria.limit_of(found.name) for found in result.concepts]
-        under = all(top <= limit for (_, (_, top)), limit in zip(points, limits, strict=True))
-        leakage, interval = max(points)
-        point = Point(self._check.most_labels(0), leakage, interval)
-        entry = Entry(
-            SWAP, None, leakage, interval, point, under_limit=under and not rows.blocking_warnings
-        )
-        entry = replace(entry, seconds=time.perf_counter() - started)
-        entry = self._with_cost(
-            entry, rows.vectors[sources], self._search.of_moved(sources.argsort())
-        )
-        if proved:
-            entry.figures["bound"] = leakage
-        return entry
 
     def _with_leakage(self, entry: Entry, leakages: list[Leakage]) -> Entry:
         check = self._check
@@ -289,7 +253,7 @@ class Comparer:
     def _confirmed(self, result: Comparison) -> Comparison:
         """A setting with no bound is recommended only once every probe has tried it."""
         while self.criteria.stated and (best := result.recommended):
-            if best.method == SWAP or best.cells:
+            if best.cells:
                 break
             found = self._check.leakages(best.eraser, careful=True, attempts=self._attempts)
             audited = self._with_leakage(best, found)
@@ -299,12 +263,6 @@ class Comparer:
             if audited.under_limit:
                 break
         return result
-
-
-def _without_first_label(concept: Concept) -> Concept:
-    values = concept.values.copy()
-    values[0] = -1 if concept.categorical else np.nan
-    return replace(concept, values=values)
 
 
 def _average(runs: list[Any]) -> Entry:
@@ -338,7 +296,7 @@ def _mark_unbeaten(result: Comparison) -> Iterator[Entry]:
     def merits(entry: Entry) -> np.ndarray:
         return np.array([-result.attacked(entry).leakage, entry.kept, entry.figures.get("task", 0)])
 
-    rivals = [entry for entry in result.entries if not entry.error and entry.method != SWAP]
+    rivals = [entry for entry in result.entries if not entry.error]
     every = np.array([*map(merits, rivals)])
     for entry in result.entries:
         if any(entry is each for each in rivals):

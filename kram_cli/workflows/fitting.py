@@ -128,7 +128,4 @@ def _advice(options: FitOptions, rows: Dataset) -> str:
         changes.append("use fewer --cells")
     if rows.total_rows > len(rows):
         changes.append(f"use more of the input's {rows.total_rows:,} rows")
-    return (
-        f"You could also {', or '.join(changes)}. To release this one file with no leak at all, "
-        "use kram swap."
-    )
+    return f"You could also {', or '.join(changes)}."

@@ -1,1 +1,0 @@
-"""Data swapping: rows trade vectors, so that the vectors are independent of the labels."""
