@@ -17,8 +17,8 @@ import sets
 import torch
 
 import kram_cli
-from kram_cli.concepts import make_concept
-from kram_cli.dataset import Dataset
+from kram_cli.data.concepts import make_concept
+from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.kram import method
 from kram_cli.erasers.kram.context import Context, Settings

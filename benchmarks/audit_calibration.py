@@ -12,12 +12,12 @@ import argparse
 import numpy as np
 from scipy.stats import binomtest, norm
 
-from kram_cli.concepts import make_concept
-from kram_cli.errors import GateFailed, GateUndecided
+from kram_cli.api.fitting.gate import lowest_passing
+from kram_cli.core.errors import GateFailed, GateUndecided
+from kram_cli.data.concepts import make_concept
 from kram_cli.measure import probes
 from kram_cli.measure.findings import more_labels
 from kram_cli.measure.leakage import measure_leakage
-from kram_cli.workflows.gate import lowest_passing
 
 LINEAR = [probes.WHITENED_LINEAR]
 QUADRATIC = [*LINEAR, *(probe for probe in probes.FULL if probe.name == "quadratic")]

@@ -19,17 +19,17 @@ import numpy as np
 import sets
 from sklearn.cluster import KMeans
 
-from kram_cli.criteria import Criteria
-from kram_cli.dataset import Dataset
+from kram_cli.api.fitting.certification import Certifier
+from kram_cli.api.fitting.trainer import Trainer
+from kram_cli.core.criteria import Criteria
+from kram_cli.core.limits import FEWEST_IN_A_CELL
+from kram_cli.core.runtime import no_progress
+from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
-from kram_cli.limits import FEWEST_IN_A_CELL
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
 from kram_cli.measure.tasks import measure_task
-from kram_cli.runtime import no_progress
-from kram_cli.workflows.certification import Certifier
-from kram_cli.workflows.trainer import Trainer
 
 FAIRNESS_WEIGHTS = (0.5, 0.9, 0.99)
 THRESHOLDS = 16

@@ -15,16 +15,16 @@ import sets
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from kram_cli.concepts import Concept, make_concept
-from kram_cli.dataset import Dataset
+from kram_cli.api.fitting.trainer import Trainer
+from kram_cli.core.runtime import no_progress
+from kram_cli.data.concepts import Concept, make_concept
+from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.io import load_dataset
 from kram_cli.measure.fairness import demographic_parity, generalised_parity
 from kram_cli.measure.geometry import rank
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.neighbours import align
-from kram_cli.runtime import no_progress
-from kram_cli.workflows.trainer import Trainer
 
 METHODS = (
     "original",

@@ -11,7 +11,7 @@ import argparse
 import numpy as np
 import sets
 
-from kram_cli import splits
+from kram_cli.data import splits
 from kram_cli.measure.leakage import measure_leakage
 
 STRENGTHS = (0.25, 0.5, 1.0)

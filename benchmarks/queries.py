@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 import sets
 
-from kram_cli.dataset import Dataset
+from kram_cli.data.dataset import Dataset
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.search import Figures, Queries, Search
 from kram_cli.measure.space import VectorSpace

@@ -12,7 +12,7 @@ import numpy as np
 import sets
 from scipy.optimize import brentq
 
-from kram_cli.concepts import make_concept
+from kram_cli.data.concepts import make_concept
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kram_cli.dataset import Dataset
+from kram_cli.api.fitting.trainer import Trainer
+from kram_cli.core.runtime import no_progress
+from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.io import load_dataset
-from kram_cli.runtime import no_progress
-from kram_cli.workflows.trainer import Trainer
 
 
 @dataclass(frozen=True)

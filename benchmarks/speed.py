@@ -23,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kram_cli.runtime import set_threads
+from kram_cli.core.runtime import set_threads
 
 KRAM = [sys.executable, "-m", "kram_cli"]
 
@@ -83,7 +83,7 @@ def _steps(kind: str, device: str) -> tuple[Callable[[], float], Callable[[], fl
     import torch
     from torch.nn.functional import normalize
 
-    from kram_cli.concepts import make_concept
+    from kram_cli.data.concepts import make_concept
     from kram_cli.erasers import paper
     from kram_cli.erasers.kernels import make_kernel
     from kram_cli.erasers.methods import resolve_settings

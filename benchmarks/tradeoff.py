@@ -16,7 +16,7 @@ import numpy as np
 import sets
 
 import kram_cli
-from kram_cli.dataset import Dataset
+from kram_cli.data.dataset import Dataset
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.search import Queries, Search
 from kram_cli.measure.space import VectorSpace

@@ -7,9 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from kram_cli.api.aligning import align
-from kram_cli.api.auditing import audit
-from kram_cli.api.fitting import fit, load
-from kram_cli.errors import KramError
+from kram_cli.api.auditing.public import audit
+from kram_cli.api.fitting.public import fit, load
+from kram_cli.core.errors import KramError
 
 if TYPE_CHECKING:
     from kram_cli.adapters.scikit_learn import EraserTransformer

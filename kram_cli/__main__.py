@@ -1,4 +1,4 @@
-from kram_cli.commands.app import main
+from kram_cli.cli.app import main
 
 if __name__ == "__main__":
     main()

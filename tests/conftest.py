@@ -12,8 +12,8 @@ import pytest
 from typer.testing import CliRunner
 
 import kram_cli
-from kram_cli.commands.app import app
-from kram_cli.runtime import set_threads
+from kram_cli.cli.app import app
+from kram_cli.core.runtime import set_threads
 
 TESTS = Path(__file__).parent
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

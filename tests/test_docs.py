@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from kram_cli.commands.app import app
+from kram_cli.cli.app import app
 from kram_cli.erasers.methods import KERNELS, METHODS, flag
 from kram_cli.erasers.stages import Stage
 

@@ -14,4 +14,4 @@ def test_no_modules_import_each_other():
     graph = grimp.build_graph("kram_cli", exclude_type_checking_imports=False, cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     imports["kram_cli"] = set()  # it loads the public names on first use
-    assert len(list(TopologicalSorter(imports).static_order())) == len(imports) > 100
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports)

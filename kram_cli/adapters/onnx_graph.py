@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kram_cli.core.errors import KramError
+from kram_cli.core.runtime import thread_count
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.stages import Cell
-from kram_cli.errors import KramError
-from kram_cli.runtime import thread_count
 
 if TYPE_CHECKING:
     import onnx

@@ -11,10 +11,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, 
 from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kram_cli.api import fitting as api
+from kram_cli.api.fitting import public as api
 from kram_cli.api.inputs import as_dataset
-from kram_cli.errors import KramError
-from kram_cli.splits import folds
+from kram_cli.core.errors import KramError
+from kram_cli.data.splits import folds
 
 _FOLDS = 5
 

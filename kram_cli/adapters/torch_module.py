@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from kram_cli.api import fitting as api
+from kram_cli.api.fitting import public as api
+from kram_cli.core.errors import KramError
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.errors import KramError
 
 _FILE, _DOCUMENTS_ONLY = "eraser.kram", "documents_only"
 _FEATURE = "sentence_embedding"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from kram_cli.api.inputs import as_dataset, as_queries, public
-from kram_cli.errors import GateFailed, GateUndecided, KramError
+from kram_cli.core.errors import GateFailed, GateUndecided, KramError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -57,9 +57,9 @@ def align(
     """
     import numpy as np
 
-    from kram_cli.arrays import as_rows
+    from kram_cli.data.arrays import as_rows
+    from kram_cli.measure.alignment import align_and_search
     from kram_cli.measure.space import VectorSpace
-    from kram_cli.workflows.aligning import align_and_search
 
     rows = as_dataset(as_rows(before, "before"), concepts, None, None, match, ids=ids)
     if len(z := as_rows(after, "after")) != len(rows):

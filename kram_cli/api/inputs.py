@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from kram_cli.errors import KramError
-from kram_cli.runtime import torch_defaults
+from kram_cli.core.errors import KramError
+from kram_cli.core.runtime import torch_defaults
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike
 
-    from kram_cli.concepts import Concept
-    from kram_cli.dataset import Dataset
+    from kram_cli.data.concepts import Concept
+    from kram_cli.data.dataset import Dataset
     from kram_cli.measure.search import Queries
 
     Labels = ArrayLike | Mapping[str, ArrayLike]
@@ -63,9 +63,9 @@ def as_dataset(
     by: Labels | None = None,
     ids: ArrayLike | None = None,
 ) -> Dataset:
-    from kram_cli.arrays import as_rows
-    from kram_cli.dataset import Dataset
-    from kram_cli.splits import separate
+    from kram_cli.data.arrays import as_rows
+    from kram_cli.data.dataset import Dataset
+    from kram_cli.data.splits import separate
 
     n = len(rows := as_rows(x))
     grouped = as_codes(groups, "groups", n)
@@ -82,8 +82,8 @@ def as_dataset(
 
 
 def as_concepts(labels: Any, name: str, rows: int, kind: Any = None) -> tuple[Concept, ...]:
-    from kram_cli.arrays import as_labels
-    from kram_cli.concepts import combine, make_concept, parse_spec
+    from kram_cli.data.arrays import as_labels
+    from kram_cli.data.concepts import combine, make_concept, parse_spec
 
     if labels is None:
         return ()
@@ -112,8 +112,8 @@ def _column(values: ArrayLike, name: str, rows: int) -> tuple[np.ndarray, np.nda
     """The (n,) values, and where they are None or NaN."""
     import numpy as np
 
-    from kram_cli.arrays import as_labels
-    from kram_cli.concepts import missing_labels
+    from kram_cli.data.arrays import as_labels
+    from kram_cli.data.concepts import missing_labels
 
     values = as_labels(values)
     array = np.asarray(values) if hasattr(values, "dtype") else np.array(values, dtype=object)
@@ -126,7 +126,7 @@ def as_codes(values: ArrayLike | None, name: str, rows: int) -> np.ndarray | Non
     """(n,) equal for equal values, and -1 for None and NaN."""
     import numpy as np
 
-    from kram_cli.splits import factorize
+    from kram_cli.data.splits import factorize
 
     if values is None:
         return None
@@ -146,7 +146,7 @@ def as_texts(values: ArrayLike | None, name: str, rows: int) -> np.ndarray | Non
 
 def as_queries(vectors: Any, qrels: Any) -> Queries:
     """`vectors` is a matrix, or a mapping from the queries' ids to their vectors."""
-    from kram_cli.arrays import as_rows
+    from kram_cli.data.arrays import as_rows
     from kram_cli.measure.search import Queries
 
     if qrels is not None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kram_cli.concepts import Concept
+from kram_cli.data.concepts import Concept
 from kram_cli.erasers.problem import Problem
 
 

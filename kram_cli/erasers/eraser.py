@@ -13,13 +13,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from kram_cli.arrays import as_floats, as_rows
+from kram_cli.core.errors import KramError
+from kram_cli.core.rowhash import row_hashes
+from kram_cli.core.runtime import resolve_device
+from kram_cli.data.arrays import as_floats, as_rows
 from kram_cli.erasers import model_file, model_parts, training_rows
 from kram_cli.erasers.input_statistics import SAVED_AS, InputStatistics
 from kram_cli.erasers.stages import Noise, Origin, Stage
-from kram_cli.errors import KramError
-from kram_cli.rowhash import row_hashes
-from kram_cli.runtime import resolve_device
 
 _BLOCK_ROWS = {"cpu": 512, "cuda": 8192}
 """Rows that go through the stages at once: few enough for a CPU to keep them in its cache."""

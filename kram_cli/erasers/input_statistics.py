@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 
 _ENOUGH_ROWS = 50
 SAVED_AS = {"mean": ("d",), "spread": (), "witness": ("d",), "witness_variances": ("2",)}

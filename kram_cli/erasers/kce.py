@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from kram_cli.core.linalg import squared_distances
 from kram_cli.erasers import rlace
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Stage
 from kram_cli.erasers.training import AdamW, Network, Schedule, send
-from kram_cli.linalg import squared_distances
 
 _LANDMARKS = 384
 _ROUNDS = 40

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kram_cli.concepts import Concept
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.data.concepts import Concept
 
 _PROFILES: dict[str, Callable[[Tensor], Tensor]] = {
     "rbf": lambda r: r.square_().mul_(-0.5).exp_(),

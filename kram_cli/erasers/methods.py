@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 
 KERNELS = ("auto", "rbf", "laplace", "cauchy", "cosine", "delta")
 

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 
 FORMAT_VERSION = 3
 _KEY = "kram"

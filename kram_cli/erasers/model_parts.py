@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kram_cli.concepts import Kind
+from kram_cli.core.limits import MAX_WIDTH
+from kram_cli.data.concepts import Kind
 from kram_cli.erasers.input_statistics import SAVED_AS, InputStatistics
 from kram_cli.erasers.stages import Affine, Relu, Removal, Stage, Transport
-from kram_cli.limits import MAX_WIDTH
 
 _METADATA = {
     "format_version": int,

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kram_cli import splits
-from kram_cli.concepts import Concept
-from kram_cli.dataset import strata_of
-from kram_cli.runtime import Progress, no_progress
+from kram_cli.core.runtime import Progress, no_progress
+from kram_cli.data import splits
+from kram_cli.data.concepts import Concept
+from kram_cli.data.dataset import strata_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kram_cli.core.errors import KramError
 from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Removal, Stage
-from kram_cli.errors import KramError
 
 _PREDICTOR_STEPS = 5
 _PENALTY = 0.03

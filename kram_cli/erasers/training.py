@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from kram_cli.core.errors import KramError
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Affine, Relu, Stage
-from kram_cli.errors import KramError
 
 _CHECK_EVERY = 100
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kram_cli.rowhash import row_hashes, scramble, word_stream
+from kram_cli.core.rowhash import row_hashes, scramble, word_stream
 
 _BITS_PER_ROW = 15
 _PROBES = 10  # with 15 bits a row, fewer than 1 in 1,000 other rows is taken for a training row

@@ -1,10 +1,10 @@
 """Reading and writing: files in every format and database tables, behind `Source` and `Sink`."""
 
 from kram_cli.io.files.location import read_bytes
-from kram_cli.io.files.sink import write_bytes
 from kram_cli.io.inputs import open_input
-from kram_cli.io.loading import load_dataset
+from kram_cli.io.loading.loader import load_dataset
 from kram_cli.io.stores import check_output, safe_name, sha256_of, sources, stem
+from kram_cli.io.writing.sink import write_bytes
 
 __all__ = [
     "check_output",

@@ -9,12 +9,13 @@ from itertools import chain
 
 import pyarrow as pa
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_WIDTH
+from kram_cli.core.wording import listed
 from kram_cli.io import vectors
 from kram_cli.io.interfaces import Source, Table
-from kram_cli.io.names import expand, find, leaf, listed, loose, natural, no_column
+from kram_cli.io.names import expand, find, leaf, loose, natural, no_column
 from kram_cli.io.structs import is_inner, steps_to
-from kram_cli.limits import MAX_WIDTH
 
 _PEEK = 128
 _FEW = 4

@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_WIDTH
+from kram_cli.core.wording import listed
 from kram_cli.io import stores, vectors
 from kram_cli.io.choice import Candidate, choose, misnamed, missing_column
 from kram_cli.io.interfaces import Source, Table
-from kram_cli.io.names import expand, find, group_of, leaf, listed, no_column
+from kram_cli.io.names import expand, find, group_of, leaf, no_column
 from kram_cli.io.structs import steps_to
-from kram_cli.limits import MAX_WIDTH
 
 BATCH_BYTES = 12 << 20
 _NOT_FINITE = "has a non-finite value: NaN, infinite, missing or not a number"

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.core.wording import listed
 from kram_cli.io import structs
 from kram_cli.io.formats.base import Format, OutputSpec
-from kram_cli.io.names import listed
 from kram_cli.io.vectors import UNTYPED
 
 

@@ -2,10 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.core.wording import listed
 
 
 def natural(name: str) -> list[str | int]:
@@ -60,15 +61,3 @@ def no_column(wanted: str, names: Sequence[str], where: object, fix: str = "") -
     near = [name for name in names if loose(name).endswith(f".{loose(wanted)}")] or near
     guess = f" Did you mean {listed(near, 'or')}?" if near else ""
     return KramError(f"{where} has no column {wanted!r}.{guess} It has {listed(names)}.{fix}")
-
-
-def listed(names: Iterable[object], last: str = "and", most: int = 12) -> str:
-    """'a', 'b' and 'c', cut short where there are many."""
-    shown = [repr(str(name)) for name in names]
-    if len(shown) > most:
-        shown[most - 1 :] = [f"{len(shown) - most + 1:,} more"]
-    return f" {last} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]])) or "none"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from kram_cli.core.wording import listed
 from kram_cli.io.formats.base import PROVENANCE
 from kram_cli.io.interfaces import Source
-from kram_cli.io.names import listed
 
 Record = dict[str, Any]
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from kram_cli.io.files.foreign import MODEL
 from kram_cli.io.files.location import locate
-from kram_cli.io.files.sink import check_file
 from kram_cli.io.files.source import FileSource
 from kram_cli.io.interfaces import Source
+from kram_cli.io.writing.sink import check_file
 
-STORES = {"postgresql": "postgres", "postgres": "postgres"}
+STORES = {"postgresql": "postgres.tables", "postgres": "postgres.tables"}
 """By the scheme of an address. Every other address is a file's."""
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kram_cli.io import vectors
-from kram_cli.io.cells import relisted
+from kram_cli.io.writing.cells import relisted
 
 T = TypeVar("T")
 

@@ -10,11 +10,11 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 
-from kram_cli.concepts import FEW_INTEGERS, Kind
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_COORDINATES
+from kram_cli.data.concepts import FEW_INTEGERS, Kind
 from kram_cli.io import vectors
 from kram_cli.io.vectors import UNTYPED
-from kram_cli.limits import MAX_COORDINATES
 
 CLASSES = b"kram.classes"
 """Field metadata on integer codes: the names of their classes, as JSON."""

@@ -15,10 +15,10 @@ from scipy.optimize import brentq
 from scipy.sparse import csr_array
 from scipy.special import rel_entr
 
-from kram_cli.concepts import Concept
+from kram_cli.data.concepts import Concept
+from kram_cli.data.splits import factorize
 from kram_cli.measure.targets import best_table, quantile_bins
 from kram_cli.measure.verdict import RISK
-from kram_cli.splits import factorize
 
 ROWS_PER_VALUE = 5
 """With fewer labelled rows for each distinct vector, the bound is true but close to 1."""

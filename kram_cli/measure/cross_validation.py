@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from kram_cli import duplicates, splits
-from kram_cli.concepts import Concept
+from kram_cli.core.runtime import resolve_device
+from kram_cli.data import duplicates, splits
+from kram_cli.data.concepts import Concept
 from kram_cli.measure.probes import Fold, Probe
 from kram_cli.measure.targets import Numbers, Target, Tested, make_target
 from kram_cli.measure.threads import side_by_side
 from kram_cli.measure.verdict import FOLDS
 from kram_cli.measure.views import Views
-from kram_cli.runtime import resolve_device
 
 FEWEST_UNITS = 20
 """With fewer independent rows than this, no probe is trained."""

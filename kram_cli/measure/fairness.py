@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from kram_cli import splits
-from kram_cli.concepts import Concept
+from kram_cli.data import splits
+from kram_cli.data.concepts import Concept
 from kram_cli.measure.verdict import TAIL, Interval
 
 FEWEST_FOR_A_RATE = 20

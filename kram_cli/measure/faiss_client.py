@@ -15,7 +15,7 @@ from typing import IO, cast
 
 import numpy as np
 
-from kram_cli.runtime import thread_count
+from kram_cli.core.runtime import thread_count
 
 _children: dict[int, subprocess.Popen[bytes]] = {}
 """By the id of the process that started each, since a forked process must not share its pipes."""

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kram_cli import duplicates, splits
-from kram_cli.concepts import Concept
-from kram_cli.errors import KramError
-from kram_cli.limits import MAX_FIT_WIDTH
+from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_FIT_WIDTH
+from kram_cli.core.runtime import Progress, no_progress
+from kram_cli.data import duplicates, splits
+from kram_cli.data.concepts import Concept
 from kram_cli.measure import exposure, faiss_client, findings, probes, verdict
 from kram_cli.measure.bound import ROWS_PER_VALUE, Bound, leakage_bound
 from kram_cli.measure.cross_validation import BLEND, CrossValidation
@@ -19,7 +20,6 @@ from kram_cli.measure.question import allowed, worst_question
 from kram_cli.measure.repeats import Repeats
 from kram_cli.measure.results import Blend, Leakage, Point
 from kram_cli.measure.verdict import FOLDS, Estimate, Interval
-from kram_cli.runtime import Progress, no_progress
 
 _ENOUGH_TESTED = {False: 2500, True: 1300}
 """Test rows after which the full panel, or the quick one, may leave the other folds unused."""

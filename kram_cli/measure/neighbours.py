@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kram_cli.errors import KramError
-from kram_cli.limits import MAX_NEIGHBOURS
+from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_NEIGHBOURS
+from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.measure import faiss_client
 from kram_cli.measure.plain_data import plain_data
 from kram_cli.measure.search import SearchResult, mean_interval, reaches
 from kram_cli.measure.space import VectorSpace
-from kram_cli.runtime import Progress, no_progress
 
 if TYPE_CHECKING:
     from kram_cli.measure.retrieval import Retrieval

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kram_cli.concepts import Concept
+from kram_cli.data.concepts import Concept
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.views import Views
 

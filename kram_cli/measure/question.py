@@ -17,8 +17,8 @@ from scipy.optimize import brentq
 from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri
 
-from kram_cli import splits
-from kram_cli.concepts import Concept
+from kram_cli.data import splits
+from kram_cli.data.concepts import Concept
 from kram_cli.measure.results import Question
 from kram_cli.measure.verdict import TAIL, rate_bounds, unit_interval
 

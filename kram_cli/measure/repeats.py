@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kram_cli import splits
+from kram_cli.data import splits
 from kram_cli.measure.cross_validation import CrossValidation
 
 _NEARLY_ALL = 0.95

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import stdtrit
 
-from kram_cli.concepts import Concept
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.data.concepts import Concept
 from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.verdict import TAIL, Interval, unit_interval
 

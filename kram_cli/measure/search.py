@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from kram_cli.concepts import Concept
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.data.concepts import Concept
 from kram_cli.measure.space import Hits, VectorSpace
 
 DEPTH = 10

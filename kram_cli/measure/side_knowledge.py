@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from kram_cli import splits
-from kram_cli.concepts import Concept
-from kram_cli.errors import KramError
-from kram_cli.limits import MAX_SUBGROUPS
+from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_SUBGROUPS
+from kram_cli.data import splits
+from kram_cli.data.concepts import Concept
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.results import Leakage, Point, Pooled, Subgroup

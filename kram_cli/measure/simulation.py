@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kram_cli import splits
-from kram_cli.concepts import Concept
+from kram_cli.data import splits
+from kram_cli.data.concepts import Concept
 from kram_cli.measure import faiss_client, probes
 from kram_cli.measure.cross_validation import BLEND, FEWEST_UNITS, CrossValidation
 from kram_cli.measure.probe_scores import ProbeScores

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from kram_cli.concepts import Concept
+from kram_cli.data.concepts import Concept
 from kram_cli.measure import verdict
 from kram_cli.measure.verdict import Estimate
 

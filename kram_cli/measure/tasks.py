@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from kram_cli.concepts import Concept
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.core.runtime import Progress, no_progress
+from kram_cli.data.concepts import Concept
 from kram_cli.measure import probes
 from kram_cli.measure.cross_validation import BLEND, FOLDS, CrossValidation
 from kram_cli.measure.fairness import Fairness, fairness
 from kram_cli.measure.leakage import check_audit
 from kram_cli.measure.verdict import Interval, Margins
 from kram_cli.measure.views import Views
-from kram_cli.runtime import Progress, no_progress
 
 _TASK_PROBES = [probe for probe in probes.QUICK if probe.name not in ("linear-whitened", "knn")]
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 
-from kram_cli.runtime import thread_count
+from kram_cli.core.runtime import thread_count
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

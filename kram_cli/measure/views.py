@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from kram_cli import duplicates
+from kram_cli.data import duplicates
 from kram_cli.measure import faiss_client
 from kram_cli.measure.geometry import blocks, covariance
 

@@ -6,12 +6,12 @@ from typing import Any
 from rich.console import RenderableType
 from rich.segment import Segment, Segments
 
+from kram_cli.api.comparing import FIGURES, ORIGINAL, Comparison, Entry
 from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.plain_data import plain_data
 from kram_cli.report.charts import GREY, PALETTE, Axis, Chart
 from kram_cli.report.tables import Grid, estimate, table
 from kram_cli.report.terminal import plain
-from kram_cli.workflows.comparison import FIGURES, ORIGINAL, SWAP, Comparison, Entry
 
 _CLASSES_SHOWN = 8
 _SECOND = {"a10": "A_10", "ndcg": "Match nDCG", "hit": "Match first", "task": "Task"}
@@ -19,12 +19,10 @@ _SECOND |= {key: gap.title for key, gap in GAPS.items()}
 _LEGEND = (
     "Recall is the share of a raw query's top ten that it still finds, and best hit how often its "
     "first result is among them. A_10 is the share kept of a row's ten nearest neighbours. "
-    "Every method but swap gives a model for new rows."
+    "Every method gives a model for new rows."
 )
 _KINDS = {
     ORIGINAL: "The rows need no erasing.",
-    SWAP: "It gives no model for new rows. If an audit must confirm it, swap at a lower limit than "
-    "the audit's.",
 }
 _FAIRNESS = " The columns after Task are gaps between groups in its predictions; 0 is even."
 Command = Callable[[Entry], str]
@@ -32,7 +30,7 @@ Command = Callable[[Entry], str]
 
 def comparison_data(result: Comparison, command: Command) -> dict[str, Any]:
     def described(entry: Entry) -> dict[str, Any]:
-        about = {"gives_model": entry.method not in (ORIGINAL, SWAP), "command": command(entry)}
+        about = {"gives_model": entry.method != ORIGINAL, "command": command(entry)}
         return plain_data(entry) | {key: entry.figures.get(key) for key in FIGURES} | about
 
     results = [described(entry) for entry in result.entries]

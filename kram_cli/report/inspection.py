@@ -8,8 +8,8 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 from rich.table import Table
 
-from kram_cli.io.names import counted, listed
-from kram_cli.io.survey import Survey
+from kram_cli.core.wording import counted, listed
+from kram_cli.io.loading.survey import Survey
 from kram_cli.report.tables import table
 from kram_cli.report.terminal import plain
 

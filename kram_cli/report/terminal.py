@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.text import Text
 
-from kram_cli.runtime import Progress, no_progress
+from kram_cli.core.runtime import Progress, no_progress
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -12,8 +12,8 @@ import torch
 
 import kram_cli
 from kram_cli.adapters import onnx_graph
+from kram_cli.core.errors import KramError
 from kram_cli.erasers.stages import Noise, Removal, SmoothNoise, Stage
-from kram_cli.errors import KramError
 
 pytestmark = pytest.mark.slow
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from kram_cli.concepts import make_concept
-from kram_cli.duplicates import records
+from kram_cli.data.concepts import make_concept
+from kram_cli.data.duplicates import records
 from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.problem import Problem
 

@@ -6,12 +6,12 @@ import torch
 from concept_erasure import LeaceEraser
 
 import kram_cli
+from kram_cli.core.errors import KramError
 from kram_cli.erasers import kce
 from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.farm import per_class_rate
 from kram_cli.erasers.rate_network import near_identity
 from kram_cli.erasers.rlace import onto_fantope
-from kram_cli.errors import KramError
 
 SHORT = {"epochs": 30, "batch_size": 128}
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from kram_cli.core.linalg import power, squared_distances
+from kram_cli.core.rowhash import row_hashes, word_stream
 from kram_cli.erasers.kram import linear, losses, transport
 from kram_cli.erasers.stages import Origin, hashed_normals
-from kram_cli.linalg import power, squared_distances
-from kram_cli.rowhash import row_hashes, word_stream
 
 
 def normal(*shape, seed=0):

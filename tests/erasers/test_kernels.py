@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from kram_cli.concepts import make_concept
+from kram_cli.core.errors import KramError
+from kram_cli.data.concepts import make_concept
 from kram_cli.erasers.kernels import make_kernel
-from kram_cli.errors import KramError
 
 
 def matrix(values, name, bandwidth=None, kind=None):

@@ -10,10 +10,10 @@ import torch
 from safetensors import safe_open
 
 import kram_cli
+from kram_cli.core.errors import KramError
 from kram_cli.erasers import model_file, model_parts
 from kram_cli.erasers.methods import METHODS
 from kram_cli.erasers.stages import Affine, Blend, Shift, Stage
-from kram_cli.errors import KramError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASED = sorted(FIXTURES.glob("format-*/*.kram"))

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kram_cli.concepts import make_concept
+from kram_cli.data.concepts import make_concept
 from kram_cli.erasers.farm import per_class_rate
 from kram_cli.erasers.kernels import make_kernel
 from kram_cli.erasers.paper import objective

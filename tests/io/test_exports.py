@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset, open_input
 from kram_cli.io.formats import text
-from kram_cli.io.labels import LabelTable
+from kram_cli.io.loading.labels import LabelTable
 
 
 def lines(name, rows):

@@ -19,7 +19,7 @@ import pytest
 
 import kram_cli
 from kram_cli.io import load_dataset, open_input
-from kram_cli.io.labels import LabelTable
+from kram_cli.io.loading.labels import LabelTable
 
 FORMS = {}
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset
 from kram_cli.io.files import web
 from kram_cli.io.urls import safe_name

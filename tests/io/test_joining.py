@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset
-from kram_cli.io.joining import join_inputs, open_pair
+from kram_cli.io.loading.joining import join_inputs, open_pair
 
 N = 200
 RANDOM = np.random.default_rng(0)

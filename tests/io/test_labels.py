@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset
 
 NAN = np.nan

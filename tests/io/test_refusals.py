@@ -16,7 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset, vectors
 from kram_cli.io.values import read_labels
 from kram_cli.io.vectors import UNTYPED

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io import inputs, load_dataset, open_input
 
 ROWS = np.arange(1000)

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io import check_output, read_bytes, sha256_of, write_bytes
 from kram_cli.io.files import location
-from kram_cli.io.files.atomic import staged
 from kram_cli.io.files.listing import list_files
 from kram_cli.io.files.location import locate
+from kram_cli.io.writing.atomic import staged
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +70,7 @@ def test_hashes_are_those_of_sha256sum():
 
 
 def test_reading_needs_neither_torch_nor_faiss():
-    code = "import sys, kram_cli.io.survey; print({'torch', 'faiss'} & set(sys.modules))"
+    code = "import sys, kram_cli.io.loading.survey; print({'torch', 'faiss'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 import kram_cli
-from kram_cli.concepts import make_concept
+from kram_cli.data.concepts import make_concept
 from kram_cli.measure import probes
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.simulation import Simulation

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from kram_cli.concepts import Concept, make_concept
+from kram_cli.data.concepts import Concept, make_concept
+from kram_cli.data.splits import holdout
 from kram_cli.measure.bound import leakage_bound, mean_bound
-from kram_cli.splits import holdout
 
 
 def table_leakage(cells, concept):

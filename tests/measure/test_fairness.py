@@ -6,8 +6,8 @@ from fairlearn.metrics import (
     true_positive_rate_difference,
 )
 
-from kram_cli.concepts import make_concept
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.data.concepts import make_concept
 from kram_cli.measure.fairness import (
     demographic_parity,
     fairness,

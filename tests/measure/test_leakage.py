@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from kram_cli.concepts import make_concept
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.data.concepts import make_concept
 from kram_cli.measure import probes
 from kram_cli.measure.cross_validation import FOLDS, CrossValidation
 from kram_cli.measure.findings import near_duplicates

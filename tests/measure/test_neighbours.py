@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import kram_cli
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.measure import faiss_client, neighbours
 from kram_cli.measure.geometry import rank
 from kram_cli.measure.neighbours import align

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
-from kram_cli.concepts import make_concept
+from kram_cli.data.concepts import make_concept
 from kram_cli.measure import targets
 from kram_cli.measure.targets import Classes, Numbers
 from kram_cli.measure.verdict import Margins, decide, rows_to_decide

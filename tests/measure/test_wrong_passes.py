@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from kram_cli.concepts import make_concept
+from kram_cli.data.concepts import make_concept
 from kram_cli.measure import probes, targets, verdict
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.targets import Classes

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from kram_cli.core.linalg import RIDGE, gram, power
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.stages import Removal, Shift, Stage
-from kram_cli.linalg import RIDGE, gram, power
 
 _CHEAP = 16  # losing up to one direction in this many costs few neighbours
 

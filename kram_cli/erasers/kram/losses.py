@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kram_cli.core.linalg import squared_distances
 from kram_cli.erasers.rate import bits_and_inverse
-from kram_cli.linalg import squared_distances
 
 _SHARPNESS = 3.0
 _DISTORTION = 0.3

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from kram_cli.core.linalg import gram, power, principal_axes
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.kram.transport import AXES, class_maps, large_classes
 from kram_cli.erasers.stages import Removal, Stage
-from kram_cli.linalg import gram, power, principal_axes
 
 _RIDGE = 100  # in rows; 1,000 retrieves worse, by up to 0.07 of nDCG@10
 _RANK = 1024  # of all the classes' maps together; twice as much gains 0.01

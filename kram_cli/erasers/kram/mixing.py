@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kram_cli.core.linalg import ridge
 from kram_cli.erasers.kram.context import Context, look_up
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Origin, Partner, Stage
-from kram_cli.linalg import ridge
 
 # A row takes the product of these three, as a share of its partner.
 _BY_STRENGTH = ((0.3, 0), (0.5, 0.42), (1, 1.1))  # about 1 merges the two

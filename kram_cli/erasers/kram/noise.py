@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from kram_cli.core.linalg import squared_distances
 from kram_cli.erasers.kram.context import Context, Table, look_up
 from kram_cli.erasers.kram.transport import share_in_lengths
 from kram_cli.erasers.stages import Blend, SmoothNoise, Stage
-from kram_cli.linalg import squared_distances
 
 # By strength, and in units of the rows' RMS scale.
 _LEAST_NOISE = ((0, 0), (0.5, 0.24), (1, 0.6))  # for a weak concept in few dimensions

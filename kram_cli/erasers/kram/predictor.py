@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kram_cli.core.linalg import k_means, squared_distances
 from kram_cli.erasers.kram.targets import Target, class_columns
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import ClassPredictor
 from kram_cli.erasers.training import AdamW, Schedule, learning_rate, send
-from kram_cli.linalg import k_means, squared_distances
 
 HIDDEN = 256  # units in each network: more gained nothing
 _LR = 5e-3  # high, since the weights are averaged over the steps

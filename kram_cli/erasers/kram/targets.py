@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kram_cli.concepts import Concept
+from kram_cli.data.concepts import Concept
 from kram_cli.erasers.kernels import make_kernel
 from kram_cli.erasers.problem import Problem, design_matrix
 

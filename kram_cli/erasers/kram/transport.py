@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from kram_cli.core.linalg import gram, power, principal_axes, ridge
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Shift, Sphere, Stage, Transport
-from kram_cli.linalg import gram, power, principal_axes, ridge
 
 AXES = 384  # maps act on this many principal axes at most, as their cost is cubic
 _RANK = 512  # of all the classes' maps together, so that size does not grow with the classes

@@ -10,9 +10,10 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.core.wording import listed
 from kram_cli.io.files.location import Entry, Info, Location, locate
-from kram_cli.io.names import listed, natural
+from kram_cli.io.names import natural
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ from urllib.request import url2pathname
 
 import pyarrow as pa
 
-from kram_cli.errors import KramError, TransientError
+from kram_cli.core.errors import KramError, TransientError
 from kram_cli.io.files import web
 from kram_cli.io.urls import safe_name, without_secrets
 

@@ -14,14 +14,14 @@ from zipfile import BadZipFile
 
 import pyarrow as pa
 
-from kram_cli.errors import KramError, TransientError
+from kram_cli.core.errors import KramError, TransientError
+from kram_cli.core.wording import listed
 from kram_cli.io.files import foreign
 from kram_cli.io.files.listing import RUN_RECORD, File
 from kram_cli.io.files.location import Location, failing_to
 from kram_cli.io.formats import arrow, csv, hdf5, jsonl, npy, parquet, words
 from kram_cli.io.formats.file import FileFormat
 from kram_cli.io.interfaces import Hints, Source, Table
-from kram_cli.io.names import listed
 from kram_cli.io.urls import without_secrets
 
 FORMATS: tuple[FileFormat, ...] = (

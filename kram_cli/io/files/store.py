@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from kram_cli.errors import KramError
-from kram_cli.io.files.folder import OutputFolder
+from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import list_files
 from kram_cli.io.files.location import Location, locate
-from kram_cli.io.files.sink import FileSink
 from kram_cli.io.files.source import AMBIGUOUS, FileSource, by_extension, choose_shards
 from kram_cli.io.interfaces import Source
 from kram_cli.io.urls import safe_name
+from kram_cli.io.writing.folder import OutputFolder
+from kram_cli.io.writing.sink import FileSink
 
 __all__ = ["safe_name", "sink", "sources", "stem"]
 

@@ -15,9 +15,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kram_cli.io import cells, vectors
+from kram_cli.io import vectors
 from kram_cli.io.formats.arrays import BFLOAT16, STORED
 from kram_cli.io.formats.file import FileFormat
+from kram_cli.io.writing import cells
 
 ESCAPE = r"\\x([89a-f][0-9a-f])"
 """How the readers of NumPy and HDF5 spell a byte that is not UTF-8."""

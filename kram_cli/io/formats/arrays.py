@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_ROW_BYTES, MAX_ROWS
 from kram_cli.io.files.listing import File
 from kram_cli.io.formats.base import PROVENANCE, Format
 from kram_cli.io.interfaces import Table
-from kram_cli.limits import MAX_ROW_BYTES, MAX_ROWS
 
 STORED = b"kram.stored"
 """Field metadata: the NumPy type in the file, where Arrow has no such type."""

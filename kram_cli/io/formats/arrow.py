@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kram_cli.io.cells import TEXT, converting
 from kram_cli.io.files.listing import File, once_per_file
 from kram_cli.io.files.location import create
 from kram_cli.io.formats.base import OutputSpec
@@ -16,6 +15,7 @@ from kram_cli.io.formats.file import FileFormat
 from kram_cli.io.formats.parquet import annotated_table
 from kram_cli.io.interfaces import Hints, Table
 from kram_cli.io.vectors import is_list
+from kram_cli.io.writing.cells import TEXT, converting
 
 _MAGIC = b"ARROW1"
 

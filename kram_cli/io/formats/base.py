@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io import vectors
-from kram_cli.io.cells import converting
 from kram_cli.io.structs import Steps, below, edited, extract
+from kram_cli.io.writing.cells import converting
 
 PROVENANCE = b"kram"
 """The key, in a schema's metadata, of the JSON list of erasures, oldest first."""

@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from kram_cli.errors import KramError
-from kram_cli.io import cells, vectors
+from kram_cli.core.errors import KramError
+from kram_cli.io import vectors
 from kram_cli.io.files.listing import File, once_per_file
 from kram_cli.io.formats import text
 from kram_cli.io.formats.base import OutputSpec
 from kram_cli.io.formats.csv_layout import Layout, quoting_fault, sniff
 from kram_cli.io.formats.file import FileFormat
 from kram_cli.io.interfaces import Hints, Table
+from kram_cli.io.writing import cells
 
 HEADER = b"kram.header"
 """Field metadata: the header's cell as it was written, where the name differs from it."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File
 from kram_cli.io.formats.text import BLOCK, line_blocks
 from kram_cli.io.vectors import NUMBER, spells_vectors

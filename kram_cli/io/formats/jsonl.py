@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
-from kram_cli.errors import KramError
-from kram_cli.io import cells
+from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File, once_per_file
 from kram_cli.io.formats.base import OutputSpec
 from kram_cli.io.formats.file import FileFormat
 from kram_cli.io.formats.text import changed_durations, create_text, line_blocks, write_lines
 from kram_cli.io.interfaces import Hints, Table
 from kram_cli.io.structs import Steps, below
+from kram_cli.io.writing import cells
 
 _LINES = pa.field("kram.lines", cells.TEXT)
 _LONG_INTEGER = pa.decimal128(38, 0)

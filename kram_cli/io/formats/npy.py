@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy_format
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File
 from kram_cli.io.formats.array_columns import ArrayColumn, ArrayFormat, spooled
 from kram_cli.io.formats.arrays import Block, Columns, fields, sized, table_of

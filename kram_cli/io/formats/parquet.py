@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kram_cli.errors import KramError
-from kram_cli.io.cells import converting
+from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File, once_per_file
 from kram_cli.io.files.location import create
 from kram_cli.io.formats.base import Format, OutputSpec
 from kram_cli.io.formats.file import FileFormat
 from kram_cli.io.interfaces import Hints, Table
 from kram_cli.io.values import CLASSES
+from kram_cli.io.writing.cells import converting
 
 Read = Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
 

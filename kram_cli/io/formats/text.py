@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kram_cli.errors import KramError
-from kram_cli.io.cells import TEXT, innermost, joined
+from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File
 from kram_cli.io.files.location import create
+from kram_cli.io.writing.cells import TEXT, innermost, joined
 
 BLOCK = 2 << 20
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kram_cli.errors import KramError
-from kram_cli.io import cells
+from kram_cli.core.errors import KramError
+from kram_cli.core.wording import listed
 from kram_cli.io.files.listing import File, once_per_file
 from kram_cli.io.formats.array_columns import spooled
 from kram_cli.io.formats.base import OutputSpec
@@ -19,8 +19,8 @@ from kram_cli.io.formats.csv import Csv
 from kram_cli.io.formats.file import FileFormat
 from kram_cli.io.formats.text import create_text, line_blocks, write_lines
 from kram_cli.io.interfaces import Hints, Table
-from kram_cli.io.names import listed
 from kram_cli.io.vectors import NUMBER, numbers
+from kram_cli.io.writing import cells
 
 
 class _Start(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kram_cli.linalg import squared_distances
+from kram_cli.core.linalg import squared_distances
 from kram_cli.measure import faiss_client
 from kram_cli.measure.probes.fold import Fold
 

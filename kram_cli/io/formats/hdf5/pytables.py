@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File
 from kram_cli.io.formats.arrays import Block, Columns, sized, to_arrow
 from kram_cli.io.vectors import nulled

@@ -11,7 +11,7 @@ import hdf5plugin  # noqa: F401  (registers Zstd, Blosc, LZ4 and the other filte
 import numpy as np
 import pyarrow as pa
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File
 from kram_cli.io.formats.arrays import Block, Columns, fields, sized, table_of, to_arrow
 from kram_cli.io.formats.base import PROVENANCE, Format

@@ -5,7 +5,7 @@ import os
 
 import h5py
 
-from kram_cli.errors import KramError
+from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File
 
 

@@ -14,14 +14,15 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
-from kram_cli.io.cells import cannot_hold, converting
+from kram_cli.core.wording import listed
 from kram_cli.io.files.listing import File
 from kram_cli.io.formats.array_columns import ArrayColumn, Spool, spooled
 from kram_cli.io.formats.base import PROVENANCE, OutputSpec
 from kram_cli.io.formats.hdf5 import anndata
 from kram_cli.io.formats.hdf5.reading import is_anndata, open_root
-from kram_cli.io.names import group_of, leaf, listed
-from kram_cli.io.prefetch import helper_thread
+from kram_cli.io.names import group_of, leaf
+from kram_cli.io.writing.cells import cannot_hold, converting
+from kram_cli.io.writing.prefetch import helper_thread
 
 _FOREIGN_LAYOUTS = {"CLASS", "pandas_type", "MATLAB_class"}
 """Mark a node whose attributes describe a layout that the output does not have."""

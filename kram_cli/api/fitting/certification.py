@@ -1,0 +1,146 @@
+"""`fit --method certified`: the most cells whose bound, on held-out rows, is under the limit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kram_cli.core.criteria import Criteria
+from kram_cli.core.errors import GateFailed, GateUndecided, KramError
+from kram_cli.core.limits import FEWEST_IN_A_CELL, MAX_CELLS
+from kram_cli.data import duplicates
+from kram_cli.data.concepts import Concept
+from kram_cli.data.dataset import Dataset
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.measure.bound import Bound, leakage_bound
+from kram_cli.measure.question import allowed
+from kram_cli.measure.results import Leakage
+from kram_cli.measure.verdict import RISK, round_up
+
+_CANDIDATES = (0, *(0.15 * 1.2**step for step in range(15)))
+"""The numbers of cells to try, as multiples of the most that these rows could certify if they fell
+into cells at random. Cells that keep a group's classes together do better than that."""
+_SEARCH_RISK = 0.8 * RISK
+"""The rest of the risk is for stating a bound that is under the limit."""
+
+
+class Certificate(NamedTuple):
+    eraser: Eraser
+    bounds: dict[str, Bound]
+    """For each concept and each part of one. All hold together, with 95% confidence."""
+
+
+@dataclass(frozen=True, eq=False)
+class Certifier:
+    """The cells are made without the held-out rows. docs/release.md accounts for the risk."""
+
+    at_cells: Callable[[int], Eraser]
+    rows: Dataset
+    held: np.ndarray
+    criteria: Criteria
+    seed: int
+    device: str
+
+    def fixed(self, cells: int) -> Certificate:
+        eraser, codes = self._encoded(cells)
+        return Certificate(eraser, self._bounds(codes, RISK / self._claims))
+
+    def most(self) -> Certificate:
+        """Try more cells until a number fails. If the first does, its certificate is returned.
+
+        A wrong pass needs the first number that truly exceeds a limit to pass, which is one test.
+        """
+        stated_risk = (RISK - _SEARCH_RISK) / len(_CANDIDATES) / self._claims
+        first, *higher = self.candidates()
+        eraser, codes = self._encoded(first)
+        if not self._clears(codes):
+            return Certificate(eraser, self._bounds(codes, stated_risk))
+        for larger in map(self._encoded, higher):
+            if not self._clears(larger[1]):
+                break
+            eraser, codes = larger
+        bounds = self._bounds(codes, stated_risk)
+        return Certificate(
+            eraser, {name: Bound(*map(min, bounds[name], self._limits[name])) for name in bounds}
+        )
+
+    def candidates(self) -> list[int]:
+        """They depend on the labels and groups, never on the vectors."""
+        draws = np.random.default_rng(self.seed).random(self.held.sum())
+        most = min(MAX_CELLS, (~self.held).sum() / FEWEST_IN_A_CELL / 1.5) / _CANDIDATES[-1]
+        while most > 2 and not self._clears((draws * most).astype(int)):
+            most *= 0.9
+        return sorted({max(round(share * most), 2) for share in _CANDIDATES})
+
+    def over_limit(self, bounds: dict[str, Bound]) -> list[tuple[str, float, float]]:
+        """What is bounded, its bound and its limit, for each bound that is too high."""
+        over = []
+        for name, limit in self._limits.items():
+            if bounds[name].leakage > limit.leakage:
+                over.append((name, bounds[name].leakage, limit.leakage))
+            elif bounds[name].split > limit.split:
+                over.append((f"the worst two-way split of {name}", bounds[name].split, limit.split))
+        return over
+
+    @cached_property
+    def _concepts(self) -> list[tuple[Concept, float]]:
+        return [each for c in self.rows.concepts for each in self.criteria.with_parts(c)]
+
+    @cached_property
+    def _limits(self) -> dict[str, Bound]:
+        limits: dict[str, Bound] = {}
+        for concept, limit in self._concepts:
+            limit = min(limit, limits[concept.name].leakage) if concept.name in limits else limit
+            limits[concept.name] = Bound(limit, allowed(limit))
+        return limits
+
+    @cached_property
+    def _claims(self) -> int:
+        """Two classes have one bound. Any other concept also has that of its splits."""
+        return sum(1 if c.categorical and len(c.levels) == 2 else 2 for c, _ in self._concepts)
+
+    def _encoded(self, cells: int) -> tuple[Eraser, np.ndarray]:
+        eraser, records = self.at_cells(cells), self.rows.records
+        cell = duplicates.identical(eraser.transform(self.rows.vectors[self.held], self.device))
+        # A vector that recurs is a training row too. A cell of its own can only raise the bound.
+        trained_on = np.isin(records[self.held], records[~self.held])
+        return eraser, np.where(trained_on, len(cell) * (1 + records[self.held]) + cell, cell)
+
+    def _clears(self, codes: np.ndarray) -> bool:
+        return not self.over_limit(self._bounds(codes, _SEARCH_RISK))
+
+    def _bounds(self, codes: np.ndarray, risk: float) -> dict[str, Bound]:
+        units = self.rows.units
+        return {c.name: leakage_bound(codes, c, units, self.held, risk) for c, _ in self._concepts}
+
+    def failure(self, found: Certificate, measured: Sequence[Leakage], advice: str) -> KramError:
+        """It is a fail only if the cells are measured to leak. Otherwise the rows are too few."""
+        over, cells = self.over_limit(found.bounds), found.eraser.info["settings"]["cells"]
+        reasons = [f"{what} has a bound of {a:.3f}, over {b:.3g}" for what, a, b in over]
+        reasons += [
+            each.question.sentence for each in measured if each.question and each.is_exposed
+        ]
+        said = f"With {cells:,} cells, {'; '.join(reasons)}, so no model was written."
+        if any(each.verdict == "fail" for each in measured) or not over:
+            return GateFailed(f"{said} The cells themselves leak. {advice}")
+        # Most of a bound is its allowance for sampling error, which falls as 1 / sqrt(rows).
+        factor = max(2 * (bound / max(limit, 0.005)) ** 2 for _, bound, limit in over)
+        labelled = max(int(concept.labelled.sum()) for concept in self.rows.concepts)
+        units = np.bincount(self.rows.units)
+        if units.max() > 10 * units.mean() and units.max() > 0.01 * units.sum():
+            said += f" One group or record has {units.max():,} of the rows: keep fewer of those."
+        return GateUndecided(
+            f"{said} The independent rows are too few to prove more: about "
+            f"{round_up(labelled * factor):,} labelled rows would do, with each class in its "
+            f"share. {advice}"
+        )
+
+
+def with_cell_sizes(eraser: Eraser, train: Dataset, device: str) -> Eraser:
+    """Record how many cells stayed open, and the fewest training records in one."""
+    distinct = np.sort(np.unique(train.records, return_index=True)[1])
+    sizes = np.bincount(duplicates.identical(eraser.transform(train.vectors[distinct], device)))
+    cells = {"count": len(sizes), "fewest_rows": int(sizes.min())}
+    return replace(eraser, info=eraser.info | {"cells": cells})

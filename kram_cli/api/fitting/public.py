@@ -1,0 +1,94 @@
+"""`kram_cli.fit` and `kram_cli.load`."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from kram_cli.api.inputs import as_dataset, public, without_flags
+from kram_cli.core.criteria import Limits
+from kram_cli.erasers.methods import DEFAULT_METHOD
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.typing import ArrayLike
+
+    from kram_cli.api.inputs import Labels
+    from kram_cli.erasers.eraser import Eraser
+
+
+@public
+def fit(
+    x: ArrayLike,
+    concepts: Labels,
+    *,
+    method: str = DEFAULT_METHOD,
+    max_leakage: Limits | None = None,
+    min_recall: float | None = None,
+    attacker_labels: int | None = None,
+    pooled: bool = False,
+    preserve: Labels | None = None,
+    groups: ArrayLike | None = None,
+    match: ArrayLike | None = None,
+    holdout: float | None = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    **settings: Any,
+) -> Eraser:
+    """Learn to erase `concepts` from the (n, d) rows `x`.
+
+    Args:
+        x: An array, a tensor, a data frame or a list of vectors.
+        concepts: One array of labels, or a mapping from names to arrays. None or NaN is no label.
+        max_leakage: Choose the setting that passes this limit, or raise `KramError`. A mapping
+            gives each concept its own, with None for the others.
+        min_recall: Raise `KramError` unless recall with raw queries is shown to reach this.
+        preserve: Tasks to keep learnable, given like `concepts`.
+        groups: Equal for rows that no split may separate.
+        match: Equal for rows that should end up near each other.
+        method, attacker_labels, pooled, holdout, seed, device: As the options of `kram fit`.
+        settings: The method's own, such as `strength`, `cells` or `lambda_`.
+
+    Returns:
+        An `Eraser`, with its held-out figures in `info`.
+
+    Example:
+        >>> eraser = kram_cli.fit(x, {"gender": gender}, method="leace", holdout=0)
+        >>> eraser.transform(x[:5]).shape
+        (5, 16)
+    """
+    from kram_cli.api.fitting.fit_options import FitOptions
+    from kram_cli.api.fitting.fitting import fit_eraser
+
+    options = FitOptions.of(
+        method, settings, holdout=holdout, max_leakage=max_leakage, attacker_labels=attacker_labels,
+        pooled=pooled, preserving=preserve is not None, matching=match is not None,
+        min_recall=min_recall,
+    )  # fmt: skip
+    rows = as_dataset(x, {} if concepts is None else concepts, preserve, groups, match)
+    eraser, found = fit_eraser(rows, options, seed=seed, device=str(device))
+    for warning in found:
+        warnings.warn(without_flags(warning), stacklevel=3)
+    return eraser
+
+
+def load(path: str | os.PathLike[str]) -> Eraser:
+    """Open a model file.
+
+    Args:
+        path: A path or a URL.
+
+    Returns:
+        The `Eraser` that was saved there, by this version or any earlier one.
+
+    Example:
+        >>> eraser.save("gender.kram")
+        >>> kram_cli.load("gender.kram").width
+        16
+    """
+    from kram_cli.erasers.eraser import Eraser
+    from kram_cli.io import read_bytes, safe_name
+
+    name = os.fspath(path)
+    return Eraser.from_bytes(read_bytes(name), safe_name(name))

@@ -1,0 +1,55 @@
+"""`kram export`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from kram_cli.cli import options
+from kram_cli.core.errors import KramError
+
+
+def export(
+    model: Annotated[str, Argument(metavar="MODEL", help="A .kram file, from `kram fit`.")],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="FILE.onnx", help="Where to write the graph.")
+    ],
+    force: options.Force = False,
+    as_json: options.Json = False,
+    threads: options.Threads = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Write a model as an ONNX graph, to serve it without Python.
+
+    The input is `embedding` and the output is `erased`, both float32 of shape (any, width).
+
+    Example: kram export emb.kram -o eraser.onnx
+    """
+    from kram_cli.core.runtime import set_threads
+
+    set_threads(threads)
+    if not output.lower().endswith(".onnx"):
+        raise KramError("kram exports only ONNX. Give -o a name that ends in .onnx.")
+    from kram_cli.adapters import onnx_graph
+    from kram_cli.api.fitting.public import load
+    from kram_cli.io import check_output, safe_name, write_bytes
+    from kram_cli.report.terminal import Terminal, plain
+
+    terminal = Terminal(as_json=as_json, quiet=quiet)
+    eraser = load(model)
+    check_output(output, force=force, inputs=[model])
+    graph = onnx_graph.export(eraser, safe_name(model))
+    write_bytes(output, graph.data)
+    facts = {
+        "output": safe_name(output),
+        "model": eraser.fingerprint,
+        "width": eraser.width,
+        "opset": onnx_graph.OPSET,
+        "checked_rows": graph.checked_rows,
+        "largest_difference": graph.largest_difference,
+    }
+    summary = (
+        f"Wrote {safe_name(output)}, for rows of width {eraser.width:,}. On {graph.checked_rows} "
+        f"trial rows it is within {graph.largest_difference:.1g} of the model."
+    )
+    terminal.result(facts, plain(summary))
+    terminal.note("Keep it as private as the model, whose weights it holds.")

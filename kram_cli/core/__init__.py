@@ -1,0 +1,1 @@
+"""Errors, limits, criteria, threads and small matrix functions."""

@@ -1,0 +1,105 @@
+"""What a verdict is judged against: each concept's limit, and who the attacker is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_KNOWN
+
+if TYPE_CHECKING:
+    from kram_cli.data.concepts import Concept
+
+DEFAULT_LIMIT = 0.05
+BOUND_LIMIT = 0.1
+"""The default for the certified method."""
+Limits = float | Mapping[str | None, float] | Mapping[str, float]
+"""One for every concept, or some by name, with None as the name of all the others."""
+
+
+@dataclass(frozen=True)
+class Criteria:
+    limit: float = DEFAULT_LIMIT
+    own_limits: Mapping[str, float] = field(default_factory=dict)
+    attacker_labels: int | None = None
+    pooled: bool = False
+    stated: bool = False
+    """Whether the user gave a limit, and so wants a gate."""
+
+    @staticmethod
+    def of(
+        limits: Limits | None,
+        attacker_labels: int | None = None,
+        pooled: bool = False,
+        default: float = DEFAULT_LIMIT,
+    ) -> Criteria:
+        given = as_limits(limits, "--max-leakage")
+        labels = attacker_labels
+        if labels is not None and not (isinstance(labels, Integral) and labels > 0):
+            raise KramError(f"--attacker-labels must be a whole number from 1, not {labels!r}.")
+        limit = next((float(each) for name, each in given.items() if name is None), default)
+        own = {name: float(each) for name, each in given.items() if name is not None}
+        return Criteria(limit, own, labels and int(labels), pooled, bool(given))
+
+    def limit_of(self, concept: str) -> float:
+        return self.own_limits.get(concept, self.limit)
+
+    def with_parts(self, concept: Concept) -> list[tuple[Concept, float]]:
+        """The concept and each of its parts, with its limit. A part's is the whole's by default."""
+        limit = self.limit_of(concept.name)
+        return [(concept, limit), *((p, self.own_limits.get(p.name, limit)) for p in concept.parts)]
+
+    def check(self, concepts: Sequence[Concept], grouped: bool) -> None:
+        names = [each.name for concept in concepts for each in (concept, *concept.parts)]
+        if unknown := [name for name in self.own_limits if name not in names]:
+            raise KramError(
+                f"--max-leakage names {unknown[0]!r}, which is not a concept here. "
+                f"Name one of {', '.join(map(repr, names))}, without its kind."
+            )
+        if self.pooled and not grouped:
+            raise KramError(
+                "--pooled needs to know which rows belong together. Add --group COLUMN."
+            )
+
+
+def as_limits(limits: Limits | None, flag: str) -> dict[str | None, float]:
+    given = {} if limits is None else limits if isinstance(limits, Mapping) else {None: limits}
+    for limit in given.values():
+        if not (isinstance(limit, Real) and 0 <= float(limit) <= 1):
+            raise KramError(f"{flag} must be from 0 to 1, not {limit!r}.")
+    return {name: float(limit) for name, limit in given.items()}
+
+
+def check_limits(limits: Mapping[str | None, float], risks: Sequence[str]) -> None:
+    """A gate on a risk that is not tested would pass anything."""
+    for name in as_limits(limits, "--max-risk"):
+        if not risks or name not in (None, *risks):
+            raise KramError(
+                f"--max-risk names {'a risk' if name is None else repr(name)} that is not tested. "
+                "The risks are words, with --text, rows, with --original, and people, with --group."
+            )
+
+
+def check_known(known: int | None, rows: int) -> None:
+    most = min(MAX_KNOWN, rows - 1)
+    if known is not None and not (isinstance(known, Integral) and 1 <= known <= most):
+        raise KramError(f"--known must be a whole number from 1 to {most:,}, not {known!r}.")
+
+
+def parse_limits(
+    words: Sequence[str] | None, flag: str = "--max-leakage"
+) -> dict[str | None, float]:
+    """From `X` and `NAME=X`. A later one replaces an earlier one."""
+    limits: dict[str | None, float] = {}
+    for word in words or ():
+        name, equals, number = word.rpartition("=")
+        try:
+            limits[name if equals else None] = float(number)
+        except ValueError:
+            raise KramError(
+                f"{flag} takes a number from 0 to 1, or NAME=NUMBER, not {word!r}."
+            ) from None
+    return limits

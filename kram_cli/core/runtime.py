@@ -1,0 +1,111 @@
+"""Threads, devices and progress: how work runs, never what it computes."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
+
+from kram_cli.core.errors import KramError
+
+if TYPE_CHECKING:
+    import torch
+
+Progress = Callable[[str, float], None]
+"""Told what is being done and the share of it, from 0 to 1, that is finished."""
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",  # torch, FAISS, scikit-learn and Arrow
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+
+def no_progress(step: str, share: float) -> None:
+    """The `Progress` of a caller that does not want any."""
+
+
+def thread_count() -> int:
+    """OMP_NUM_THREADS where it is set, or else the CPUs that this process may use."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    if stated.isdigit() and int(stated) > 0:
+        return int(stated)
+    from joblib import cpu_count  # knows of affinity masks and container quotas
+
+    return cpu_count()
+
+
+def set_threads(threads: int | None) -> None:
+    """Cap every numerical library, here and in child processes, loaded yet or not."""
+    count = threads or thread_count()
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))
+    # OpenMP's idle threads spin for long, which slows training tenfold on a shared machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(count)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(count)
+    if "pyarrow" in sys.modules:
+        sys.modules["pyarrow"].set_cpu_count(count)
+
+
+@contextmanager
+def torch_defaults() -> Iterator[None]:
+    """Set aside the caller's no_grad, inference_mode, autocast, default dtype and default device.
+
+    It also works as a decorator. All but the dtype are the calling thread's own.
+    """
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):  # a caller that never loaded it has set nothing
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+            for kind in ("cpu", "cuda"):
+                if torch.is_autocast_enabled(kind):
+                    stack.enter_context(torch.autocast(kind, enabled=False))
+            if torch.empty(0).device.type != "cpu":
+                stack.enter_context(torch.device("cpu"))
+            if (dtype := torch.get_default_dtype()) != torch.float32:
+                stack.callback(torch.set_default_dtype, dtype)
+                torch.set_default_dtype(torch.float32)
+        yield
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """The torch device for `auto`, `cpu`, `cuda` or `cuda:N`."""
+    import torch
+
+    name = str(device)
+    if name == "auto":
+        name = "cpu" if _cuda_fault("cuda") else "cuda"
+    if name in ("cpu", "cpu:0"):
+        return torch.device("cpu")
+    if not re.fullmatch("cuda(:(0|[1-9][0-9]*))?", name):
+        raise KramError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    if fault := _cuda_fault(name):
+        raise KramError(
+            f"Device {name!r} is not available: {fault}. "
+            "Use --device cpu, or install a CUDA build of torch that supports this GPU."
+        )
+    return torch.device(name)
+
+
+@cache
+def _cuda_fault(name: str) -> str | None:
+    """Why torch cannot compute there. It also lists GPUs that its build has no kernels for."""
+    import torch
+
+    if int(name.partition(":")[2] or 0) >= torch.cuda.device_count():
+        return f"torch sees {torch.cuda.device_count()} CUDA devices"
+    try:
+        ones = torch.ones(2, 2, device=name)
+        (ones @ ones).sum().item()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        return f"torch cannot run on it ({reason})"
+    return None

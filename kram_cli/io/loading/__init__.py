@@ -1,0 +1,1 @@
+"""Reading an input and its label files into a `Dataset`."""

@@ -1,0 +1,1 @@
+"""Reading and writing PostgreSQL tables that use pgvector."""

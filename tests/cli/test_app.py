@@ -1,0 +1,78 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from kram_cli import __version__
+from kram_cli.core.runtime import thread_count
+
+KRAM = [sys.executable, "-m", "kram_cli"]
+
+
+def run(command, **environment):
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [("--help", 0), ("--version", 0), ("fit", 2), ("fit x --concept a --method nope", 2)],
+)
+def test_help_and_usage_errors_import_nothing_heavy(words, code):
+    done = run([*KRAM, *words.split()], PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == code
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "pyarrow", "faiss"}
+
+
+def test_the_version(kram):
+    assert kram("--version").out == f"kram {__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("kram a", ["apply", "audit", "align"]),
+        ("kram fit --str", ["--strength"]),
+        ("kram fit --method kram-", ["kram-paper", "kram-linear"]),
+    ],
+)
+def test_shell_completion(typed, offered):
+    position = str(len(typed.split()) - 1)
+    done = run(KRAM, _KRAM_COMPLETE="complete_bash", COMP_WORDS=typed, COMP_CWORD=position)
+    assert done.stdout.split() == offered
+
+
+def test_threads_reach_every_library_and_child_process():
+    script = """
+import os, numpy
+from kram_cli.core.runtime import set_threads
+set_threads(1)
+import pyarrow, threadpoolctl, torch
+pools = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+print(*pools, torch.get_num_threads(), pyarrow.cpu_count(), os.environ["OMP_NUM_THREADS"])
+"""
+    assert run([sys.executable, "-c", script], OMP_NUM_THREADS="2").stdout.split() == ["1"] * 4
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_the_default_respects_the_cpus_allowed(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert thread_count() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.slow
+def test_the_demo_shows_its_commands_and_passes_its_own_gate(kram, tmp_path):
+    done = run([*KRAM, "demo", tmp_path / "d"])
+    assert done.returncode == 0, done.stderr
+    shown = [line.split()[2] for line in done.stdout.splitlines() if line.startswith("$ kram")]
+    assert shown == ["audit", "swap", "audit", "fit", "apply"]
+    assert done.stdout.index("FAIL") < done.stdout.index("$ kram swap") < done.stdout.index("PASS")
+    assert "\x1b" not in done.stdout + done.stderr
+    assert "--force" in kram("demo", tmp_path / "d", code=2).err
