@@ -13,44 +13,59 @@ from kram_cli.core.limits import MAX_KNOWN
 if TYPE_CHECKING:
     from kram_cli.data.concepts import Concept
 
-DEFAULT_LIMIT = 0.05
-BOUND_LIMIT = 0.1
-"""The default for the certified method."""
+CLASSES_LIMIT = 0.1
+"""The default limit for classes. For two classes it is an accuracy of 55%."""
+R2_LIMIT = 0.05
+"""The default limit for a number or a vector, whose leakage is an R^2."""
+DEFAULT_LIMIT = R2_LIMIT
+BOUND_LIMIT = CLASSES_LIMIT
 Limits = float | Mapping[str | None, float] | Mapping[str, float]
-"""One for every concept, or some by name, with None as the name of all the others."""
+"""One limit for every concept, or some by name, with None as the name of all the others."""
 
 
 @dataclass(frozen=True)
 class Criteria:
-    limit: float = DEFAULT_LIMIT
+    limit: float | None = None
+    """The limit of every concept that has none of its own. None stands for the defaults."""
     own_limits: Mapping[str, float] = field(default_factory=dict)
     attacker_labels: int | None = None
+    """With this many labels stated, the verdict goes by the interval of the projection to them."""
     pooled: bool = False
-    stated: bool = False
-    """Whether the user gave a limit, and so wants a gate."""
+    """Whether an attacker who pools the rows of each group counts in the verdict."""
 
     @staticmethod
     def of(
         limits: Limits | None,
         attacker_labels: int | None = None,
         pooled: bool = False,
-        default: float = DEFAULT_LIMIT,
+        default: float | None = None,
     ) -> Criteria:
+        """Check the options as the user gave them, and return them as criteria."""
         given = as_limits(limits, "--max-leakage")
-        labels = attacker_labels
-        if labels is not None and not (isinstance(labels, Integral) and labels > 0):
-            raise KramError(f"--attacker-labels must be a whole number from 1, not {labels!r}.")
-        limit = next((float(each) for name, each in given.items() if name is None), default)
-        own = {name: float(each) for name, each in given.items() if name is not None}
-        return Criteria(limit, own, labels and int(labels), pooled, bool(given))
+        if attacker_labels is not None:
+            if not (isinstance(attacker_labels, Integral) and attacker_labels > 0):
+                raise KramError(
+                    f"--attacker-labels must be a whole number from 1, not {attacker_labels!r}."
+                )
+            attacker_labels = int(attacker_labels)
+        own_limits = {name: limit for name, limit in given.items() if name is not None}
+        return Criteria(given.get(None), own_limits, attacker_labels, pooled)
 
-    def limit_of(self, concept: str) -> float:
-        return self.own_limits.get(concept, self.limit)
+    @property
+    def stated(self) -> bool:
+        """Whether the user gave any limit."""
+        return self.limit is not None or bool(self.own_limits)
+
+    def limit_of(self, concept: Concept) -> float:
+        """Return the concept's own limit, or else the common one, or else its kind's default."""
+        default = CLASSES_LIMIT if concept.categorical else R2_LIMIT
+        return self.own_limits.get(concept.name, default if self.limit is None else self.limit)
 
     def with_parts(self, concept: Concept) -> list[tuple[Concept, float]]:
-        """The concept and each of its parts, with its limit. A part's is the whole's by default."""
-        limit = self.limit_of(concept.name)
-        return [(concept, limit), *((p, self.own_limits.get(p.name, limit)) for p in concept.parts)]
+        """Return the concept and each of its parts, with its limit. Parts inherit the whole's."""
+        limit = self.limit_of(concept)
+        parts = [(part, self.own_limits.get(part.name, limit)) for part in concept.parts]
+        return [(concept, limit), *parts]
 
     def check(self, concepts: Sequence[Concept], grouped: bool) -> None:
         names = [each.name for concept in concepts for each in (concept, *concept.parts)]

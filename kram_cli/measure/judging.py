@@ -1,7 +1,7 @@
 """One concept's leakage and verdict, as `audit`, `fit` and `compare` all measure it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,11 @@ import numpy as np
 from kram_cli.core.criteria import Criteria
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
-from kram_cli.erasers.eraser import Eraser
-from kram_cli.measure import findings, side_knowledge
+from kram_cli.measure import findings, probes, side_knowledge
 from kram_cli.measure.bound import Bound
 from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.learning_curve import FURTHER
+from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.results import Finding, Leakage, Point
 from kram_cli.measure.simulation import Simulation
 from kram_cli.measure.verdict import worst
@@ -22,21 +22,61 @@ from kram_cli.measure.verdict import worst
 _SIMULATION_TEST_ROWS = 3000
 
 
+@dataclass(frozen=True)
+class QuickEstimate:
+    """A leakage with its standard error, at the labels at hand and projected to more."""
+
+    leakage: float
+    error: float
+    projected: float
+    projected_error: float
+
+
+def estimate_leakage(
+    z: np.ndarray, rows: Dataset, concept: Concept, options: JudgeOptions
+) -> QuickEstimate | None:
+    """Estimate what `judge` would find. Return None if the labelled rows are too few."""
+    found = measure_leakage(
+        z,
+        concept,
+        groups=rows.together,
+        records=rows.records,
+        attacker_labels=options.attacker_labels,
+        every_fold=True,
+        seed=options.seed,
+        device=options.device,
+        only=probes.CONTROL,
+    )
+    if not found.probes:
+        return None
+    blend = next(probe for probe in found.probes if probe.name == "blend")
+    error = (blend.interval[1] - blend.interval[0]) / 4
+    gain = found.at(found.attacker_labels).leakage - found.leakage
+    return QuickEstimate(blend.leakage, error, blend.leakage + gain, 1.5 * error)
+
+
 def judge(
     z: np.ndarray,
     rows: Dataset,
     concept: Concept,
     criteria: Criteria,
+    options: JudgeOptions | None = None,
     *,
     bounds: Mapping[str, Bound] | None = None,
     simulated: Sequence[Point] = (),
     **probing: Any,
 ) -> Leakage:
-    """One concept in z, and each of its parts, against every attacker that the criteria name.
-
-    `pooling=False` skips the pooled figure where it does not gate. The other keywords of `probing`
-    are for `measure_leakage`.
-    """
+    """Judge one concept in z, and each of its parts, against every attacker that counts."""
+    if options:
+        probing |= {
+            "seed": options.seed,
+            "device": options.device,
+            "progress": options.progress,
+            "attempts": options.attempts,
+            "attacker_labels": options.attacker_labels or criteria.attacker_labels,
+            "quick": options.effort == "quick",
+            "every_class": options.every_class,
+        }
     results = []
     for each, limit in criteria.with_parts(concept):
         probing["bound"] = bounds[each.name] if bounds else None
@@ -78,7 +118,7 @@ def _judge_one(
 def simulated_attack(
     rows: Dataset,
     concept: Concept,
-    eraser: Eraser | None,
+    eraser: Any,
     criteria: Criteria,
     seed: int,
     device: str,
