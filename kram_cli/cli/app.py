@@ -1,14 +1,17 @@
 """The `kram` command."""
 
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from kram_cli import __version__
 from kram_cli.cli import align, apply, audit, compare, demo, export, fit, inspect
-from kram_cli.core.errors import KramError
+from kram_cli.cli.options import EVERYDAY, PANELS, RUNNING
+from kram_cli.core.errors import ExitCode, KramError
 
 app = typer.Typer(
     name="kram",
@@ -38,25 +41,56 @@ def _root(
     """
 
 
+class _PanelledCommand(TyperCommand):
+    """Lists its options under their headings, which Typer does only in its slower, styled help."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        panels: dict[str, list[tuple[str, str]]] = {name: [] for name in ("Arguments", *PANELS)}
+        for parameter in self.get_params(ctx):
+            panel = getattr(parameter, "rich_help_panel", None) or EVERYDAY
+            if parameter.param_type_name == "argument":
+                panel = "Arguments"
+            elif parameter.name == "help":
+                panel = RUNNING
+            if record := parameter.get_help_record(ctx):
+                panels[panel].append(record)
+        for heading, records in panels.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
+
+
 def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn the errors that a user can mend into a message and an exit code."""
+
     @functools.wraps(command)
     def run(**options: Any) -> None:
         try:
             command(**options)
         except KramError as error:
-            _exit_with(str(error), error.exit_code)
+            _exit_with(error.message, error.exit_code, error.command)
         except MemoryError:
-            _exit_with(
-                "Out of memory. Use fewer rows or fewer workers, or a machine with more memory.", 1
-            )
+            _exit_with("Out of memory. Use fewer rows or workers, or a machine with more memory.")
+        except RuntimeError as error:
+            if not _is_out_of_gpu_memory(error):
+                raise
+            _exit_with("The GPU ran out of memory. Use --device cpu, or fewer rows.")
 
     return run
 
 
-def _exit_with(message: str, code: int) -> None:
+def _is_out_of_gpu_memory(error: RuntimeError) -> bool:
+    """torch's allocator has an error of its own. CUDA and cuBLAS report theirs only in words."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(error, torch.cuda.OutOfMemoryError):
+        return True
+    return "CUDA error: out of memory" in str(error) or "STATUS_ALLOC_FAILED" in str(error)
+
+
+def _exit_with(message: str, code: int = ExitCode.FAULT, command: Sequence[str] = ()) -> None:
     from kram_cli.report.terminal import Terminal
 
-    Terminal().error(message)
+    Terminal().error(message, command)
     raise typer.Exit(code)
 
 
@@ -70,7 +104,7 @@ for _command in (
     export.export,
     demo.demo,
 ):
-    app.command()(_reporting_errors(_command))
+    app.command(cls=_PanelledCommand)(_reporting_errors(_command))
 
 
 def main() -> None:

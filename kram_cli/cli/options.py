@@ -19,75 +19,94 @@ if TYPE_CHECKING:
     from kram_cli.measure.search import Queries
     from kram_cli.report.terminal import Terminal
 
+EVERYDAY = "Options"
+ATTACKER = "The attacker"
+SEARCH = "Search"
+READING = "Reading the input"
+RUNNING = "Running"
+BASELINES = "Training settings of the baselines"
+PANELS = (EVERYDAY, ATTACKER, SEARCH, READING, RUNNING, BASELINES)
+"""The headings of a command's help, in the order in which they are printed."""
+
+
+def option(metavar: str | None, about: str, *flags: str, panel: str = EVERYDAY, **more: Any) -> Any:
+    """Return a Typer option that `--help` lists under the heading `panel`."""
+    return Option(*flags, metavar=metavar, help=about, rich_help_panel=panel, **more)
+
+
+def switch(flag: str, about: str, *aliases: str, panel: str = EVERYDAY) -> Any:
+    """Return an option that takes no value."""
+    return option(None, about, flag, *aliases, panel=panel)
+
+
+def one_of(flag: str, names: Iterable[str], about: str, panel: str = EVERYDAY) -> Any:
+    """Return an option whose value is one of `names`, which the shell can complete."""
+    about = f"{about}: {', '.join(names)}."
+    return option("NAME", about, flag, panel=panel, autocompletion=lambda: list(names))
+
+
 Input = Annotated[
     str, Argument(metavar="INPUT", help="A file, a folder, a quoted glob, a URL or a table.")
 ]
+_CONCEPT = "A column; a+b for combined classes; a,b,c for a vector; zip:categorical for a kind."
+CONCEPT = option("SPEC", _CONCEPT, "--concept")
+Labels = Annotated[list[str] | None, option("FILE", "A file with more columns. Repeatable.")]
+Id = Annotated[
+    str | None, option("COLUMN", "Match rows by this column; a=b if named differently.", "--id")
+]
+Group = Annotated[
+    str | None, option("COLUMN", "The column that says which rows are one person's.", "--group")
+]
+Preserve = Annotated[list[str] | None, option("COLUMN", "A task to keep learnable. Repeatable.")]
+Report = Annotated[
+    str | None, option("FILE.html", "Write a self-contained page as well.", "--report")
+]
+_OUTPUT = "A file, whose extension gives its format (.parquet, .npy, .h5...), a folder or a table."
+Output = Annotated[str, option("OUTPUT", _OUTPUT, "--output", "-o")]
+
+AttackerLabels = Annotated[
+    int | None,
+    option("N", "Judge against an attacker who has N labelled rows.", min=1, panel=ATTACKER),
+]
+Pooled = Annotated[
+    bool, switch("--pooled", "The attacker knows which rows share a --group.", panel=ATTACKER)
+]
+
+Match = Annotated[
+    str | None,
+    option("COLUMN", "Rows that share this value should find each other.", "--match", panel=SEARCH),
+]
+MinRecall = Annotated[
+    float | None,
+    option("X", "The least share of the old top ten to keep.", min=0, max=1, panel=SEARCH),
+]
+
 Embedding = Annotated[
     str | None,
-    Option(metavar="NAME", help="The vectors' column, HDF5 path, npz key or glob of wide columns."),
-]
-Labels = Annotated[
-    list[str] | None, Option(metavar="FILE", help="A file with more columns. Repeatable.")
-]
-Id = Annotated[
-    str | None,
-    Option("--id", metavar="COLUMN", help="Match rows by this column; a=b if named differently."),
+    option("NAME", "The vectors' column, HDF5 path, npz key or glob of columns.", panel=READING),
 ]
 Missing = Annotated[
     list[str] | None,
-    Option(metavar="TOKEN", help="A label that means 'no label', such as -1. Repeatable."),
-]
-_CONCEPT = "A column; a+b for combined classes; a,b,c for a vector; zip:categorical for a kind."
-CONCEPT = Option("--concept", metavar="SPEC", help=_CONCEPT)
-Group = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="Keep rows that share this value on one side of every split."),
-]
-Match = Annotated[
-    str | None,
-    Option(
-        metavar="COLUMN", help="Rows that share this value belong together, as translations do."
-    ),
+    option("TOKEN", "A label that means 'no label', such as -1. Repeatable.", panel=READING),
 ]
 ByPosition = Annotated[
-    bool,
-    Option("--by-position", help="Pair rows by position, though a column shows another order."),
-]
-AttackerLabels = Annotated[
-    int | None, Option(min=1, metavar="N", help="Judge against an attacker with N labelled rows.")
-]
-Pooled = Annotated[
-    bool, Option("--pooled", help="The attacker also knows which rows share a --group value.")
-]
-Preserve = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="A task to keep learnable. Repeatable.")
+    bool, switch("--by-position", "Pair the files' rows by their order.", panel=READING)
 ]
 MaxRows = Annotated[
-    int, Option("--max-rows", min=1, metavar="N", help="Past this many rows, use a seeded sample.")
+    int, option("N", "Past this many rows, use a seeded sample.", min=1, panel=READING)
 ]
-Report = Annotated[
-    str | None, Option("--report", metavar="FILE.html", help="Write a self-contained page as well.")
-]
-_OUTPUT = "A file, whose extension gives its format (.parquet, .npy, .h5...), a folder or a table."
-Output = Annotated[str, Option("--output", "-o", metavar="OUTPUT", help=_OUTPUT)]
-MinRecall = Annotated[
-    float | None, Option(min=0, max=1, metavar="X", help="A floor on recall with raw queries.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+
+Json = Annotated[bool, switch("--json", "Print one JSON object and nothing else.", panel=RUNNING)]
+Verbose = Annotated[bool, switch("--verbose", "Print every detail.", "-v", panel=RUNNING)]
+Quiet = Annotated[bool, switch("--quiet", "Print no progress or notes.", "-q", panel=RUNNING)]
+Force = Annotated[bool, switch("--force", "Replace an existing output.", panel=RUNNING)]
 Seed = Annotated[
-    int, Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Seeds every random choice.")
+    int, option("N", "Seeds every random choice.", min=0, max=2**31 - 1, panel=RUNNING)
 ]
 Threads = Annotated[
-    int | None, Option(min=1, metavar="N", help="CPU threads. Default: all that may be used.")
+    int | None, option("N", "CPU threads. Default: all that may be used.", min=1, panel=RUNNING)
 ]
-Device = Annotated[str, Option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="No progress or notes; warnings stay.")]
-Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
-
-
-def one_of(flag: str, names: Iterable[str], about: str) -> Any:
-    text = f"{about}: {', '.join(names)}."
-    return Option(flag, metavar="NAME", help=text, autocompletion=lambda: list(names))
+Device = Annotated[str, option("NAME", "auto, cpu, cuda or cuda:N.", panel=RUNNING)]
 
 
 @dataclass(eq=False, repr=False)
@@ -141,10 +160,10 @@ class QueryOptions:
     """The user's own searches."""
 
     query_file: Annotated[
-        str | None, Option(metavar="INPUT", help="Raw query vectors. Default: some of the rows.")
+        str | None, option("INPUT", "Raw query vectors. Default: some of the rows.", panel=SEARCH)
     ] = None
     qrels: Annotated[
-        str | None, Option(metavar="FILE", help="Relevance judgments, as TREC or BEIR has them.")
+        str | None, option("FILE", "Relevance judgments, as TREC or BEIR has them.", panel=SEARCH)
     ] = None
 
     @property
@@ -169,7 +188,7 @@ class Dtype(str, Enum):
 
 @dataclass(eq=False, repr=False)
 class WriteOptions:
-    """How `apply` and `swap` write."""
+    """How `apply` writes."""
 
     dtype: Annotated[
         Dtype | None, Option(help="The vectors' type. Default: the input's; float32 for integers.")
@@ -188,11 +207,12 @@ class RunOptions:
     """How a command runs and prints."""
 
     as_json: Json = False
+    verbose: Verbose = False
+    quiet: Quiet = False
+    force: Force = False
     seed: Seed = 0
     threads: Threads = None
     device: Device = "auto"
-    quiet: Quiet = False
-    force: Force = False
 
     def start(self, output: str | None, inputs: list[str]) -> "Terminal":
         """Cap the threads before a library loads, and refuse an output that cannot be written."""
@@ -204,7 +224,7 @@ class RunOptions:
 
         if output:
             check_output(output, force=self.force, inputs=inputs)
-        return Terminal(as_json=self.as_json, quiet=self.quiet)
+        return Terminal(as_json=self.as_json, quiet=self.quiet, verbose=self.verbose)
 
 
 def command_line(context: Context) -> str:

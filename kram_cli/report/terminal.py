@@ -3,21 +3,32 @@
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.segment import Segment, Segments
 from rich.text import Text
 
 from kram_cli.core.runtime import Progress, no_progress
+from kram_cli.core.wording import shell_line
 
 
 def plain(text: str, style: str = "") -> Text:
     """Text from a user's file as it is: no markup, and control characters spelled out."""
     shown = (c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
     return Text("".join(shown), style=style)
+
+
+def suggestion(sentence: str, command: Sequence[object] = ()) -> RenderableType:
+    """Return a next step: a sentence, and under it the words of a command that runs as printed."""
+    return Group(plain(sentence), _command_line(command)) if command else plain(sentence)
+
+
+def _command_line(command: Sequence[object]) -> Segments:
+    """A segment, unlike text, is never wrapped."""
+    return Segments([Segment(f"  {shell_line(command)}\n")])
 
 
 class _Console(Console):
@@ -35,9 +46,12 @@ class _Console(Console):
 class Terminal:
     """A command's stdout and stderr."""
 
-    def __init__(self, *, as_json: bool = False, quiet: bool = False) -> None:
+    def __init__(
+        self, *, as_json: bool = False, quiet: bool = False, verbose: bool = False
+    ) -> None:
         self.as_json = as_json
         self.quiet = quiet
+        self.verbose = verbose
         self._out = _Console()
         self._err = _Console(stderr=True)
 
@@ -52,6 +66,11 @@ class Terminal:
         if not self.quiet:
             self._err.print(plain(message, "dim"), soft_wrap=True)
 
+    def detail(self, message: str) -> None:
+        """Print a note only under --verbose."""
+        if self.verbose:
+            self.note(message)
+
     def warn(self, message: str) -> None:
         self._err.print(Text("Warning: ", "yellow") + plain(message), soft_wrap=True)
 
@@ -65,8 +84,10 @@ class Terminal:
         """Show a command line, unwrapped so that it can be copied."""
         self._out.print(plain(f"\n$ {line}", "bold"), soft_wrap=True)
 
-    def error(self, message: str) -> None:
+    def error(self, message: str, command: Sequence[str] = ()) -> None:
         self._err.print(Text("Error: ", "red") + plain(message), soft_wrap=True)
+        if command:
+            self._err.print(_command_line(command), crop=False)
 
     @contextmanager
     def progress(self) -> Iterator[Progress]:
