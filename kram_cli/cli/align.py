@@ -63,9 +63,6 @@ def align(
     from kram_cli.core.runtime import set_threads
 
     set_threads(threads)
-    from kram_cli.measure import faiss_client
-
-    faiss_client.start()
     from kram_cli.io.values import as_text
     from kram_cli.measure.alignment import align_and_search
     from kram_cli.measure.space import VectorSpace

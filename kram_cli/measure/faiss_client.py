@@ -1,63 +1,18 @@
-"""Exact nearest neighbours from FAISS, which runs in one child process that is kept for reuse.
+"""Exact nearest neighbours from FAISS, one block of rows at a time.
 
-The macOS wheels of torch and faiss each bundle OpenMP, and crash when both are loaded.
+Outside Linux the wheels of torch and faiss each bundle OpenMP, and crash when both are loaded.
+There FAISS runs in a child process, and a search that is too small to be worth one uses NumPy.
 """
 
-import atexit
-import os
-import subprocess
 import sys
-import threading
 from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
-from typing import IO, cast
 
 import numpy as np
 
 from kram_cli.core.runtime import thread_count
 
-_children: dict[int, subprocess.Popen[bytes]] = {}
-"""By the id of the process that started each, since a forked process must not share its pipes."""
-_lock = threading.Lock()
-
-
-def send(pipe: IO[bytes], *matrices: np.ndarray) -> None:
-    """Write each matrix as its shape, then its bytes."""
-    for matrix in matrices:
-        pipe.write(np.array(matrix.shape, np.int64).data)
-        pipe.write(matrix.ravel().data)
-    pipe.flush()
-
-
-def receive(pipe: IO[bytes], dtype: type[np.generic]) -> np.ndarray:
-    def fill(array: np.ndarray) -> np.ndarray:
-        if pipe.readinto(array.ravel().data) != array.nbytes:  # type: ignore[attr-defined]
-            raise EOFError
-        return array
-
-    return fill(np.empty(fill(np.empty(2, np.int64)), dtype))
-
-
-def start() -> subprocess.Popen[bytes]:
-    """The running child. Calling this early hides its start behind other work."""
-    child = _children.get(os.getpid())
-    if child is None or child.poll() is not None:
-        stop()
-        child = _children[os.getpid()] = subprocess.Popen(
-            [sys.executable, "-m", "kram_cli.measure.faiss_worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            cwd=Path(__file__).parents[2],  # -m imports from here: this package, not a user's files
-        )
-    return child
-
-
-@atexit.register
-def stop() -> None:
-    if child := _children.pop(os.getpid(), None):
-        with suppress(BrokenPipeError), child:
-            child.kill()
+_NEEDS_A_CHILD = sys.platform != "linux"
+_FEW_COMPARISONS = 1 << 23
 
 
 def nearest(
@@ -66,24 +21,47 @@ def nearest(
     k: int,
     threads: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Squared distances and ids, both (q, k) and nearest first, among blocks of (rows, ids).
+    """Return squared distances and ids, both (q, k) and nearest first, among blocks of (rows, ids).
 
     FAISS expands |a - b|^2 in float32, so give it rows that are centred and of moderate size.
+    Among rows at one distance, the lower id comes first.
     """
-    settings = np.array([[k, threads or thread_count()]], np.int64)
-    with _lock:
-        child = start()
-        requests, replies = cast(IO[bytes], child.stdin), cast(IO[bytes], child.stdout)
-        try:
-            send(requests, np.asarray(queries, np.float32), settings)
-            for rows, ids in blocks:
-                if len(rows):
-                    send(requests, np.asarray(rows, np.float32), np.asarray(ids, np.int64)[None])
-            send(requests, np.empty((0, 0), np.float32))
-            return receive(replies, np.float32), receive(replies, np.int64)
-        except (BrokenPipeError, EOFError) as error:
-            stop()
-            raise RuntimeError(f"The FAISS process ended with code {child.returncode}.") from error
-        except BaseException:
-            stop()  # it is part of the way through a search
-            raise
+    queries = np.ascontiguousarray(queries, np.float32)
+    best = np.empty((len(queries), 0), np.int64)
+    for rows, ids in blocks:
+        if not len(rows):
+            continue
+        rows = np.ascontiguousarray(rows, np.float32)
+        distances, places = _search(queries, rows, min(k, len(rows)), threads or thread_count())
+        # The bits of a positive float sort as it does, so one integer holds a distance and an id.
+        hits = np.abs(distances).view(np.int32).astype(np.int64) << 32 | np.asarray(ids)[places]
+        best = np.sort(np.hstack([best, hits]), axis=1)[:, :k]
+    return (best >> 32).astype(np.int32).view(np.float32), best & 0xFFFFFFFF
+
+
+def _search(
+    queries: np.ndarray, rows: np.ndarray, k: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    if not _NEEDS_A_CHILD:
+        return _search_with_faiss(queries, rows, k, threads)
+    if len(queries) * len(rows) <= _FEW_COMPARISONS:
+        squares = np.square(queries).sum(1)[:, None] + np.square(rows).sum(1)
+        distances = (squares - 2 * queries @ rows.T).clip(0)
+        places = distances.argsort(1, kind="stable")[:, :k]
+        return np.take_along_axis(distances, places, 1), places
+    from joblib.externals.loky import get_reusable_executor
+
+    return get_reusable_executor(1).submit(_search_with_faiss, queries, rows, k, threads).result()
+
+
+def _search_with_faiss(
+    queries: np.ndarray, rows: np.ndarray, k: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    import faiss
+
+    faiss.omp_set_num_threads(threads)
+    return faiss.knn(queries, rows, k)
+
+
+def start() -> None:
+    """Do nothing, since a search starts whatever it needs."""

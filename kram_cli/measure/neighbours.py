@@ -12,7 +12,6 @@ import numpy as np
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_NEIGHBOURS
 from kram_cli.core.runtime import Progress, no_progress
-from kram_cli.measure import faiss_client
 from kram_cli.measure.plain_data import plain_data
 from kram_cli.measure.search import SearchResult, mean_interval, reaches
 from kram_cli.measure.space import VectorSpace
@@ -153,7 +152,6 @@ def align_sides(
         queries = n if n <= ALL_ROWS_UP_TO else min(SAMPLED_QUERIES, max(at_once, 200))
     chosen = np.sort(np.random.default_rng(seed).choice(n, min(queries, n), replace=False))
     rounds = np.array_split(chosen, math.ceil(len(chosen) / min(at_once, 5 * ALL_ROWS_UP_TO)))
-    faiss_client.start()
     searched = 0
 
     def advance(rows: int) -> None:

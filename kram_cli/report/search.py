@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from kram_cli.measure.search import SearchResult
+from kram_cli.measure.search import Figures, SearchResult
 from kram_cli.report.tables import Grid, figure, span
 
+_CLASSES_SHOWN = 20
 _ROWS = {
     "recall": "recall: old results still found",
+    "recall_in_100": "old results in the top hundred",
     "best_hit": "best hit: old first result found",
     "ndcg": "nDCG@10",
     "skew": "skew towards one class",
@@ -15,7 +17,17 @@ _ROWS = {
 }
 
 
+def recall_rows(found: Figures) -> list[tuple[str, str]]:
+    """Return the label and the value of one or two table rows, which say what search has kept."""
+    kept = f"{found.recall:.0%} ({found.recall_in_100:.0%} in the top hundred)"
+    rows = [("Top ten results still found", kept)]
+    if worst := found.worst_class:
+        rows.append((f"  worst class: {worst.concept} {worst.value}", f"{worst.recall:.0%}"))
+    return rows
+
+
 def search_sentences(result: SearchResult) -> Iterator[str]:
+    """Say what raw and erased queries still find."""
     for kind, found in (("Raw", result.raw_queries), ("Erased", result.erased_queries)):
         if found:
             yield (
@@ -27,6 +39,7 @@ def search_sentences(result: SearchResult) -> Iterator[str]:
 
 
 def search_grid(result: SearchResult) -> Grid:
+    """Return every figure, with a column for each kind of query."""
     sides = {"before": result.before, "raw": result.raw_queries, "erased": result.erased_queries}
     sides = {title: side for title, side in sides.items() if side}
     rows = [
@@ -34,5 +47,9 @@ def search_grid(result: SearchResult) -> Grid:
         for key, title in _ROWS.items()
         if getattr(result.before, key) is not None
     ]
+    for concept, recalls in result.raw_queries.by_class.items():
+        for value in sorted(recalls, key=recalls.__getitem__)[:_CLASSES_SHOWN]:
+            cells = [figure(side.by_class[concept][value]) for side in sides.values()]
+            rows.append((f"recall of {concept} {value}", *cells))
     headers = [title if title == "before" else f"{title} queries" for title in sides]
     return Grid((f"{result.queries:,} searches", *headers), rows)

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -126,31 +123,12 @@ def test_other_bad_requests_are_refused():
         kram_cli.align(pair()[0], pair(300)[0])
 
 
-def test_the_child_is_reused_and_replaced_after_a_broken_search():
-    x, z = pair()
-    expected, child = align(x, z), faiss_client.start()
-    assert align(x, z) == expected and faiss_client.start() is child
-
-    def failing():
-        yield x, np.arange(400)
-        raise KramError("a bad row")
-
-    with pytest.raises(KramError):
-        faiss_client.nearest(x, failing(), 3)
-    assert child.poll() is not None
-    assert align(x, z) == expected
-
-
-def test_a_script_needs_no_main_guard_and_loads_neither_torch_nor_faiss(tmp_path):
-    (tmp_path / "faiss.py").write_text("raise SystemExit('a file of the user')")
-    (tmp_path / "script.py").write_text(
-        "import sys, numpy as np\n"
-        "from kram_cli.measure.neighbours import align\n"
-        "x = np.random.default_rng(0).random((50, 3), 'f4')\n"
-        "print(align(x, x).scores[0].score, {'torch', 'faiss'} & set(sys.modules))\n"
-    )
-    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True)
-    assert (done.stdout.split(), done.stderr) == ([b"1.0", b"set()"], b"")
+@pytest.mark.parametrize("few_comparisons", [0, 10**9], ids=["child", "numpy"])
+def test_the_search_that_macos_needs_gives_the_same_scores(monkeypatch, few_comparisons):
+    expected = align(*pair()).scores[0].score
+    monkeypatch.setattr(faiss_client, "_NEEDS_A_CHILD", True)
+    monkeypatch.setattr(faiss_client, "_FEW_COMPARISONS", few_comparisons)
+    assert align(*pair()).scores[0].score == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(("rows", "expected"), [(300, 7), (5, 4), (1, 0)])

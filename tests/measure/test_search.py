@@ -29,6 +29,12 @@ def test_the_figures_equal_a_search_by_brute_force():
     before, after = top(QUERIES, X), top(QUERIES, Z)
     kept = np.array([np.isin(a, b) for a, b in zip(before, after, strict=True)])
     assert (found.recall, found.best_hit) == pytest.approx((kept.mean(), kept[:, 0].mean()))
+    hundred = np.argsort(-cosines(QUERIES, Z))[:, :100]
+    reranked = [np.isin(a, b) for a, b in zip(before, hundred, strict=True)]
+    assert found.recall < found.recall_in_100 == pytest.approx(np.mean(reranked))
+    by_class = {name: kept[classes[before] == name].mean() for name in "ab"}
+    assert found.by_class["concept"] == pytest.approx(by_class)
+    assert found.worst_class.value == min(by_class, key=by_class.get)
     old, new = (cosines(QUERIES, rows).max(1) for rows in (X, Z))
     assert found.top_score == pytest.approx(np.median(new), abs=1e-5)
     assert found.over_threshold == (new >= np.median(old)).mean()
