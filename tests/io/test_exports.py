@@ -281,6 +281,19 @@ def test_a_pandas_table_keeps_its_gaps_times_and_flags(people):
         assert cells("x.h5", f"df/{name}") == values.tolist()
 
 
+def test_flags_that_pytables_stores_as_bit_fields_are_read(people, small_batches):
+    import tables
+
+    flags = people.age > 40
+    pd.DataFrame(people.x).add_prefix("d").assign(flag=flags).to_hdf("fixed.h5", key="df")
+    assert cells("fixed.h5", "df/flag") == flags.tolist()
+    with tables.open_file("plain.h5", "w") as file:
+        file.create_array("/", "x", people.x)
+        file.create_array("/", "flag", flags)
+        file.create_table("/", "people", np.rec.fromarrays([people.age, flags], names="age,flag"))
+    assert cells("plain.h5", "flag") == cells("plain.h5", "people/flag") == flags.tolist()
+
+
 @pytest.mark.parametrize("version", ["0.6", "0.7"])
 def test_older_anndata_has_classes(version, people):
     codes, names = (np.arange(60) % 13 - 1).astype("i1"), [f"lab{i:02}" for i in range(12)]

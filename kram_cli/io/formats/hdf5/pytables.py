@@ -11,6 +11,7 @@ import pyarrow as pa
 from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File
 from kram_cli.io.formats.arrays import Block, Columns, sized, to_arrow
+from kram_cli.io.formats.hdf5.storage import read_rows
 from kram_cli.io.vectors import nulled
 
 
@@ -55,7 +56,11 @@ def _typed(values: np.ndarray, stated: object) -> np.ndarray:
 def _matrix(file: File, values: h5py.Dataset, names: list[str]) -> Block:
     size = sized(file, values.name, values.shape, values.dtype)
     kind = values.attrs.get("value_type", values.attrs.get("kind"))
-    return Block(*size, lambda start, stop: _split(names, _typed(values[start:stop], kind)))
+
+    def read(start: int, stop: int) -> Columns:
+        return _split(names, _typed(read_rows(values, start, stop), kind))
+
+    return Block(*size, read)
 
 
 def _literals(pickled: bytes) -> list[str]:
@@ -90,7 +95,7 @@ def _table(file: File, frame: h5py.Group, prefix: str) -> Block:
         return _typed(values, kinds[field])
 
     def read(start: int, stop: int) -> Columns:
-        records, columns = table[start:stop], {}
+        records, columns = read_rows(table, start, stop), {}
         for field, group in names.items():
             for name, values in _split(group, records[field]).items():
                 columns[name] = column(field, values)

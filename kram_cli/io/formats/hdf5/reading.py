@@ -153,7 +153,7 @@ def _dataset(file: File, dataset: h5py.Dataset, path: str) -> Block:
     def read(start: int, stop: int) -> Columns:
         if start == 0 < stop:
             storage.check(file, dataset)
-        array = dataset[start:stop]
+        array = storage.read_rows(dataset, start, stop)
         if isinstance(ragged, np.dtype):
             return {path: pa.array(list(array), pa.list_(pa.from_numpy_dtype(ragged)))}
         if members and array.ndim == 1:

@@ -4,9 +4,26 @@ import math
 import os
 
 import h5py
+import numpy as np
 
 from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File
+
+
+def read_rows(dataset: h5py.Dataset, start: int, stop: int) -> np.ndarray:
+    """Return the rows from `start` up to `stop`.
+
+    PyTables stores flags as bit fields, which HDF5 2.0 cannot convert to integers. A dataset that
+    holds one is therefore read in its stored type, which needs no conversion.
+    """
+    stored_type = dataset.id.get_type()
+    if start == stop or dataset.dtype.hasobject or not stored_type.detect_class(h5py.h5t.BITFIELD):
+        return dataset[start:stop]
+    rows = np.empty((stop - start, *dataset.shape[1:]), dataset.dtype)
+    selection = dataset.id.get_space()
+    selection.select_hyperslab((start, *[0] * (dataset.ndim - 1)), rows.shape)
+    dataset.id.read(h5py.h5s.create_simple(rows.shape), selection, rows, stored_type)
+    return rows
 
 
 def files_of(dataset: h5py.Dataset) -> set[str]:
