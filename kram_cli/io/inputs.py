@@ -46,6 +46,11 @@ class Input:
     named_rows: bool
     """Each row is a dataset of its own, so that the file gives them no order."""
     warnings: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    """Reasons to think that rows were missed. Each withholds a pass, and stops fit and apply."""
+    unread: dict[str, str] = field(default_factory=dict)
+    """What else the sample holds, and why each part is not a column."""
+    besides: tuple[Source, ...] = ()
 
     @property
     def name(self) -> str:
@@ -65,6 +70,8 @@ class Input:
 
     @property
     def ordered(self) -> bool:
+        if not self.sample.ordered:
+            return False
         return not (self.named_rows or 2 < len(self.sources) == self.rows)
 
     def transposed(self, rows: int) -> str:
@@ -87,8 +94,23 @@ class Input:
             raise missing_column(wanted, table, self.schema.names, self.name, fix)
 
     def check_unchanged(self) -> None:
+        """Refuse an input in which a shard has changed or appeared since it was listed."""
         for source in self.sources:
             source.check_unchanged()
+        if self.sample.relative:
+            now = stores.store(self.address).sources(self.address, self.besides)[0]
+            late = {each.name for each in now} - {each.name for each in self.sources}
+            if late:
+                raise KramError(
+                    f"{self.name} changed while it was being read: {listed(sorted(late))} came "
+                    "late. Run again when it is complete."
+                )
+
+    def sha256(self) -> str:
+        """Return the SHA-256 of the bytes that were read, or refuse if they have changed."""
+        digest = stores.sha256_of(self.sources)
+        self.check_unchanged()
+        return digest
 
     def batches(self) -> Iterator[np.ndarray]:
         """Every vector in order, stopping at the first row that has no usable one."""
@@ -225,8 +247,24 @@ def open_input(
     if width and (left_out := misnamed(choice, schema)):  # elsewhere the loader weighs them
         warnings.append(f"The vectors are {choice.name!r}, without {listed(left_out)}.")
     width, named_rows = choice.width or width or 0, choice.columns[0] in table.unordered
+    doubts = tuple(
+        f"{name} looks like a shard and was not read. Rename or remove it, or pick the shards "
+        "with a quoted glob."
+        for name in skipped
+        if name.endswith(".bak")
+    )
     return Input(
-        address, tuple(sources), choice, width, schema, source, named_rows, tuple(warnings)
+        address,
+        tuple(sources),
+        choice,
+        width,
+        schema,
+        source,
+        named_rows,
+        tuple(warnings),
+        doubts,
+        table.unread,
+        tuple(besides),
     )
 
 

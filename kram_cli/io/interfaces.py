@@ -10,8 +10,10 @@ import pyarrow as pa
 from kram_cli.core.errors import KramError
 from kram_cli.core.wording import listed
 from kram_cli.io import structs
-from kram_cli.io.formats.base import Format, OutputSpec
+from kram_cli.io.formats.base import PROVENANCE, Format, OutputSpec
 from kram_cli.io.vectors import UNTYPED
+
+__all__ = ["PROVENANCE", "Hints", "Sink", "Source", "Table"]
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Source(ABC):
     """In bytes."""
     relative: str = ""
     """For a shard, its path in the input's folder."""
+    ordered: bool = True
+    """Whether its rows have an order that another table could follow."""
 
     @property
     def partitions(self) -> dict[str, str | None]:

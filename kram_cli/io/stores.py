@@ -52,9 +52,9 @@ def check_output(path: str, *, force: bool, inputs: Sequence[str] = ()) -> None:
     check_file(target, read, force)
 
 
-def sha256_of(address: str) -> str:
+def sha256_of(address: str | Sequence[Source]) -> str:
     """A file's SHA-256; for a folder or a glob, that of its files' `sha256sum` lines."""
-    found = sources(address)
+    found = sources(address) if isinstance(address, str) else address
     if not found[0].relative:
         return found[0].sha256()
     lines = "".join(f"{each.sha256()}  {each.relative}\n" for each in found)
