@@ -1,44 +1,82 @@
-"""The record, in an output, of the models and swaps that made it."""
+"""The record, in an output, of the models that made it."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
-from kram_cli.core.wording import listed
-from kram_cli.io.formats.base import PROVENANCE
 from kram_cli.io.interfaces import Source
+
+METADATA_KEY = b"kram"
+"""Where a file's metadata has the JSON list of records, oldest first."""
 
 Record = dict[str, Any]
 
-_FIELDS = {"model": str, "method": str, "concepts": list, "embedding": str, "version": str}
+_REQUIRED = {"model": str, "method": str, "concepts": list, "embedding": str, "version": str}
+_COUNTS = ("rows", "training_rows")
 
 
 def parse(text: str | bytes) -> list[Record]:
-    """From a JSON list, or an object that has it as `erased_by`. Anything else gives none."""
+    """Return the records in a JSON list, or under an object's `erased_by`. Other text has none."""
     with suppress(ValueError, KeyError, TypeError):
         found = json.loads(text)
         records = found["erased_by"] if isinstance(found, dict) else found
-        return [{name: kind(record[name]) for name, kind in _FIELDS.items()} for record in records]
+        return [_known_fields(record) for record in records]
     return []
 
 
+def _known_fields(stored: Record) -> Record:
+    """Records that version 0.4 wrote have no counts and no details of their concepts."""
+    record = {name: kind(stored[name]) for name, kind in _REQUIRED.items()}
+    record["concepts"] = [str(name) for name in record["concepts"]]
+    record["concept_details"] = concept_details(stored.get("concept_details", []))
+    for name in _COUNTS:
+        record[name] = None if stored.get(name) is None else int(stored[name])
+    return record
+
+
+def concept_details(concepts: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return what is needed to read a model's concepts again, without the names of classes."""
+    return [
+        {"name": str(each["name"]), "kind": str(each["kind"]), "columns": list(each["columns"])}
+        for each in concepts
+    ]
+
+
 def inside(schema: pa.Schema) -> list[Record]:
-    return parse((schema.metadata or {}).get(PROVENANCE, ""))
+    """Return the records in a table's own metadata."""
+    return parse((schema.metadata or {}).get(METADATA_KEY, ""))
 
 
 def erased_by(source: Source, schema: pa.Schema) -> list[Record]:
-    """What a table, its sidecar or its folder says has been applied to it, oldest first."""
+    """Return what one table, its sidecar or its folder says was applied to it, oldest first."""
     return inside(schema) or parse(source.provenance_beside())
 
 
-def repeats(history: list[Record], record: Record) -> list[str]:
-    """Warnings that the same vectors were erased before."""
-    return [
-        f"The input records that it was already erased of {listed(old['concepts'])} by "
-        f"{'this' if old['model'] == record['model'] else 'another'} model. "
-        "Erasing twice costs more neighbours, and is not what the model was measured on."
-        for old in history
-        if old["embedding"] == record["embedding"]
-    ]
+def history(sources: Sequence[Source]) -> list[Record]:
+    """Return the records of a whole input, with each model's counts summed over the shards."""
+    records = []
+    beside = set()  # the shards of one folder share its record, which is counted once
+    for source in sources:
+        with source.open() as table:
+            own = inside(table.schema)
+        records += own
+        if not own:
+            beside.add(source.provenance_beside())
+    return merged(records + [record for text in beside for record in parse(text)])
+
+
+def merged(records: Sequence[Record]) -> list[Record]:
+    """Return one record for each model and column of vectors."""
+    found: dict[tuple[str, str], Record] = {}
+    for record in records:
+        key = record["model"], record["embedding"]
+        if key not in found:
+            found[key] = dict(record)
+            continue
+        for name in _COUNTS:
+            counts = [found[key][name], record[name]]
+            found[key][name] = None if None in counts else sum(counts)
+    return list(found.values())

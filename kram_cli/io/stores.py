@@ -11,10 +11,8 @@ from importlib import import_module
 from typing import Any
 
 from kram_cli.io.files.foreign import MODEL
-from kram_cli.io.files.location import locate
 from kram_cli.io.files.source import FileSource
 from kram_cli.io.interfaces import Source
-from kram_cli.io.writing.sink import check_file
 
 STORES = {"postgresql": "postgres.tables", "postgres": "postgres.tables"}
 """By the scheme of an address. Every other address is a file's."""
@@ -43,13 +41,6 @@ def safe_name(address: str) -> str:
 def stem(address: str) -> str:
     """A short name from which to name an output."""
     return store(address).stem(address)
-
-
-def check_output(path: str, *, force: bool, inputs: Sequence[str] = ()) -> None:
-    """Refuse, before any work is done, a model or a report that must not be written."""
-    target = locate(path)
-    read = [source for each in inputs for source in sources(each)] if target.exists() else []
-    check_file(target, read, force)
 
 
 def sha256_of(address: str | Sequence[Source]) -> str:

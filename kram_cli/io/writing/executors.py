@@ -1,13 +1,10 @@
 """Running jobs here, in worker processes, or on a Dask cluster. All write the same bytes."""
 
-import multiprocessing
-import os
 import pickle
 import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,10 +14,11 @@ from kram_cli.core.errors import KramError, TransientError
 from kram_cli.core.runtime import set_threads, thread_count
 
 _CONNECT_SECONDS = 10
+_IDLE_SECONDS = 5
 
 Submit = Callable[[Callable[..., Any]], futures.Future]
 Pool = tuple[Submit, Callable[[], int]]
-"""How to start a job, and how many may be under way."""
+"""A function that starts a job, and one that says how many may be under way."""
 
 
 @dataclass(frozen=True)
@@ -36,26 +34,24 @@ class Executor:
             )
 
     def run(self, jobs: Sequence[Callable[..., Any]], advance: Callable[[int], None]) -> list[Any]:
-        """Each job returns something with `rows`, and may be given `advance` to call."""
-        remote = bool(self.scheduler and jobs) or min(self.workers, len(jobs)) > 1
-        if not remote:
-            pool = _here(advance)
-        elif self.scheduler:
+        """Return the jobs' results, each of which has `rows`. `advance` is told of rows done."""
+        if self.scheduler and jobs:
             pool = _dask(self.scheduler, self.warn)
-        else:
+        elif min(self.workers, len(jobs)) > 1:
             pool = _processes(min(self.workers, len(jobs)))
+        else:
+            return [job(advance) for job in jobs]
         started: list[futures.Future] = []
         running: set[futures.Future] = set()
         with pool as (submit, capacity):
             try:
                 while running or len(started) < len(jobs):
-                    for job in jobs[len(started) :][: max(capacity() - len(running), 0)]:
-                        started.append(submit(job))
+                    while len(started) < len(jobs) and len(running) < capacity():
+                        started.append(submit(jobs[len(started)]))
                         running.add(started[-1])
                     done, running = futures.wait(running, return_when=futures.FIRST_COMPLETED)
                     for future in done:
-                        rows = future.result().rows
-                        advance(rows if remote else 0)
+                        advance(future.result().rows)
             finally:
                 if self.scheduler:  # Dask cannot stop a job, and none may write after the clean-up
                     futures.wait(running, _CONNECT_SECONDS)
@@ -63,53 +59,31 @@ class Executor:
 
 
 @contextmanager
-def _here(advance: Callable[[int], None]) -> Iterator[Pool]:
-    def submit(job: Callable[..., Any]) -> futures.Future:
-        future: futures.Future = futures.Future()
-        future.set_result(job(advance))
-        return future
-
-    yield submit, lambda: 1
-
-
-@contextmanager
 def _processes(workers: int) -> Iterator[Pool]:
-    context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
-    others, setup = set(context.active_children()), (max(1, thread_count() // workers),)
+    from joblib.externals import loky
+
+    threads = max(1, thread_count() // workers)
+    # An idle worker leaves after the timeout, so none outlives a killed run for long.
+    pool = loky.ProcessPoolExecutor(
+        workers, timeout=_IDLE_SECONDS, initializer=set_threads, initargs=(threads,)
+    )
 
     def submit(job: Callable[..., Any]) -> futures.Future:
-        """A process that starts now inherits the mask, so Ctrl-C cannot break into its imports."""
-        if not hasattr(signal, "pthread_sigmask"):
+        """A worker that starts now inherits the mask, so that Ctrl-C reaches only this process."""
+        with ExitStack() as stack:
+            if hasattr(signal, "pthread_sigmask"):
+                before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+                stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
             return pool.submit(job)
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            return pool.submit(job)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
-    with futures.ProcessPoolExecutor(workers, context, _start_worker, setup) as pool:
-        try:
-            yield submit, lambda: 2 * workers
-        except BaseException as error:
-            for worker in set(context.active_children()) - others:
-                worker.kill()
-            if isinstance(error, futures.BrokenExecutor):
-                raise TransientError(
-                    "A worker process was killed, perhaps for lack of memory. Use fewer --workers."
-                ) from error
-            raise
-
-
-def _start_worker(threads: int) -> None:
-    def exit_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent says when to stop
-    set_threads(threads)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    try:
+        yield submit, lambda: 2 * workers
+    except futures.BrokenExecutor as error:
+        raise TransientError(
+            "A worker process was killed, perhaps for lack of memory. Use fewer --workers."
+        ) from error
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 @contextmanager
@@ -135,7 +109,7 @@ def _dask(address: str, warn: Callable[[str], None]) -> Iterator[Pool]:
 
 
 def _same_version(version: str) -> Callable[[bytes], Any]:
-    """A function that runs a pickled job on a worker, unless its kram is another one.
+    """Return a function that runs a pickled job on a worker, unless its kram is another one.
 
     It is nested so that Dask sends its code, which then runs whatever the worker has installed.
     """

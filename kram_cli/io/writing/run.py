@@ -1,118 +1,168 @@
 """Writing a whole output, so that whatever stops it, nothing passes for whole that is not."""
 
-import json
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from kram_cli import __version__
 from kram_cli.core.errors import KramError
 from kram_cli.core.runtime import Progress
-from kram_cli.core.wording import counted
-from kram_cli.io import provenance, stores
+from kram_cli.core.wording import counted, listed
+from kram_cli.io import provenance
 from kram_cli.io.inputs import Input
-from kram_cli.io.interfaces import Source
-from kram_cli.io.writing import copied, schemas
+from kram_cli.io.writing.columns import choose_columns, is_concept
 from kram_cli.io.writing.executors import Executor
 from kram_cli.io.writing.folder import OutputFolder
-from kram_cli.io.writing.job import Job, JobResult, OutputSettings, Transform
+from kram_cli.io.writing.job import Job, JobResult, Transform, check_some_rows
+from kram_cli.io.writing.outputs import holds_only_vectors, open_output
 
 
-class Plan:
-    """Everything that is decided, and warned of, before a byte is written."""
+@dataclass(frozen=True)
+class WriteSettings:
+    """Where and how rows are written. Most fields are options of `kram apply`."""
 
-    def __init__(
-        self, given: Input, output: str, record: dict[str, Any], *, force: bool, resume: bool
-    ) -> None:
-        """`record` has the `model`, `method` and `concepts` that the output is to say made it."""
-        self.input = given
-        self.output = stores.store(output).sink(output, given.address, given.sources, force, resume)
-        history = provenance.erased_by(given.sample, given.schema)
-        record = record | {"embedding": given.embedding, "version": __version__}
-        self.erased_by, self.repeats = [*history, record], provenance.repeats(history, record)
-        self.folder = self.output if isinstance(self.output, OutputFolder) else None
-        self.parts = {"": given}
-        """The input of each output, by its path within the folder."""
-        if self.folder:
-            self.parts = {n: replace(given, sources=(s,)) for n, s in self.folder.shards.items()}
+    output: str
+    id_column: str | None
+    keep: Sequence[str]
+    dtype: str | None
+    drop_bad_rows: bool
+    force: bool
+    resume: bool
+    executor: Executor
 
-    def prepare(
-        self, transforms: dict[str, Transform], drop: Sequence[str] = (), **settings: Any
-    ) -> None:
-        """`transforms` has one for each of `parts`, and `settings` are `OutputSettings`' own."""
-        self._transforms = transforms
-        self.settings = OutputSettings(
-            erased_by=json.dumps(self.erased_by, sort_keys=True), **settings
-        )
-        first = next(name for name, part in self.parts.items() if self.input.sample in part.sources)
-        self.settings = schemas.settled(replace(self._job(first), input=self.input), drop)
-        found = self._job(first).preview()
-        scan = copied.Scan(self.settings.concepts, self.input.width)
-        self.dropped_columns = list(found.dropped)
-        self.warnings = [*self.input.warnings, *found.warnings, *copied.warnings(found.findings)]
-        self.warnings += [*scan.in_paths(filter(None, self.parts)), *self.repeats]
-        self.warnings = list(dict.fromkeys(self.warnings))
 
-    def check(self, other_inputs: Sequence[Source]) -> None:
-        self.output.check([*self.input.sources, *([] if self.folder else other_inputs)])
+@dataclass(frozen=True)
+class Written:
+    """What a run did. The counts include the shards that an earlier run wrote."""
 
-    def _job(self, name: str, only_check: bool = False) -> Job:
-        sink = self.folder.sink(name) if self.folder else self.output
-        return Job(self.parts[name], sink, self.settings, self._transforms[name], only_check)
+    output: str
+    rows: int
+    training_rows: int
+    zero_rows: int
+    bad_rows: int
+    shards: int
+    resumed_shards: int
+    kept_columns: list[str]
+    dropped_columns: list[str]
+    model: str
+    warnings: list[str]
 
-    @property
-    def replaced(self) -> list[provenance.Record]:
-        """What the output that this one replaces says has been applied to it."""
-        return provenance.parse(self.output.earlier_provenance())
 
-    def counter(self, progress: Progress, doing: str) -> Callable[[int], None]:
-        """A function to tell of each batch's rows."""
-        finished = 0
+def write_output(
+    given: Input,
+    transform: Transform,
+    record: provenance.Record,
+    settings: WriteSettings,
+    progress: Progress,
+) -> Written:
+    """Transform an input and write it. `record` describes the model for the output's provenance."""
+    if given.doubts:
+        raise KramError(given.doubts[0])
+    concept_columns = [name for concept in record["concept_details"] for name in concept["columns"]]
+    columns = choose_columns(
+        given,
+        id_column=settings.id_column,
+        keep=settings.keep,
+        concept_columns=concept_columns,
+        dtype=settings.dtype,
+        vectors_only=holds_only_vectors(settings.output, given),
+    )
+    output = open_output(
+        settings.output,
+        given,
+        columns,
+        concept_columns,
+        force=settings.force,
+        resume=settings.resume,
+    )
+    record = record | {"embedding": columns.vector_column}
+    job = Job(given, columns, transform, record, settings.drop_bad_rows)
+    finished = 0
 
-        def advance(rows: int) -> None:
-            nonlocal finished
-            finished += rows
-            progress(doing, finished / max(self.input.rows, 1))
+    def advance(rows: int) -> None:
+        nonlocal finished
+        finished += rows
+        progress("Erasing", finished / max(given.rows, 1))
 
-        return advance
-
-    def run(self, executor: Executor, progress: Progress, options: dict[str, Any]) -> "Result":
-        """A folder is resumed only under the same `options`, and settings."""
-        folder, settings, advance = self.folder, self.settings, self.counter(progress, "Writing")
-
-        def run(names: Sequence[str], only_check: bool = False) -> dict[str, JobResult]:
-            results = executor.run([self._job(name, only_check) for name in names], advance)
-            return dict(zip(names, results, strict=True))
-
-        if not folder:
-            with _exit_on_sigterm():
-                result = Result(self, list(run([""]).values()))
-            if executor.scheduler and not self.output.earlier_provenance():
+    resumed_shards = 0
+    with _exit_on_sigterm():
+        if isinstance(output, OutputFolder):
+            results, resumed_shards = _write_folder(job, output, settings.executor, advance)
+        else:
+            results = settings.executor.run([partial(job.write, output)], advance)
+            if settings.executor.scheduler and not output.exists():
                 raise KramError(
-                    f"{self.output.name} is not here, though a worker wrote it. Workers must share "
-                    "this machine's storage: use a network folder or a URL."
+                    f"{output.name} is not here, though a worker wrote it. Workers must share this "
+                    "machine's storage: use a network folder or a URL."
                 )
-            return result
-        keys = "keep_concepts", "drop", "only", "dtype", "drop_bad_rows"
-        options = options | {key: getattr(settings, key) for key in keys} | self.erased_by[-1]
-        record = {"erased_by": self.erased_by, "model": options.pop("model"), "settings": options}
-        with _exit_on_sigterm(), folder.opened(json.loads(json.dumps(record)), settings.drops):
-            there = folder.whole_shards()
-            done = {
-                n: r for n, r in run(list(there), only_check=True).items() if r.rows == there[n]
-            }
-            folder.start(done)
-            shards = done | run([name for name in self.parts if name not in done])
-            result = Result(self, [shards[name] for name in self.parts], len(done))
-            if result.total("bad_rows") and not result.total("rows"):
-                raise KramError(f"{result.first_fault}, and no row is usable. Check --embedding.")
-            self.input.check_unchanged()
-            folder.finish()
-        return result
+    return Written(
+        output=output.name,
+        rows=sum(result.rows for result in results),
+        training_rows=sum(result.training_rows for result in results),
+        zero_rows=sum(result.zero_rows for result in results),
+        bad_rows=sum(result.bad_rows for result in results),
+        shards=len(results),
+        resumed_shards=resumed_shards,
+        kept_columns=list(columns.kept),
+        dropped_columns=[*columns.left_out, *given.unread],
+        model=record["model"],
+        warnings=list(_warnings(job, results, concept_columns)),
+    )
+
+
+def _write_folder(
+    job: Job, folder: OutputFolder, executor: Executor, advance: Callable[[int], None]
+) -> tuple[list[JobResult], int]:
+    """Write a shard for each of the input's. Return their results, and how many were there."""
+
+    def run(names: Iterable[str], only_count: bool = False) -> dict[str, JobResult]:
+        jobs: dict[str, Callable[..., JobResult]] = {}
+        for name in names:
+            shard = replace(job.input, sources=(folder.shards[name],))
+            shard_job = replace(job, input=shard, is_shard=True)
+            jobs[name] = (
+                shard_job.count if only_count else partial(shard_job.write, folder.sink(name))
+            )
+        return dict(zip(jobs, executor.run(list(jobs.values()), advance), strict=True))
+
+    settings: dict[str, Any] = {
+        "columns": [f"{field.name}: {field.type}" for field in job.columns.schema],
+        "drop_bad_rows": job.drop_bad_rows,
+        "normalize": job.transform.normalize,
+        "version": job.record["version"],
+    }
+    with folder.opened(job.record["model"], settings):
+        written = folder.whole_shards()
+        recounted = run(written, only_count=True)
+        done = {name: result for name, result in recounted.items() if result.rows == written[name]}
+        folder.start(done)
+        by_name = done | run(name for name in folder.shards if name not in done)
+        results = [by_name[name] for name in folder.shards]
+        check_some_rows(results)
+        job.input.check_unchanged()
+        own = provenance.merged([job.record_of(result) for result in results])
+        folder.finish([*provenance.history(job.input.sources), *own])
+    return results, len(done)
+
+
+def _warnings(job: Job, results: list[JobResult], concept_columns: list[str]) -> Iterator[str]:
+    if named := [name for name in job.columns.kept if is_concept(name, concept_columns)]:
+        yield f"The output has {listed(named)} as you asked, so it gives the concept away."
+    elif named := [
+        name for name in job.input.sample.partitions if is_concept(name, concept_columns)
+    ]:
+        yield f"The rows are in order of {listed(named)}. Shuffle them before you release them."
+    if zero_rows := sum(result.zero_rows for result in results):
+        yield f"{counted(zero_rows, 'all-zero row')} stayed zero. Encoding may have failed there."
+    if faults := [result.first_fault for result in results if result.first_fault]:
+        yield (
+            f"Dropped {counted(sum(result.bad_rows for result in results), 'bad row')}, so match "
+            f"the output's rows to the input's by id and not by position. The first: {faults[0]}."
+        )
 
 
 @contextmanager
@@ -123,57 +173,3 @@ def _exit_on_sigterm() -> Iterator[None]:
             before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
             stack.callback(signal.signal, signal.SIGTERM, before)
         yield
-
-
-@dataclass(frozen=True)
-class Result:
-    plan: Plan
-    shards: list[JobResult]
-    """With those that an earlier run wrote."""
-    resumed_shards: int = 0
-
-    def total(self, count: str) -> int:
-        return sum(getattr(shard, count) for shard in self.shards)
-
-    @property
-    def first_fault(self) -> str | None:
-        return next((shard.first_fault for shard in self.shards if shard.first_fault), None)
-
-    @property
-    def dropped_columns(self) -> list[str]:
-        later = (name for shard in self.shards for name in shard.dropped)
-        return [*dict.fromkeys([*self.plan.dropped_columns, *later])]
-
-    @property
-    def warnings(self) -> list[str]:
-        """Those that the plan has not given."""
-        found = [warning for shard in self.shards for warning in shard.warnings]
-        found += copied.warnings({each for shard in self.shards for each in shard.findings})
-        if zero := self.total("zero_rows"):
-            found.append(
-                f"The input has {counted(zero, 'all-zero row')}, which usually means that encoding "
-                "failed. In the output such rows look like real ones: remove them from the input."
-            )
-        if bad := self.total("bad_rows"):
-            found.append(
-                f"Dropped {counted(bad, 'bad row')}, so match the output's rows to the input's by "
-                f"id and not by position. The first: {self.first_fault}."
-            )
-        return [warning for warning in dict.fromkeys(found) if warning not in self.plan.warnings]
-
-    def summary(self) -> str:
-        shards = f" in {counted(len(self.shards), 'shard')}" if self.plan.folder else ""
-        resumed = f" ({self.resumed_shards:,} already there)" if self.resumed_shards else ""
-        rows = counted(self.total("rows"), "row")
-        return f"Wrote {rows}{shards}{resumed} to {self.plan.output.name}"
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "output": self.plan.output.name,
-            **{count: self.total(count) for count in ("rows", "bad_rows", "zero_rows")},
-            "shards": len(self.shards),
-            "resumed_shards": self.resumed_shards,
-            "dropped_columns": self.dropped_columns,
-            "model": self.plan.erased_by[-1]["model"],
-            "warnings": [*self.plan.warnings, *self.warnings],
-        }
