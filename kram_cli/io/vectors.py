@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 
 UNTYPED = b"kram.untyped"
 """Field metadata on text that may stand for numbers. Its value is the file's delimiter."""
+CLASSES = b"kram.classes"
+"""Field metadata on integer codes: the names of their classes, as JSON."""
 
 Faults = list[tuple[np.ndarray, str]]
 """Masks of rows that hold no usable vector, each with the reason."""

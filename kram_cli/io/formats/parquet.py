@@ -14,7 +14,7 @@ from kram_cli.io.files.location import create
 from kram_cli.io.formats.base import Format, OutputSpec
 from kram_cli.io.formats.file import FileFormat
 from kram_cli.io.interfaces import Hints, Table
-from kram_cli.io.values import CLASSES
+from kram_cli.io.vectors import CLASSES
 from kram_cli.io.writing.cells import converting
 
 Read = Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
