@@ -1,4 +1,4 @@
-"""The arguments of the Python API, checked and turned into a `Dataset`."""
+"""The arguments of the Python API, turned into the columns that `build_dataset` checks."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from kram_cli.core.errors import KramError
 from kram_cli.core.runtime import torch_defaults
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     import numpy as np
     from numpy.typing import ArrayLike
 
@@ -22,12 +24,13 @@ if TYPE_CHECKING:
     Labels = ArrayLike | Mapping[str, ArrayLike]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_PARAMETERS = {"group": "groups", "concept": "concepts", "task": "tasks", "id": "ids"}
-_PARAMETERS |= {"lambda": "lambda_", "embedding": "x", "missing": "None"}
+_PLURALS = {"group": "groups", "concept": "concepts", "task": "tasks", "id": "ids"}
+_KEYWORDS = _PLURALS | {"lambda": "lambda_", "by-position": "by_position=True"}
+_FLAG = r"(?<![\w'-])--"
 
 
 def public(function: Function) -> Function:
-    """Run under torch's defaults with a plain seed, and name parameters in errors, not flags."""
+    """Run under torch's defaults with a plain seed, and name keywords in errors, not flags."""
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -39,109 +42,84 @@ def public(function: Function) -> Function:
             with torch_defaults():
                 return function(*arguments, **keywords)
         except KramError as error:
-            error.args = (without_flags(str(error)),)
+            error.args = (without_flags(error.message),)
             raise
 
     return cast(Function, call)
 
 
 def without_flags(message: str) -> str:
-    """`--max-leakage X` becomes `max_leakage`."""
+    """Reword a message for Python: `--missing -99` becomes `missing=[-99]`.
 
-    def parameter(flag: re.Match) -> str:
-        return f"`{_PARAMETERS.get(flag[1], flag[1].replace('-', '_'))}`"
+    Advice on options that only files have, such as `--embedding`, is left out.
+    """
+    first, *advice = re.split(r"(?<=\.) (?=[A-Z-])", message)
+    for_files = re.compile(rf"{_FLAG}(embedding|labels|max-rows|force|verbose)\b")
+    message = " ".join([first, *(each for each in advice if not for_files.search(each))])
+    value = r"""'[^']*'|"[^"]*"|-?\d[\d.e+-]*(?<=\d)"""
 
-    return re.sub(r"(?<![\w'-])--([a-z][a-z-]*)(?: (?:COLUMN|FILE|INPUT)\b)?", parameter, message)
+    def as_list(flags: re.Match[str]) -> str:
+        return f"`missing=[{', '.join(re.findall(f'--missing ({value})', flags[0]))}]`"
+
+    def as_keyword(flag: re.Match[str]) -> str:
+        return f"`{_KEYWORDS.get(flag[1], flag[1].replace('-', '_'))}`"
+
+    message = re.sub(rf"{_FLAG}missing ({value})( --missing ({value}))*", as_list, message)
+    return re.sub(rf"{_FLAG}([a-z][a-z-]*)(?: (?:COLUMN|FILE|INPUT)\b)?", as_keyword, message)
 
 
 def as_dataset(
     x: ArrayLike,
-    concepts: Labels | None,
-    tasks: Labels | None,
-    groups: ArrayLike | None,
+    concepts: Labels | None = None,
+    tasks: Labels | None = None,
+    groups: ArrayLike | None = None,
     match: ArrayLike | None = None,
     by: Labels | None = None,
     ids: ArrayLike | None = None,
+    *,
+    original: ArrayLike | None = None,
+    text: ArrayLike | None = None,
+    missing: Any = (),
+    by_position: bool = False,
+    skip: Callable[[np.ndarray], np.ndarray] | None = None,
+    like: Sequence[Concept] = (),
 ) -> Dataset:
-    from kram_cli.data.arrays import as_rows
-    from kram_cli.data.dataset import Dataset
-    from kram_cli.data.splits import separate
+    """Check the arguments as the commands check a file. `like` is as in the loader's `Request`."""
+    from dataclasses import replace
 
-    n = len(rows := as_rows(x))
-    grouped = as_codes(groups, "groups", n)
-    return Dataset(
-        rows,
-        as_concepts(concepts, "concept", n),
-        as_concepts(tasks, "task", n),
-        None if grouped is None else separate(grouped, grouped < 0),
-        as_codes(match, "match", n),
-        as_concepts(by, "by", n, "categorical"),
-        ids=as_texts(ids, "ids", n),
-        total_rows=n,
+    import numpy as np
+
+    from kram_cli.data.arguments import ArgumentReader, gatherer, pandas_order
+    from kram_cli.data.arrays import as_rows, untensored
+    from kram_cli.data.building import Columns, Selection, build_dataset
+
+    vectors = as_rows(x)
+    raw = None if original is None else as_rows(original, "original")
+    reader = ArgumentReader(len(vectors), missing)
+    if raw is not None:
+        reader.check_length(raw, "original")
+    paired = {"x": x, "concepts": concepts, "tasks": tasks, "by": by, "original": original}
+    paired |= {"groups": groups, "match": match, "ids": ids, "text": text}
+    columns = Columns(
+        rows=len(vectors),
+        vectors=gatherer(vectors),
+        batches=lambda: [vectors],
+        integers=np.asarray(untensored(x)[:1]).dtype.kind in "iu",
+        concepts=reader.like(concepts, like) if like else reader.labels(concepts, "concept"),
+        tasks=reader.labels(tasks, "task"),
+        by=reader.labels(by, "by", "categorical"),
+        groups=reader.keys(groups, "groups"),
+        matches=reader.keys(match, "match"),
+        ids=reader.ids(ids),
+        texts=None if text is None else gatherer(reader.texts(text, "text")),
+        original=None if raw is None else gatherer(raw),
+        order_confirmed=by_position,
+        shuffled_index=None if by_position else pandas_order(paired),
     )
-
-
-def as_concepts(labels: Any, name: str, rows: int, kind: Any = None) -> tuple[Concept, ...]:
-    from kram_cli.data.arrays import as_labels
-    from kram_cli.data.concepts import combine, make_concept, parse_spec
-
-    if labels is None:
-        return ()
-    if hasattr(labels, "column_names"):  # an Arrow table
-        labels = {column: labels[column] for column in labels.column_names}
-    named = labels if isinstance(labels, Mapping) else {name: labels}
-    if not named:
-        raise KramError(f"No {name} was given. Give an array of labels for at least one.")
-    made = []
-    for spec, values in named.items():
-        title, stated = parse_spec(str(spec))
-        parts = title.split("+")
-        if len(parts) > 1 and isinstance(values, tuple) and len(values) == len(parts):
-            each = (as_concepts({p: v}, p, rows)[0] for p, v in zip(parts, values, strict=True))
-            made.append(combine(title, list(each)))
-        else:
-            declared = str(getattr(values, "dtype", None) or getattr(values, "type", "")).lower()
-            if declared.startswith(("categor", "dictionary", "enum")):  # pandas, Arrow, polars
-                stated = stated or "categorical"
-            made.append(make_concept(title, as_labels(values), kind or stated))
-        made[-1].check_rows(rows)
-    return tuple(made)
-
-
-def _column(values: ArrayLike, name: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The (n,) values, and where they are None or NaN."""
-    import numpy as np
-
-    from kram_cli.data.arrays import as_labels
-    from kram_cli.data.concepts import missing_labels
-
-    values = as_labels(values)
-    array = np.asarray(values) if hasattr(values, "dtype") else np.array(values, dtype=object)
-    if array.shape != (rows,):
-        raise KramError(f"{name} has shape {array.shape}. Give one for each row of x.")
-    return array, missing_labels(array)
-
-
-def as_codes(values: ArrayLike | None, name: str, rows: int) -> np.ndarray | None:
-    """(n,) equal for equal values, and -1 for None and NaN."""
-    import numpy as np
-
-    from kram_cli.data.splits import factorize
-
-    if values is None:
-        return None
-    array, missing = _column(values, name, rows)
-    return np.where(missing, -1, factorize(array))
-
-
-def as_texts(values: ArrayLike | None, name: str, rows: int) -> np.ndarray | None:
-    """(n,) str, and empty for None and NaN."""
-    import numpy as np
-
-    if values is None:
-        return None
-    array, missing = _column(values, name, rows)
-    return np.where(missing, "", np.array([*map(str, array.tolist())], object))
+    data = build_dataset(columns, Selection(skip=skip))
+    warnings = tuple(map(without_flags, data.warnings))
+    doubts = tuple(map(without_flags, data.blocking_warnings))
+    return replace(data, warnings=warnings, blocking_warnings=doubts)
 
 
 def as_queries(vectors: Any, qrels: Any) -> Queries:

@@ -1,4 +1,4 @@
-"""Checks on the arrays that a Python caller hands in."""
+"""The arrays, tensors and frames that a Python caller hands in, converted and checked."""
 
 import sys
 from typing import Any
@@ -10,7 +10,7 @@ from kram_cli.core.errors import KramError
 
 
 def untensored(values: Any) -> Any:
-    """A torch tensor, of any type and on any device, as numpy. Anything else is left as it is."""
+    """Return a torch tensor, of any type and device, as NumPy, and anything else as it is."""
     torch = sys.modules.get("torch")
     if not (torch and isinstance(values, torch.Tensor)):
         return values
@@ -18,17 +18,59 @@ def untensored(values: Any) -> Any:
     return (values.float() if narrow else values).to_dense().numpy(force=True)
 
 
-def as_labels(values: Any) -> Any:
-    """With None for what is masked, or null in Arrow."""
+def as_column(values: Any, where: str) -> Any:
+    """Return one value a row as an Arrow array, or one vector a row as a float64 matrix.
+
+    None, NaN and masked values become null, or NaN in a matrix.
+    """
+    import pyarrow as pa  # Erasing rows does not need it.
+
+    values = values.to_arrow() if hasattr(values, "to_arrow") else untensored(values)  # polars
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if isinstance(values, pa.Array):
+        if not pa.types.is_nested(values.type):
+            return values
+        values = values.to_pylist()
     if np.ma.isMaskedArray(values):
-        return np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
-    if hasattr(values, "to_pylist") and not hasattr(values, "column_names"):
-        return values.to_pylist()
-    return untensored(values)
+        values = np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
+    categories = str(getattr(values, "dtype", "")) == "category"
+    try:
+        array = np.asarray(values, None if hasattr(values, "dtype") and not categories else object)
+        if array.dtype == object and array.ndim == 1:
+            array = _unpacked(array)
+        if array.ndim == 2 and array.shape[1] > 1:
+            return array.astype(np.float64)
+        array = array[:, 0] if array.ndim == 2 else array
+    except (TypeError, ValueError, IndexError) as error:
+        raise KramError(f"{where} must be labels, or rows of numbers of one length.") from error
+    if array.ndim != 1:
+        raise KramError(f"{where} has shape {array.shape}. Give one value or one vector per row.")
+    try:
+        column = pa.array(array, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Values of several types are compared as text.
+        column = pa.array([None if _is_absent(cell) else str(cell) for cell in array])
+    return column.dictionary_encode() if categories else column
+
+
+def _unpacked(cells: np.ndarray) -> np.ndarray:
+    """Return a column of vectors as a matrix, and any other column as it is."""
+    first = untensored(next((cell for cell in cells if not _is_absent(cell)), None))
+    if not isinstance(first, (list, tuple, np.ndarray)):
+        return cells
+    gap = np.full(np.shape(first), np.nan)
+    return np.array([gap if _is_absent(cell) else untensored(cell) for cell in cells], np.float64)
+
+
+def _is_absent(cell: Any) -> bool:
+    try:
+        return cell is None or (not hasattr(cell, "__len__") and bool(cell != cell))
+    except TypeError:  # pandas' NA is neither true nor false.
+        return True
 
 
 def as_floats(x: Any, name: str = "x") -> np.ndarray:
-    """An array, a tensor, a data frame, or a list or column of vectors, as float32."""
+    """Return an array, a tensor, a data frame, or a list or column of vectors, as float32."""
     if hasattr(x, "toarray"):
         raise KramError(f"{name} is a sparse matrix. Give {name}.toarray().")
     try:
@@ -48,7 +90,7 @@ def as_floats(x: Any, name: str = "x") -> np.ndarray:
 
 
 def as_rows(x: ArrayLike, name: str = "x") -> np.ndarray:
-    """`x` as a finite, contiguous (n, d) float32 matrix. The caller's array is never changed."""
+    """Return `x` as a finite, contiguous (n, d) float32 matrix, without changing it."""
     rows = as_floats(x, name)
     if rows.ndim != 2 or not rows.shape[1]:
         raise KramError(f"{name} has shape {rows.shape}. Give a matrix with one vector per row.")

@@ -34,34 +34,39 @@ class Dataset:
     texts: np.ndarray | None = None
     """(n,) str; None where a row has none."""
     positions: np.ndarray | None = None
-    """(n,) int64, ascending: each row's index in the whole input, if it was read from one."""
+    """(n,) int64, ascending: each row's index in the whole input."""
     total_rows: int = 0
-    """In the whole input, if it was read from one."""
+    """The rows in the whole input."""
     labelled_rows: dict[str, int] = field(default_factory=dict)
-    """For each concept, over the whole input."""
+    """The rows of the whole input that have a label, for each concept."""
     skipped_rows: int = 0
-    """Over the whole input: those that a model trained on, with their groups."""
+    """The rows left out because a model trained on them or on their groups."""
     embedding: str = ""
     provenance: tuple[dict[str, Any], ...] = ()
     """What the input says has been applied to it, oldest first. Nothing verifies it."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     blocking_warnings: tuple[str, ...] = ()
-    """Those of the warnings that are reasons to withhold a pass."""
+    """The doubts among the warnings. Each withholds a pass, and stops `fit`."""
     known_records: np.ndarray | None = None
     """`records`, once `with_records` has fixed them."""
     ties: np.ndarray | None = None
     """(n,) codes of more rows to keep together, besides groups and matches."""
+    groups_are_visible: bool = False
+    """Whoever has the vectors has the groups too, and so can pool a person's rows."""
+    on_training_rows: bool = False
+    """A model trained on nearly all of the rows, so its training rows were not left out."""
 
     def __len__(self) -> int:
         return len(self.vectors)
 
     @cached_property
     def records(self) -> np.ndarray:
-        """(n,) codes, equal for copies of one record. Erasure may hide that, so raw rows decide."""
+        """(n,) codes, equal for close copies. Erasure may hide those, so the raw rows decide."""
         if self.known_records is not None:
             return self.known_records
-        return duplicates.records(self.vectors if self.original is None else self.original)
+        raw = self.vectors if self.original is None else self.original
+        return duplicates.records(raw, close_copies=True)
 
     def with_records(self, always_together: bool = False) -> Dataset:
         """Fix `records`, so that every subset and every erased version counts them alike.
@@ -87,7 +92,7 @@ class Dataset:
         return splits.units(self.records, self.together, self.concepts)
 
     def take(self, rows: np.ndarray) -> Dataset:
-        """Some of the rows. The counts over the whole input stay."""
+        """Return some of the rows. The counts over the whole input stay."""
         taken: dict[str, Any] = {}
         for each in fields(self):
             if isinstance(values := getattr(self, each.name), np.ndarray):
@@ -97,13 +102,13 @@ class Dataset:
         return replace(self, **taken)
 
     def held_out(self, fraction: float, seed: int) -> np.ndarray:
-        """(n,) True for about `fraction` of the rows. Groups, matches and copies stay together."""
+        """Return True for about `fraction` of the rows. Groups, matches and copies stay whole."""
         strata = strata_of(self.concepts) if self.concepts else None
         return splits.holdout(self.units, fraction, strata, seed)
 
 
 def strata_of(concepts: Sequence[Concept]) -> np.ndarray:
-    """(n,) codes to balance a split over: the first categorical concept, else having a label."""
+    """Return codes to balance a split over: the first concept of classes, else having a label."""
     for concept in concepts:
         if concept.categorical:
             return concept.values + 1

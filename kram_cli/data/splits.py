@@ -14,21 +14,14 @@ _COMMON_SHARE = 0.01
 
 
 def factorize(values: np.ndarray) -> np.ndarray:
-    """(n,) codes from 0, equal where the values are equal."""
+    """Return (n,) codes from 0, equal where the values are equal."""
     values = np.asarray(values)
-    return np.unique(values.astype(str) if values.dtype == object else values, False, True)[1]
-
-
-def combined(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """(n,) codes from 0, equal where the codes of every column are equal."""
-    codes = factorize(columns[0])
-    for column in columns[1:]:
-        codes = factorize(codes * len(codes) + factorize(column))
-    return codes
+    sortable = values.astype(str) if values.dtype == object else values
+    return np.unique(sortable, return_inverse=True)[1]
 
 
 def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
-    """(count,) the connected component of each node of a graph with these edges."""
+    """Return the connected component of each node of a graph with these edges."""
     from scipy.sparse import coo_array  # slow to import, and most fits need no graph
     from scipy.sparse.csgraph import connected_components
 
@@ -37,20 +30,21 @@ def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
 
 
 def link(codes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """(n,) codes from 0, equal for rows that a chain of equal `codes` or `groups` joins."""
-    codes, n = factorize(codes), len(codes)
+    """Return (n,) codes from 0, equal for rows that a chain of equal `codes` or `groups` joins."""
+    codes = factorize(codes)
     if groups is None:
         return codes
+    n = len(codes)
     return factorize(components(codes, n + factorize(groups), 2 * n)[codes])
 
 
 def separate(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`codes`, with a code of its own for each row that is True in `rows`."""
+    """Return `codes`, with a code of its own for each row that is True in `rows`."""
     return factorize(np.where(rows, codes.max(initial=0) + 1 + np.arange(len(codes)), codes))
 
 
 def holders(records: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """(n,) how many groups, or without groups how many rows, hold each row's vector."""
+    """Return how many groups, or without groups how many rows, hold each row's vector."""
     records = factorize(records)
     if groups is None:
         return np.bincount(records)[records]
@@ -59,7 +53,7 @@ def holders(records: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
 
 
 def common(records: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    """(n,) True where many hold the vector and it is a large share of the rows, as zeros may be.
+    """Return True where many hold the vector and it is a large share of the rows, as zeros may be.
 
     Keeping such rows together would hide from every probe what any attacker sees at once.
     """
@@ -72,20 +66,22 @@ def common(records: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
 def mixed(
     records: np.ndarray, groups: np.ndarray | None, concepts: Sequence[Concept]
 ) -> np.ndarray:
-    """(n,) True where many hold the vector with different labels, so it is not one record."""
-    records, differ = factorize(records), np.zeros(len(records), bool)
+    """Return True where many hold the vector with different labels, so it is not one record."""
+    records = factorize(records)
+    differ = np.zeros(len(records), bool)
     for concept in concepts:
         rows = np.flatnonzero(concept.labelled)
-        values, last = np.column_stack([concept.values])[rows], np.zeros(len(records), int)
-        last[records[rows]] = np.arange(len(rows))
-        differ |= np.isin(records, records[rows][(values != values[last[records[rows]]]).any(1)])
+        values = np.column_stack([concept.values])[rows]
+        _, first, record = np.unique(records[rows], return_index=True, return_inverse=True)
+        unlike_the_first = (values != values[first[record]]).any(1)
+        differ |= np.isin(records, records[rows[unlike_the_first]])
     return differ & (holders(records, groups) >= MANY_HOLDERS)
 
 
 def units(
     records: np.ndarray, groups: np.ndarray | None, concepts: Sequence[Concept] = ()
 ) -> np.ndarray:
-    """(n,) codes from 0. A group, and a record that is not `common` or `mixed`, stay whole."""
+    """Return codes from 0 that keep each group whole, and each record not `common` or `mixed`."""
     recurring = common(records, groups) | mixed(records, groups, concepts)
     return link(separate(records, recurring), groups)
 
@@ -93,12 +89,13 @@ def units(
 def _order(
     units: np.ndarray, strata: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the rank of its unit among all units, and among those of its stratum.
+    """Return the rank of each row's unit among all units, and among those of its stratum.
 
     Units are sorted by stratum, then by size, then at random, so every k-th one is a balanced
     sample. A unit that spans strata goes with the rarest.
     """
-    units, strata = factorize(units), factorize(strata)
+    units = factorize(units)
+    strata = factorize(strata)
     rarity = np.bincount(strata).argsort(kind="stable").argsort()[strata]
     sizes = np.bincount(units)
     stratum = np.full(len(sizes), len(strata))
@@ -111,22 +108,23 @@ def _order(
 def folds(
     units: np.ndarray, strata: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """(n,) the stratified fold of each row, from 0 to count - 1."""
+    """Return the stratified fold of each row, from 0 to count - 1."""
     return _order(units, strata, rng)[0] % count
 
 
 def every_nth(
     units: np.ndarray, strata: np.ndarray, step: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """(n,) True for one unit in `step`, and for at least one of every stratum."""
+    """Return True for one unit in `step`, and for at least one of every stratum."""
     return _order(units, strata, rng)[1] % step == 0
 
 
 def holdout(
     units: np.ndarray, fraction: float, strata: np.ndarray | None = None, seed: int = 0
 ) -> np.ndarray:
-    """(n,) True for about `fraction` of the rows, in proportion from each stratum."""
-    rng, held = np.random.default_rng(seed), np.zeros(len(units), bool)
+    """Return True for about `fraction` of the rows, in proportion from each stratum."""
+    rng = np.random.default_rng(seed)
+    held = np.zeros(len(units), bool)
     # Units are named by their first row, not by a hash, so that rescaling x keeps the split.
     _, first, unit = np.unique(units, return_index=True, return_inverse=True)
     units = first[unit]

@@ -4,15 +4,15 @@ import numpy as np
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_QUERIES
+from kram_cli.data.labels import as_text
 from kram_cli.io.files.location import read_bytes
 from kram_cli.io.inputs import open_input
-from kram_cli.io.loading.labels import LabelTable
+from kram_cli.io.loading.tables import LabelTable
 from kram_cli.io.stores import safe_name
-from kram_cli.io.values import as_text
 
 
 def read_lines(path: str) -> list[str]:
-    """Those that are not blank."""
+    """Return the lines of a text file that are not blank."""
     try:
         lines = read_bytes(path).decode("utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
@@ -23,7 +23,7 @@ def read_lines(path: str) -> list[str]:
 def read_queries(
     path: str, id_column: str | None, width: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The vectors, and their ids if a column is named."""
+    """Return the vectors, and their ids if a column is named."""
     given = open_input(path, width=width)
     if not 0 < given.rows <= MAX_QUERIES:
         raise KramError(f"{given.name} has {given.rows:,} queries. Give 1 to {MAX_QUERIES:,}.")
@@ -32,7 +32,7 @@ def read_queries(
 
 
 def read_qrels(path: str) -> dict[str, dict[str, float]]:
-    """TREC's `query 0 row grade`, or BEIR's `query row grade` with tabs and a header."""
+    """Read TREC's `query 0 row grade`, or BEIR's `query row grade` with tabs and a header."""
     qrels: dict[str, dict[str, float]] = {}
     for index, line in enumerate(read_lines(path)):
         cells = line.split("\t") if line.count("\t") in (2, 3) else line.split()

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-_TOGETHER = 32
+_MATCHED_TOGETHER = 32
 """The most rows of one match that are drawn as one, so that a sample has many draws."""
 
 
-def draws(
-    rows: int, seed: int, together: np.ndarray | None = None, whole: bool = False
-) -> np.ndarray:
-    """A uniform number for each row. Rows with one code from 0 get nearly the same number."""
+def draws(rows: int, seed: int, together: np.ndarray | None, whole: bool) -> np.ndarray:
+    """Return a uniform number for each row. Rows with one code from 0 get nearly the same number.
+
+    Unless the rows of a code must stay `whole`, many of them are drawn in several parts.
+    """
     rng = np.random.default_rng(seed)
     own = rng.random(rows)
     if together is None:
@@ -17,12 +18,13 @@ def draws(
     order = together.argsort(kind="stable")
     earlier = np.empty(rows, np.int64)
     earlier[order] = np.arange(rows) - together[order].searchsorted(together[order])
-    cluster = np.unique(together * rows + earlier // (rows if whole else _TOGETHER), False, True)[1]
+    part = 0 if whole else earlier // _MATCHED_TOGETHER
+    cluster = np.unique(together * rows + part, return_inverse=True)[1]
     return np.where(together < 0, own, rng.random(rows)[cluster] + own / 2**30)
 
 
 def sample(labelled: np.ndarray, draws: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The ascending indexes of `size` rows, and for each concept whether each is in its sample.
+    """Return the ascending indexes of `size` rows, and whether each is in each concept's sample.
 
     `labelled` is (rows, concepts). Each concept gets its labelled rows with the lowest draws, in
     equal numbers as far as it has them, and rows with no label fill any room that is left. A row
