@@ -104,7 +104,9 @@ def pandas_order(arguments: Mapping[str, Any]) -> str | None:
                 f"The index of {name} is in another order than that of {first_name}. Put them in "
                 f"one order, as with .loc[index]. {INSIST}"
             )
-    shuffled = (n for n, i in indexes.items() if i.dtype.kind in "iu" and is_shuffled_index(i.values))
+    shuffled = (
+        n for n, i in indexes.items() if i.dtype.kind in "iu" and is_shuffled_index(i.values)
+    )
     return None if hasattr(arguments["x"], "iloc") else next(shuffled, None)
 
 

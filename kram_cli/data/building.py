@@ -97,7 +97,9 @@ def build_dataset(columns: Columns, selection: Selection) -> Dataset:
     """Choose the rows, read their vectors and labels, and run every check on them."""
     groups, visible = _groups(columns)
     matches = None if columns.matches is None else as_codes(columns.matches)
-    available = np.ones(columns.rows, bool) if columns.has_original is None else columns.has_original
+    available = (
+        np.ones(columns.rows, bool) if columns.has_original is None else columns.has_original
+    )
     trained = _trained_rows(columns, selection, [groups, matches])
     on_training_rows = _too_few_are_fresh(columns, trained, available)
     skipped = trained & (not on_training_rows)
@@ -124,7 +126,9 @@ def build_dataset(columns: Columns, selection: Selection) -> Dataset:
         texts=columns.texts(rows) if columns.texts else None,
         positions=rows,
         total_rows=columns.rows,
-        labelled_rows={each.name: int(_labelled(each, columns.rows).sum()) for each in columns.concepts},
+        labelled_rows={
+            each.name: int(_labelled(each, columns.rows).sum()) for each in columns.concepts
+        },
         skipped_rows=int(skipped.sum()),
         on_training_rows=on_training_rows,
     )

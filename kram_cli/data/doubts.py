@@ -50,7 +50,9 @@ def _stand_apart(values: np.ndarray, counts: np.ndarray, n: int) -> bool:
     gap = abs(rest[0] - values[n - 1])
     known = np.array([bool(_CODE.fullmatch(f"{value:.17g}")) for value in values[:n]])
     if gap > abs(rest[-1] - rest[0]):
-        return bool(known.all() or (len(rest) > FEW_VALUES and all(known | (counts[:n] >= frequent))))
+        return bool(
+            known.all() or (len(rest) > FEW_VALUES and all(known | (counts[:n] >= frequent)))
+        )
     if not known.all():
         return False
     if (values[:n] < 0).all() and rest.min() >= 0:

@@ -43,7 +43,9 @@ def records(x: np.ndarray, close_copies: bool = False) -> np.ndarray:
     joined = distances <= rounding
     if close_copies and len(distances):
         for radius in edit / 2 ** np.arange(0, 3, 0.5):
-            inner, outer = (components(*pairs[:, distances <= r], count) for r in (radius, 2 * radius))
+            inner, outer = (
+                components(*pairs[:, distances <= r], count) for r in (radius, 2 * radius)
+            )
             size = np.bincount(inner)[inner]
             isolated = (size == np.bincount(outer)[outer]) & (size <= _MOST_COPIES)
             joined |= (distances <= radius) & isolated[pairs[0]]

@@ -192,7 +192,9 @@ class ColumnReader:
         rows = first_rows(ours, theirs)
         unmatched = ours.filter(rows < 0)
         spare = theirs.filter(first_rows(theirs, ours) < 0).drop_null().unique()
-        our_example, their_example = (ids[0].as_py() if len(ids) else "" for ids in (unmatched, spare))
+        our_example, their_example = (
+            ids[0].as_py() if len(ids) else "" for ids in (unmatched, spare)
+        )
         # A spreadsheet keeps 15 digits of a number, and shows fewer.
         rounded = re.fullmatch(r"\d([.,]\d+)?[eE]\+\d\d|\d{15}0{3,}", their_example)
         if rounded and 2 * len(unmatched) > len(rows):
@@ -200,9 +202,7 @@ class ColumnReader:
                 f"{table.name} has ids such as {their_example!r}, which a spreadsheet has rounded "
                 "as numbers. Export it again from its source, with the ids as text."
             )
-        contrast = (
-            f"Ids are compared as text: the input has {our_example!r}, the labels {their_example!r}."
-        )
+        contrast = f"Ids are compared as text: the input has {our_example!r}, the labels {their_example!r}."
         if len(unmatched) == len(rows):
             raise KramError(
                 f"No id of {self._input.name} matches one in {table.name}. {contrast} Check --id, "

@@ -70,7 +70,9 @@ class Loader:
             self.input, raw = open_pair(path, request.original, request.embedding, named, besides)
             self.pairs = self._join(raw)
         else:
-            self.input = open_input(path, embedding=request.embedding, labels=named, besides=besides)
+            self.input = open_input(
+                path, embedding=request.embedding, labels=named, besides=besides
+            )
         next(self.input.batches())  # A header may claim more rows than there are.
         self.provenance = tuple(provenance.history(self.input.sources))
         self._inputs = [self.input, self.pairs.second] if self.pairs else [self.input]
@@ -181,7 +183,9 @@ class Loader:
             placed.append(others[-1])
         return check_order([own, *placed], self._request.by_position)
 
-    def _texts(self, text: Column, values: dict[Column, np.ndarray], rows: np.ndarray) -> np.ndarray:
+    def _texts(
+        self, text: Column, values: dict[Column, np.ndarray], rows: np.ndarray
+    ) -> np.ndarray:
         """Return some rows' text. Of the input's own, only those rows' is kept in memory."""
         if text in values:
             return values[text][rows]
@@ -214,9 +218,13 @@ def _left_out_coordinates(given: Input, used: set[str]) -> Iterator[str]:
     names = given.schema.names
     start = names.index(held[0])
     adjoining = {
-        name for side in (names[start:], names[start::-1]) for name in takewhile(alike.__contains__, side)
+        name
+        for side in (names[start:], names[start::-1])
+        for name in takewhile(alike.__contains__, side)
     }
-    namesakes = {n for n in numeric if n.strip("#") and re.sub(r"[\W\d_]", "", n).casefold() == stem}
+    namesakes = {
+        n for n in numeric if n.strip("#") and re.sub(r"[\W\d_]", "", n).casefold() == stem
+    }
     if likely := [name for name in numeric if name in adjoining | namesakes]:
         yield (
             f"The vectors are {given.embedding!r}, without the numbers in {listed(likely)} beside "

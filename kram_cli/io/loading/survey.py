@@ -11,13 +11,13 @@ from kram_cli.core.errors import KramError
 from kram_cli.core.rowhash import row_hashes
 from kram_cli.core.runtime import Progress
 from kram_cli.data.concepts import make_concept
+from kram_cli.data.labels import has_label, stack
 from kram_cli.io import provenance, stores
 from kram_cli.io.choice import NoSingleEmbedding, candidates
 from kram_cli.io.inputs import BATCH_BYTES, Input, input_name, open_input
 from kram_cli.io.interfaces import Hints, Source, Table
-from kram_cli.io.loading.loader import describe
+from kram_cli.io.loading.tables import labels_of
 from kram_cli.io.structs import is_inner
-from kram_cli.io.values import has_label, read_labels, stack
 
 _LABEL_ROWS, _LABEL_SHARDS = 32_000, 32
 
@@ -113,13 +113,13 @@ class _Heads:
             try:
                 if not parts:
                     raise KramError("no rows")
-                labels = stack([read_labels(c, f, None, self.missing, "") for c, f in parts], name)
+                labels = stack([labels_of(c, f, None, self.missing, "") for c, f in parts], name)
                 concept, empty = make_concept(name, labels), 1 - has_label(labels).mean()
             except KramError as error:
                 yield None, str(error).split(f"{name!r} ")[-1].split(", so ")[0]
             else:
                 gap = f"; {empty:.1%} without a label" if empty else ""
-                yield concept.kind, describe(concept) + gap
+                yield concept.kind, concept.summary + gap
 
 
 def _columns(

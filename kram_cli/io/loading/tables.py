@@ -46,7 +46,9 @@ class LabelTable:
         hints = Hints(labels=True)
         with sources[0].open(hints) as table:
             first = table.schema.names[0]
-            return LabelTable(input_name(sources), sources, table.schema, table.unread, hints, first)
+            return LabelTable(
+                input_name(sources), sources, table.schema, table.unread, hints, first
+            )
 
     @staticmethod
     def of(given: Input) -> "LabelTable":
@@ -97,7 +99,9 @@ class LabelTable:
         if not tables:
             raise KramError(f"{self.name} is empty: it has no rows.")
         return [
-            stack([labels_of(t[name], t.field(name), kind, missing, self.name) for t in tables], name)
+            stack(
+                [labels_of(t[name], t.field(name), kind, missing, self.name) for t in tables], name
+            )
             for name, kind in columns
         ]
 
@@ -158,7 +162,9 @@ def _spells_vectors(text: pa.Array, kind: Kind | None, delimiter: str | None) ->
     if not vectors.spells_vectors(text.drop_null()[:64]):
         return False
     cells = text.unique()
-    return bool(kind or len(cells) > _MOST_BANDS or vectors.TEXT.decode([cells], 2).lengths.max() > 2)
+    return bool(
+        kind or len(cells) > _MOST_BANDS or vectors.TEXT.decode([cells], 2).lengths.max() > 2
+    )
 
 
 def _matrix(ragged: vectors.Ragged, where: str) -> np.ndarray:
