@@ -89,7 +89,8 @@ def gatherer(values: np.ndarray) -> Gather:
 def pandas_order(arguments: Mapping[str, Any]) -> str | None:
     """Refuse pandas objects that hold the same index in two orders.
 
-    Return the name of a shuffled one, if the vectors have no index to confirm its order.
+    The first argument is the vectors. If they have no index to confirm the order, return the name
+    of any argument whose index is shuffled.
     """
     indexes = {}
     for name, given in arguments.items():
@@ -107,7 +108,7 @@ def pandas_order(arguments: Mapping[str, Any]) -> str | None:
     shuffled = (
         n for n, i in indexes.items() if i.dtype.kind in "iu" and is_shuffled_index(i.values)
     )
-    return None if hasattr(arguments["x"], "iloc") else next(shuffled, None)
+    return None if hasattr(next(iter(arguments.values())), "iloc") else next(shuffled, None)
 
 
 def _columns(table: Any) -> dict[str, Any]:

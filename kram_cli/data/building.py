@@ -59,7 +59,7 @@ class Columns:
     rows: int
     vectors: Gather
     batches: Callable[[], Iterable[np.ndarray]]
-    integers: bool
+    integers: bool = False
     """The vectors are stored as integers."""
     concepts: Sequence[Labels] = ()
     tasks: Sequence[Labels] = ()
@@ -136,7 +136,7 @@ def build_dataset(columns: Columns, selection: Selection) -> Dataset:
     return replace(
         data,
         notes=tuple(_notes(data, len(offered), selection.seed)),
-        warnings=(*blocking, *_warnings(data)),
+        warnings=(*blocking, *_warnings(columns, data)),
         blocking_warnings=blocking,
     )
 
@@ -194,7 +194,7 @@ def _too_few_are_fresh(columns: Columns, trained: np.ndarray, available: np.ndar
 def _doubts(columns: Columns, whole: Sequence[Concept], data: Dataset) -> Iterator[str]:
     for labels, everywhere, concept in zip(columns.concepts, whole, data.concepts, strict=True):
         if not labels.kind:
-            yield from doubts.no_answer_codes(concept)
+            yield from doubts.no_answer_codes(concept, stated=False)
         if len(concept) < len(everywhere) and not labels.like:
             _check_varies(concept, len(everywhere))
             yield from doubts.sampled_away(everywhere, concept)
@@ -220,15 +220,16 @@ def _check_varies(sample: Concept, rows: int) -> None:
         )
 
 
-def _warnings(data: Dataset) -> Iterator[str]:
+def _warnings(columns: Columns, data: Dataset) -> Iterator[str]:
     raw = data.vectors if data.original is None else data.original
     if zero := len(raw) - np.count_nonzero(raw.any(1)):
         yield (
             f"{zero:,} of {len(raw):,} rows are all-zero vectors, as a failed encoding leaves. If "
             "it failed more for some people, they give that away. Encode them again or remove them."
         )
-    for task in data.tasks:
-        yield from doubts.no_answer_codes(task)
+    stated = [c for labels, c in zip(columns.concepts, data.concepts, strict=True) if labels.kind]
+    for concept in (*stated, *data.tasks):
+        yield from doubts.no_answer_codes(concept, stated=True)
 
 
 def _notes(data: Dataset, offered: int, seed: int) -> Iterator[str]:

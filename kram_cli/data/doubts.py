@@ -20,7 +20,7 @@ _ENOUGH_ROWS = 20
 """So many rows are enough to find a class that is plain to see."""
 
 
-def no_answer_codes(concept: Concept) -> Iterator[str]:
+def no_answer_codes(concept: Concept, stated: bool) -> Iterator[str]:
     """Name frequent values that stand apart from the other numbers, as -99 does among ages."""
     if concept.categorical:
         return
@@ -33,10 +33,10 @@ def no_answer_codes(concept: Concept) -> Iterator[str]:
         if codes := [f"{code:.17g}" for code in np.delete(values, kept)]:
             share = 1 - counts[kept].sum() / counts.sum()
             flags = " ".join(f"--missing {code}" for code in codes)
+            insist = "" if stated else f"; if it is a value, write {concept.name}:{concept.kind}"
             yield (
                 f"{name!r} is {' or '.join(codes)} in {share:.1%} of rows, apart from its other "
-                f"values. A code for no answer hides leakage: if it is one, add {flags}; if it is "
-                f"a value, write {concept.name}:{concept.kind}."
+                f"values. A code for no answer hides leakage: if it is one, add {flags}{insist}."
             )
             return
 

@@ -1,7 +1,6 @@
 """A column's cells as labels: (n,) str or None for classes, and float64 or NaN for numbers."""
 
 import math
-import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress

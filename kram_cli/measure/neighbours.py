@@ -1,11 +1,9 @@
 """A_k: the share of a row's k nearest neighbours that are the same in two spaces."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +11,14 @@ from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_NEIGHBOURS
 from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.measure.plain_data import plain_data
-from kram_cli.measure.search import SearchResult, mean_interval, reaches
+from kram_cli.measure.retrieval import Retrieval
+from kram_cli.measure.search import Interval, SearchResult, reaches, share_interval
 from kram_cli.measure.space import VectorSpace
 
-if TYPE_CHECKING:
-    from kram_cli.measure.retrieval import Retrieval
-
-METRICS = ("l2", "cosine")
 ALL_ROWS_UP_TO = 10_000
 SAMPLED_QUERIES = 2_000
 _HITS_AT_ONCE = 1 << 23
-"""Queries times k in one search, which bounds its memory."""
+"""The most queries times k in one search, which bounds its memory."""
 _CHANGED_ROWS = 10
 
 
@@ -33,7 +28,7 @@ class Score:
 
     k: int
     score: float
-    interval: tuple[float, float]
+    interval: Interval
     chance: float
 
 
@@ -48,7 +43,7 @@ class ChangedRow:
 
 @dataclass(frozen=True)
 class Alignment:
-    """How well one space keeps the neighbours of another."""
+    """How well one space keeps the neighbours and the search results of another."""
 
     rows: int
     metric: str
@@ -58,40 +53,50 @@ class Alignment:
     most_changed: tuple[ChangedRow, ...]
     retrieval: Retrieval | None = None
     search: SearchResult | None = None
+    min_score: float | None = None
+    min_recall: float | None = None
+    warnings: tuple[str, ...] = ()
+    """Reasons to think that rows are missing or wrongly paired. Each withholds a pass."""
 
     @property
     def sampled(self) -> bool:
         return self.queries < self.rows
 
-    def verdicts(self, min_score: float | None, min_recall: float | None) -> dict[str, str]:
-        """By what each floor is on. Only a sample can be inconclusive."""
-        found = {}
-        if min_score is not None:
+    @property
+    def floors(self) -> dict[str, str]:
+        """The verdict on each floor, under a description of it. Only a sample is inconclusive."""
+        verdicts = {}
+        if self.min_score is not None:
             bounds = [s.interval if self.sampled else (s.score, s.score) for s in self.scores]
             lowest = min(low for low, _ in bounds), min(high for _, high in bounds)
-            found[f"Every A_k at least {min_score:g}"] = reaches(lowest, min_score)
-        if min_recall is not None:
-            if not self.search:
-                raise KramError("--min-recall needs vectors of one width, before and after.")
+            floor = f"Every A_k must be at least {self.min_score:g}"
+            verdicts[floor] = reaches(lowest, self.min_score)
+        if self.min_recall is not None and self.search:
             raw = self.search.raw_queries
-            bounds = [raw.recall_interval if self.search.sampled else (raw.recall, raw.recall)]
-            found[f"Recall at least {min_recall:g}"] = reaches(bounds[0], min_recall)
-        return found
+            interval = raw.recall_interval if self.search.sampled else (raw.recall, raw.recall)
+            floor = f"Recall must be at least {self.min_recall:g}"
+            verdicts[floor] = reaches(interval, self.min_recall)
+        return verdicts
+
+    @property
+    def verdict(self) -> str | None:
+        """The worst verdict on the floors, or None where none was set."""
+        if not (verdicts := set(self.floors.values())):
+            return None
+        if "fail" in verdicts:
+            return "fail"
+        return "inconclusive" if "inconclusive" in verdicts or self.warnings else "pass"
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "rows": self.rows,
-            "metric": self.metric,
-            "queries": self.queries,
-            "alignment": [asdict(s) | {"interval": list(s.interval)} for s in self.scores],
-            "most_changed": [asdict(row) for row in self.most_changed],
-            "retrieval": plain_data(self.retrieval),
-            "search": plain_data(self.search),
-        }
+        """Return what `kram align --json` prints."""
+        data = plain_data(self)
+        data["alignment"] = data.pop("scores")
+        floors = {key: data.pop(key) for key in ("min_score", "min_recall")}
+        return data | floors | {"verdict": self.verdict} if self.verdict else data
 
 
 def resolve_k(k: int | str, rows: int) -> int:
-    """A count of neighbours from `10`, `"10"` or `"50%"`."""
+    """Return a count of neighbours from `10`, `"10"` or `"50%"`."""
     text = str(k).strip()
     try:
         if text.endswith("%") and 0 < (percent := float(text[:-1])) <= 100:
@@ -116,41 +121,27 @@ def resolve_k(k: int | str, rows: int) -> int:
 
 
 def align(
-    before: np.ndarray,
-    after: np.ndarray,
+    before: np.ndarray | VectorSpace,
+    after: np.ndarray | VectorSpace,
     ks: Sequence[int | str] = (10,),
-    *,
-    metric: str = "l2",
-    queries: int | None = None,
-    seed: int = 0,
-) -> Alignment:
-    """A_k between two matrices that hold the same rows in the same order."""
-    sides = VectorSpace.of(before), VectorSpace.of(after)
-    return align_sides(*sides, ks, metric=metric, queries=queries, seed=seed)
-
-
-def align_sides(
-    before: VectorSpace,
-    after: VectorSpace,
-    ks: Sequence[int | str],
     *,
     metric: str = "l2",
     queries: int | None = None,
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> Alignment:
-    """A_k from an exact search of every row, for all rows or for a seeded sample of queries."""
-    if metric not in METRICS:
+    """Measure A_k by an exact search of every row, for all rows or a seeded sample of queries."""
+    if metric not in ("l2", "cosine"):
         raise KramError(f"Unknown metric {metric!r}. Use l2 or cosine.")
     if not len(ks) or (queries is not None and queries < 1):
         raise KramError("There is nothing to compare. Give at least one k and one query.")
+    sides = [VectorSpace.of(x) if isinstance(x, np.ndarray) else x for x in (before, after)]
     n = len(before)
     counts = [resolve_k(k, n) for k in ks]
-    most = max(counts)
-    at_once = _HITS_AT_ONCE // most
+    at_once = _HITS_AT_ONCE // max(counts)
     if queries is None:
         queries = n if n <= ALL_ROWS_UP_TO else min(SAMPLED_QUERIES, max(at_once, 200))
-    chosen = np.sort(np.random.default_rng(seed).choice(n, min(queries, n), replace=False))
+    chosen = np.sort(np.random.default_rng(seed).permutation(n)[:queries])
     rounds = np.array_split(chosen, math.ceil(len(chosen) / min(at_once, 5 * ALL_ROWS_UP_TO)))
     searched = 0
 
@@ -161,27 +152,22 @@ def align_sides(
 
     shares = []
     for part in rounds:
-        first, second = (s.neighbours(part, most, metric, advance) for s in (before, after))
+        first, second = (side.neighbours(part, max(counts), metric, advance) for side in sides)
         shares.append([_overlap(first[:, :k], second[:, :k]) for k in counts])
     kept = np.concatenate(shares, axis=1)  # (ks, queries)
-    changed = [i for i in kept[0].argsort(kind="stable")[:_CHANGED_ROWS] if kept[0, i] < 1]
-    return Alignment(
-        rows=n,
-        metric=metric,
-        queries=len(chosen),
-        scores=tuple(_score(k, each, n) for k, each in zip(counts, kept, strict=True)),
-        most_changed=tuple(
-            ChangedRow(int((before.pairs == chosen[i]).argmax()), None, float(kept[0, i]))
-            for i in changed
-        ),
-    )
+    scores = [
+        Score(k, float(each.mean()), share_interval(each), chance=k / (n - 1))
+        for k, each in zip(counts, kept, strict=True)
+    ]
+    changed = [
+        ChangedRow(int((sides[0].pairs == chosen[i]).argmax()), None, float(kept[0, i]))
+        for i in kept[0].argsort(kind="stable")[:_CHANGED_ROWS]
+        if kept[0, i] < 1
+    ]
+    return Alignment(n, metric, len(chosen), tuple(scores), tuple(changed))
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the share of each row's neighbours that is in both."""
     merged = np.sort(np.hstack([first, second], dtype=np.int32), axis=1)
     return (merged[:, 1:] == merged[:, :-1]).sum(1) / first.shape[1]
-
-
-def _score(k: int, kept: np.ndarray, n: int) -> Score:
-    low, high = mean_interval(kept)
-    return Score(k, float(kept.mean()), (max(low, 0.0), min(high, 1.0)), k / (n - 1))

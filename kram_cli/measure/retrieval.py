@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
 
 from kram_cli.core.errors import KramError
 from kram_cli.data.concepts import Concept
+from kram_cli.measure.search import DEPTH, Interval, ndcg, share_interval
 from kram_cli.measure.space import VectorSpace
-from kram_cli.measure.verdict import TAIL, Interval, unit_interval
 
-QUERIES = 3000
-_DEPTH = 10
+_QUERIES = 3000
 _FEWEST_QUERIES = 20
-"""A class with fewer is not listed."""
+"""A class with fewer queries than this is not listed."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,8 @@ class ClassRetrieval:
 
 @dataclass(frozen=True)
 class Retrieval:
+    """The figures for all queries. The intervals count the rows of one match as one draw."""
+
     queries: int
     hit: float
     """The share of queries whose nearest row is a match."""
@@ -44,7 +44,7 @@ class Retrieval:
 
 
 def has_partner(matches: np.ndarray) -> np.ndarray:
-    """(n,) True for rows that share their code, other than -1, with another."""
+    """Return True for rows that share their code, other than -1, with another."""
     return (matches >= 0) & (np.bincount(matches + 1)[matches + 1] > 1)
 
 
@@ -65,35 +65,42 @@ def retrieval(
     queries: int | None = None,
     seed: int = 0,
 ) -> Retrieval:
-    """`matches` and `concepts` are in the order of the sides' pair numbers."""
+    """Search for matches. `matches` and `concepts` are in the order of the pair numbers."""
     check_matches(matches)
     asking = np.random.default_rng(seed).permutation(np.flatnonzero(has_partner(matches)))
-    chosen, n = np.sort(asking[: queries or QUERIES]), len(matches)
-    sets, gains = matches[chosen], 1 / np.log2(2 + np.arange(min(_DEPTH, n - 1)))
-    ideal = gains.cumsum()[np.minimum(np.bincount(matches + 1)[sets + 1] - 1, len(gains)) - 1]
-
-    def score(rows: VectorSpace) -> Retrieval:
-        found = rows.neighbours(chosen, len(gains), "cosine")
-        right = matches[found] == sets[:, None]
-        hit, ndcg, classes = right[:, 0], right @ gains / ideal, []
-        for concept in (each for each in concepts if each.categorical):
-            for code, value in enumerate(concept.levels):
-                if (own := concept.values[chosen] == code).sum() >= _FEWEST_QUERIES:
-                    figures = float(hit[own].mean()), float(ndcg[own].mean())
-                    span = _interval(ndcg[own], sets[own])
-                    classes.append(
-                        ClassRetrieval(concept.name, value, int(own.sum()), *figures, span)
-                    )
-        spans = _interval(ndcg, sets), _interval(hit, sets)
-        return Retrieval(len(chosen), float(hit.mean()), float(ndcg.mean()), *spans, tuple(classes))
-
-    return replace(score(side), before=score(before) if before else None)
+    chosen = np.sort(asking[: queries or _QUERIES])
+    found = _score(side, matches, concepts, chosen)
+    return replace(found, before=_score(before, matches, concepts, chosen)) if before else found
 
 
-def _interval(values: np.ndarray, sets: np.ndarray) -> Interval:
-    """The queries of one match set succeed or fail together, so only the sets are independent."""
-    mean, count = float(values.mean()), len(np.unique(sets))
-    variance = np.square(np.bincount(sets, values - mean)).sum() * count / max(count - 1, 1)
-    margin = -stdtrit(max(count - 1, 1), TAIL) * variance**0.5 / len(values)
-    margin = max(margin, 3 / count * (mean in (0, 1)))
-    return unit_interval(mean - margin, mean + margin)
+def _score(
+    space: VectorSpace, matches: np.ndarray, concepts: Sequence[Concept], chosen: np.ndarray
+) -> Retrieval:
+    depth = min(DEPTH, len(matches) - 1)
+    wanted = matches[chosen]
+    partners = np.bincount(matches + 1)[wanted + 1] - 1
+    right = matches[space.neighbours(chosen, depth, "cosine")] == wanted[:, None]
+    hits = right[:, 0]
+    scores = ndcg(right, np.arange(depth) < partners[:, None])
+    classes = [
+        ClassRetrieval(
+            concept=concept.name,
+            value=value,
+            queries=int(own.sum()),
+            hit=float(hits[own].mean()),
+            ndcg=float(scores[own].mean()),
+            interval=share_interval(scores[own], wanted[own]),
+        )
+        for concept in concepts
+        if concept.categorical
+        for code, value in enumerate(concept.levels)
+        if (own := concept.values[chosen] == code).sum() >= _FEWEST_QUERIES
+    ]
+    return Retrieval(
+        queries=len(chosen),
+        hit=float(hits.mean()),
+        ndcg=float(scores.mean()),
+        interval=share_interval(scores, wanted),
+        hit_interval=share_interval(hits, wanted),
+        classes=tuple(classes),
+    )

@@ -1,7 +1,6 @@
 """Exact nearest neighbours in a set of vectors that need not fit in memory."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,35 +10,38 @@ from kram_cli.measure import faiss_client
 
 _BLOCK_VALUES = 1 << 23
 _SPARE_HITS = 8
-"""Found beyond k, so that rows tied at the k-th place are chosen alike in two spaces."""
+"""So many are found beyond k, so that two spaces choose alike among rows tied at the k-th place."""
 
 
 class Hits(NamedTuple):
     rows: np.ndarray
     """(queries, k) pair numbers, nearest first."""
     distances: np.ndarray
-    """Squared. For the cosine metric they are 2 - 2 cos."""
+    """The squared distances. For the cosine metric they are 2 - 2 cos."""
 
     def without(self, own: np.ndarray) -> "Hits":
-        """One fewer for each query: its own row, or where duplicates hide that, the last."""
+        """Drop each query's own row, or where duplicates hide that, its last hit."""
         others = self.rows != own[:, None]
         others[others.all(1), -1] = False
         return Hits(*(each[others].reshape(len(own), -1) for each in self))
 
 
-@dataclass(frozen=True, eq=False)
 class VectorSpace:
-    batches: Callable[[], Iterable[np.ndarray]]
-    """Reads the rows in order, as often as it is called."""
-    pairs: np.ndarray
-    """For each row, a number from 0 that it shares with its partner; -1 where it has none."""
+    """Rows that `batches` reads in order, as often as it is called.
+
+    `pairs` gives each row a number from 0 that it shares with its partner, or -1 where it has none.
+    """
+
+    def __init__(self, batches: Callable[[], Iterable[np.ndarray]], pairs: np.ndarray) -> None:
+        self.batches = batches
+        self.pairs = pairs
+        self._gathered = np.empty(0, int), np.empty((0, 0), np.float32)
 
     @staticmethod
     def of(x: np.ndarray) -> "VectorSpace":
         step = max(1, _BLOCK_VALUES // x.shape[1])
-        return VectorSpace(
-            lambda: (x[i : i + step] for i in range(0, len(x), step)), np.arange(len(x))
-        )
+        blocks = [x[start : start + step] for start in range(0, len(x), step)]
+        return VectorSpace(lambda: blocks, np.arange(len(x)))
 
     def __len__(self) -> int:
         return int((self.pairs >= 0).sum())
@@ -49,6 +51,7 @@ class VectorSpace:
         return next(iter(self.batches())).shape[1]
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the rows that have a partner, with their pair numbers."""
         start = 0
         for rows in self.batches():
             pairs = self.pairs[start : start + len(rows)]
@@ -56,19 +59,21 @@ class VectorSpace:
             yield (rows, pairs) if (pairs >= 0).all() else (rows[pairs >= 0], pairs[pairs >= 0])
 
     def gather(self, chosen: np.ndarray) -> np.ndarray:
-        """The rows with these distinct pair numbers, in this order."""
-        place = np.full(len(self.pairs), -1)
-        place[chosen] = np.arange(len(chosen))
-        found = np.empty((len(chosen), self.width), np.float32)
-        for rows, pairs in self.blocks():
-            wanted = place[pairs] >= 0
-            found[place[pairs[wanted]]] = rows[wanted]
-        return found
+        """Return the rows with these ascending pair numbers. The last ones read are kept."""
+        known, found = self._gathered
+        if not len(known) or not np.isin(chosen, known).all():
+            known = chosen
+            found = np.empty((len(chosen), self.width), np.float32)
+            for rows, pairs in self.blocks():
+                wanted = np.isin(pairs, chosen)
+                found[chosen.searchsorted(pairs[wanted])] = rows[wanted]
+            self._gathered = known, found
+        return found[known.searchsorted(chosen)]
 
     def nearest(
         self, queries: np.ndarray, k: int, metric: str, advance: Callable[[int], object] = int
     ) -> Hits:
-        """`advance` is told of the rows in each block as it is searched."""
+        """Search every row. `advance` is told of the rows in each block as it is searched."""
         prepare, scale = _preparation(queries, metric)
 
         def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -76,27 +81,29 @@ class VectorSpace:
                 yield prepare(rows), pairs
                 advance(len(rows))
 
-        distances, rows = faiss_client.nearest(
-            prepare(queries), blocks(), min(k + _SPARE_HITS, len(self))
-        )
+        depth = min(k + _SPARE_HITS, len(self))
+        distances, rows = faiss_client.nearest(prepare(queries), blocks(), depth)
         return Hits(rows[:, :k], distances[:, :k].astype(np.float64) / float(scale) ** 2)
 
     def neighbours(
         self, chosen: np.ndarray, k: int, metric: str, advance: Callable[[int], object] = int
     ) -> np.ndarray:
-        """(len(chosen), k) the nearest other rows."""
+        """Return the k nearest other rows of each of these ascending pair numbers."""
         return self.nearest(self.gather(chosen), k + 1, metric, advance).without(chosen).rows
 
 
 def _preparation(sample: np.ndarray, metric: str) -> tuple[Callable, np.float32]:
-    """A map to centred rows of moderate size whose L2 order is the metric's, and its scale."""
+    """Return a map to centred, rescaled rows with the metric's order in L2, and its scale."""
 
     def place(rows: np.ndarray) -> np.ndarray:
         if metric == "l2":
             return rows
         norms = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))[:, None]
+        placed = np.empty((len(rows), rows.shape[1] + 1), np.float32)
+        np.divide(rows, np.where(norms > 0, norms, 1), out=placed[:, :-1])
         # An all-zero row gets an axis of its own, which puts it at cosine 0 from every other row.
-        return np.hstack([rows / np.where(norms > 0, norms, 1), norms == 0], dtype=np.float32)
+        placed[:, -1:] = norms == 0
+        return placed
 
     sample = place(sample[:: 1 + len(sample) // 256])
     centre = np.median(sample, axis=0)
@@ -107,6 +114,6 @@ def _preparation(sample: np.ndarray, metric: str) -> tuple[Callable, np.float32]
         with np.errstate(over="ignore"):
             moved = place(rows) - centre
             moved *= scale
-        return moved.clip(-1e15, 1e15, out=moved)  # an infinite distance would find no row
+        return moved.clip(-1e15, 1e15, out=moved)  # An infinite distance would find no row.
 
     return prepare, scale

@@ -1,48 +1,99 @@
-"""An alignment, for the terminal."""
+"""An alignment, for the terminal: one sentence and one table, and the rest under --verbose."""
 
 from collections.abc import Iterator
 
 from rich.console import RenderableType
 
 from kram_cli.measure.neighbours import Alignment
+from kram_cli.measure.search import Interval, SearchResult
 from kram_cli.report.retrieval import retrieval_grid
-from kram_cli.report.search import search_grid, search_sentences
+from kram_cli.report.search import search_grid
 from kram_cli.report.tables import Grid, figure, headline, span, table
 from kram_cli.report.terminal import plain
 
-_GATE = {"pass": "yes", "fail": "no", "inconclusive": "the sample cannot tell. Raise --queries"}
+_CLASSES_SHOWN = 4
+_OUTCOMES = {
+    "pass": "and it is",
+    "fail": "and it is not",
+    "inconclusive": "and the sample cannot tell. Raise --queries",
+}
+
+
+def alignment_views(result: Alignment, verbose: bool) -> Iterator[RenderableType]:
+    """Yield what `kram align` prints."""
+    first = result.scores[0]
+    answer = f"A row keeps {first.score * first.k:,.1f} of its {first.k:,} nearest neighbours."
+    if result.search:
+        answer = (
+            f"A search still finds {result.search.raw_queries.recall:.0%} of its top ten results."
+        )
+    yield headline(result.verdict, answer) if result.verdict else plain(answer)
+    for floor, verdict in result.floors.items():
+        doubted = verdict == "pass" and result.warnings
+        yield plain(f"{floor}, {'but see the warning' if doubted else _OUTCOMES[verdict]}.")
+    grids = [_summary_grid(result)]
+    if verbose:
+        grids.append(scores_grid(result))
+        if result.search:
+            grids.append(search_grid(result.search))
+        if result.retrieval:
+            grids.append(retrieval_grid(result.retrieval))
+        if result.most_changed:
+            grids.append(_changed_grid(result))
+    for grid in grids:
+        yield from ("", table(*grid))
 
 
 def scores_grid(result: Alignment) -> Grid:
+    """Return A_k at each k, beside its value for unrelated vectors."""
     rows = [
         (f"{s.k:,}", figure(s.score), span(s.interval), f"{s.chance:.2g}") for s in result.scores
     ]
     return Grid(("k", "A_k", "95% interval", "chance"), rows, labels=0)
 
 
-def alignment_views(result: Alignment, verdicts: dict[str, str]) -> Iterator[RenderableType]:
-    first = result.scores[0]
-    who = f"a sample of {result.queries:,} of " if result.sampled else ""
-    yield plain(
-        f"Over {who}{result.rows:,} rows, a row keeps on average {first.score * first.k:,.1f} of "
-        f"its {first.k:,} nearest neighbours ({result.metric}).\n"
-    )
-    yield table(*scores_grid(result))
-    if result.search:
-        yield from ("", table(*search_grid(result.search)), "")
-        yield from map(plain, search_sentences(result.search))
-    if result.retrieval:
-        yield from ("", table(*retrieval_grid(result.retrieval)))
-    if result.most_changed:
-        yield plain("\nThe queries whose neighbours changed most\n")
-        yield table(*_changed_grid(result))
-    for floor, verdict in verdicts.items():
-        yield from ("", headline(verdict, f"{floor}: {_GATE[verdict]}."))
+def _summary_grid(result: Alignment) -> Grid:
+    rows = list(_search_rows(result.search)) if result.search else []
+    for score in result.scores:
+        title = f"Nearest {score.k:,} neighbours kept (A_{score.k})"
+        rows.append(_share(title, score.score, score.interval))
+    if (found := result.retrieval) and found.before:
+        title = f"The nearest row is a match (was {found.before.hit:.0%})"
+        rows.append(_share(title, found.hit, found.hit_interval))
+    sample = f", {result.queries:,} sampled" if result.sampled else ""
+    return Grid((f"{result.rows:,} rows{sample}", "after", "95% interval"), rows)
+
+
+def _search_rows(search: SearchResult) -> Iterator[tuple[str, str, str]]:
+    raw = search.raw_queries
+    yield _share("Top ten results still found", raw.recall, raw.recall_interval)
+    classes = [
+        (recall, f"  among {concept} {value}")
+        for concept, recalls in raw.by_class.items()
+        for value, recall in recalls.items()
+    ]
+    if len(classes) <= _CLASSES_SHOWN:
+        yield from (_share(title, recall) for recall, title in sorted(classes))
+    elif worst := raw.worst_class:
+        yield _share(f"  worst class: {worst.concept} {worst.value}", worst.recall)
+    if erased := search.erased_queries:
+        yield _share("  with erased queries", erased.recall, erased.recall_interval)
+    yield _share("Found in the top hundred, for a reranker", raw.recall_in_100)
+    yield _share("First result still in the top ten", raw.best_hit)
+    for title, found in (("raw", raw), ("erased", erased)):
+        if found and found.ndcg is not None:
+            was = figure(search.before.ndcg)
+            yield f"nDCG@10 with {title} queries (was {was})", figure(found.ndcg), ""
+
+
+def _share(title: str, value: float, interval: Interval | None = None) -> tuple[str, str, str]:
+    return title, f"{value:.0%}", f"{interval[0]:.0%} to {interval[1]:.0%}" if interval else ""
 
 
 def _changed_grid(result: Alignment) -> Grid:
     k = result.scores[0].k
-    rows = [(str(r.id), str(r.row), f"{r.score * k:,.0f} of {k:,}") for r in result.most_changed]
-    if result.most_changed[0].id is None:
-        return Grid(("row", "kept"), [row[1:] for row in rows], labels=0)
-    return Grid(("id", "row", "kept"), rows)
+    rows = [
+        (f"row {r.row:,}" if r.id is None else r.id, f"{r.score * k:,.0f} of {k:,}")
+        for r in result.most_changed
+    ]
+    return Grid(("most changed", "neighbours kept"), rows)

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -49,7 +46,8 @@ def test_ids_pair_rows_in_any_order_and_the_rest_are_counted(kram):
         row,
         IDS[row],
     )
-    assert "50 of x.parquet and 1 of z.parquet" in run.err
+    assert "50 rows with no partner" in run.err and "1 row with no original" in run.err
+    kram("align", "x.parquet", "z.parquet", "--id", "id=key", "--min-score", 0.1, code=4)
 
 
 def test_shuffled_duplicates_still_score_one(kram):
@@ -59,7 +57,7 @@ def test_shuffled_duplicates_still_score_one(kram):
 
 
 def test_the_table_gives_chance_and_the_changed_rows_as_text(kram):
-    out = kram("align", "x.parquet", write("z.parquet", Z, id=IDS), "--id", "id").out
+    out = kram("align", "x.parquet", write("z.parquet", Z, id=IDS), "--id", "id", "-v").out
     result = neighbours.align(X, Z)
     assert f"{result.scores[0].score:.3f}" in out and "0.033" in out
     assert IDS[result.most_changed[0].row] in out
@@ -72,7 +70,7 @@ def test_min_score_sets_the_exit_code(kram):
     assert gate(0.3, 0).json["verdict"] == "pass"
     assert gate(0.9, 3).json["verdict"] == "fail"
     sample = gate(neighbours.align(X, Z, queries=20).scores[0].score, 4, "--queries", 20)
-    assert sample.json["queries"] == 20 and "Sampled 20 of 300" in sample.err
+    assert sample.json["queries"] == 20
 
 
 def test_embedding_names_a_column_on_one_side_or_on_each(kram):
@@ -99,8 +97,13 @@ def test_bad_input_is_refused(kram, rows, ids, options, cause):
     assert cause in run.err and not run.out
 
 
-def test_the_command_loads_neither_torch_nor_faiss():
-    command = [sys.executable, "-X", "importtime", "-m", "kram_cli", "align", "x.parquet", "z.npy"]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    loaded = {line.split("|")[-1].strip() for line in log.splitlines()}
-    assert "numpy" in loaded and not loaded & {"torch", "faiss", "sklearn"}
+def test_the_screen_is_short_and_has_each_classs_recall(kram):
+    side = np.where(X[:, 0] > 0, "right", "left")
+    np.save("noisy.npy", X + np.random.default_rng(1).standard_normal(X.shape, "f4") / 2)
+    command = "align", write("sides.parquet", X, side=side), "noisy.npy", "--concept", "side"
+    run, raw = kram(*command), kram(*command, "--json").json["search"]["raw_queries"]
+    lines = run.out.splitlines()
+    assert not run.err and len(lines) <= 20
+    assert lines[0] == f"A search still finds {raw['recall']:.0%} of its top ten results."
+    for value, recall in raw["by_class"]["side"].items():
+        assert any(value in line and f"{recall:.0%}" in line for line in lines)

@@ -34,4 +34,24 @@ def test_unrelated_rows_stay_apart(shape):
     elif shape == "clusters":
         x = rng.standard_normal((10, 16))[np.arange(20_000) % 10] + 0.05 * x
     x = np.float32(x)
-    assert len(np.unique(records(x))) > 0.995 * len(np.unique(identical(x)))
+    assert len(np.unique(records(x, close_copies=True))) > 0.99 * len(np.unique(identical(x)))
+
+
+@pytest.mark.parametrize("copies", [2, 15, 60])
+@pytest.mark.parametrize(("width", "edit"), [(8, 0.01), (32, 0.03), (32, 0.1), (300, 0.12)])
+def test_small_edits_of_a_document_are_one_record(copies, width, edit):
+    rng = np.random.default_rng(0)
+    document = rng.permutation(np.arange(3000) // copies)
+    x = rng.standard_normal((3000, width))[document] + edit * rng.standard_normal((3000, width))
+    found = records(np.float32(x), close_copies=True)
+    assert len(np.unique(np.c_[found, document], axis=0)) == len(np.unique(found))
+    assert len(np.unique(found)) < 1.03 * 3000 / copies
+    assert len(np.unique(records(np.float32(x)))) > 1000
+
+
+@pytest.mark.parametrize(("topics", "spread"), [(1000, 0.3), (100, 0.3), (10, 0.02)])
+def test_the_rows_of_a_topic_stay_apart(topics, spread):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((topics, 32))[np.arange(3000) % topics]
+    x += spread * rng.standard_normal(x.shape)
+    assert len(np.unique(records(np.float32(x), close_copies=True))) > 2970

@@ -13,7 +13,6 @@ import pytest
 
 from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset
-from kram_cli.io.loading.joining import join_inputs, open_pair
 
 N = 200
 RANDOM = np.random.default_rng(0)
@@ -106,6 +105,9 @@ def test_rows_that_were_numbered_after_the_shuffle_prove_nothing():
     [
         ({"id": ROWS + 1}, {"": ROWS}),
         ({"id": ROWS}, {"id": ROWS, "rank": SHUFFLE}),
+        ({"row": ROWS}, {"sales_rank": SHUFFLE + 1}),
+        ({"id": ROWS}, {"id": ROWS + 1}),
+        ({"source_language": SEX}, {"target_language": SEX[SHUFFLE]}),
         ({"id": NAMES}, {"who": NAMES, "partner": NAMES[SHUFFLE]}),
         ({"id": SPARSE, "a": NAMES}, {"id": SPARSE, "b": NAMES[SHUFFLE]}),
         ({"id": NAMES}, {"reply_to": np.where(ROWS % 5, "", NAMES[SHUFFLE])}),
@@ -133,7 +135,7 @@ def test_the_names_of_datasets_and_of_files_are_ids():
         labels(rows, who=NAMES)
         assert not load(path).warnings
         labels(rows)
-        assert "natural order of their names" in load(path).warnings[0]
+        assert "natural order of their names" in load(path).blocking_warnings[0]
         labels(rows[::-1], who=NAMES)
         assert f"--id {key}" in load(path).blocking_warnings[0]
         assert load(path, id_column=key).concepts[0].values.tolist() == (SEX[rows] == "m").tolist()
@@ -149,15 +151,21 @@ def test_a_shuffled_index_beside_a_bare_matrix_is_a_doubt():
     pd.DataFrame({"sex": SEX}).iloc[SHUFFLE].to_csv("l.csv")
     assert "another order" in load("x.npy").blocking_warnings[0]
     assert not load("x.npy", by_position=True).warnings
+    np.save("x.npy", (X + 2 * (SEX == "m")[:, None])[SHUFFLE])
+    assert not load("x.npy").warnings
 
 
-def test_one_rule_holds_for_the_original_and_for_align():
+def test_ids_of_other_rows_are_a_doubt():
+    vectors(id=ROWS), labels(id=ROWS + N)
+    assert "differ in 'id'" in load().blocking_warnings[0]
+
+
+def test_one_rule_holds_for_the_original_and_for_align(kram):
     raw, erased = vectors("raw.parquet", a=NAMES, sex=SEX), vectors(rows=SHUFFLE, a=NAMES)
     with pytest.raises(KramError, match="another order"):
         load_beside_original(erased, raw, concepts=["sex"])
-    with pytest.raises(KramError, match="--id a"):
-        join_inputs(*open_pair(raw, erased, None), None)
-    assert join_inputs(*open_pair(raw, erased, None), None, by_position=True).matched == N
+    assert "--id a" in kram("align", raw, erased, code=2).err
+    kram("align", raw, erased, "--by-position")
     np.save("z.npy", X), labels(SHUFFLE, a=NAMES)
     with pytest.raises(KramError, match="another order"):
         load_beside_original("z.npy", raw, concepts=["sex"], labels=["l.csv"])
@@ -177,6 +185,9 @@ def test_only_rows_with_an_original_are_sampled():
     raw, erased = vectors("raw.parquet", id=NAMES, sex=SEX), vectors(rows=SHUFFLE[:80], id=NAMES)
     data = load_beside_original(erased, raw, concepts=["sex"], id_column="id", max_rows=60)
     assert len(data.vectors) == 60 and (data.vectors == data.original).all()
+    assert not data.warnings
+    (doubt,) = load_beside_original(raw, erased, concepts=["sex"], id_column="id").blocking_warnings
+    assert "120 rows with no original" in doubt
 
 
 def test_a_column_of_either_input_comes_in_the_order_of_the_first():

@@ -12,6 +12,7 @@ import pytest
 
 from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset
+from kram_cli.io.loading.labels import NoColumn
 
 NAN = np.nan
 
@@ -76,8 +77,8 @@ def test_a_csv_of_one_column(text):
 
 def test_a_blank_row_is_an_unlabelled_one_where_the_count_needs_it():
     data = load("age,sex\n20.5,f\n,\n42,m\n53,m\n", "sex")
-    assert names(data.concepts[0]) == ["f", None, "m", "m"] and "blank rows" in data.warnings[0]
-    assert data.labelled_rows == {"sex": 3} and "1 of 4 rows have no label" in data.notes[0]
+    assert names(data.concepts[0]) == ["f", None, "m", "m"] and "blank rows" in data.notes[0]
+    assert data.labelled_rows == {"sex": 3} and "1 of 4 rows have no label" in data.notes[1]
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,33 @@ def test_an_ambiguous_separator_is_not_guessed(cell, delimiter):
         column([cell, "950", "2", "3"], delimiter)
 
 
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1", "2", "1,2", "1,3"],
+        ["1", "12", "12,1", "1, 98"],
+        ["(4, 6)", "(25, 32)", "35", "(4, 6)"],
+        ["(0, 18]", "(18, 65]", "(0, 18]", "(65, 100]"],
+        ["2024-01-01", "2024-02-01"] * 2,
+    ],
+)
+def test_ticked_boxes_bands_and_a_few_dates_are_classes(cells, delimiter):
+    assert names(column(cells, delimiter, "n").concepts[0]) == cells
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M+00:00"])
+def test_iso_dates_in_text_count_days_as_typed_dates_do(spelling):
+    days = 100 * np.arange(-20, 20)
+    dates = pd.to_datetime(days, unit="D")
+    columns = {"text": dates.strftime(spelling), "time": dates, "day": dates.date}
+    pq.write_table(pa.table({"v": list(np.eye(40)), **columns}), "x.parquet")
+    data = load("\n".join(["csv", *columns["text"]]), *columns, "csv", path="x.parquet")
+    assert all(each.values[:, 0].tolist() == days.tolist() for each in data.concepts)
+    with pytest.raises(KramError, match="should hold dates, and has '0000-00-00'"):
+        load("\n".join(["csv", "0000-00-00", *columns["text"][1:]]), "csv", path="x.parquet")
+
+
 def test_a_stray_word_does_not_turn_numbers_into_classes():
     np.save("x.npy", np.eye(40))
     cells = [*range(20, 39), "refused"] * 2
@@ -113,8 +141,7 @@ def test_a_stray_word_does_not_turn_numbers_into_classes():
 def test_codes_and_doubtful_classes_stay_classes():
     assert names(column(["02134", "2134"] * 2, spec="n").concepts[0]) == ["02134", "2134"] * 2
     data = column(["NA", "EU", "eu", "EU"], spec="n")
-    assert data.concepts[0].levels == ("EU", "NA", "eu")
-    assert "--missing 'NA'" in data.warnings[0] and "'EU' and 'eu'" in data.warnings[1]
+    assert names(data.concepts[0]) == ["NA", "EU", "EU", "EU"] and not data.warnings
     look_alike = ["S\xe3o Paulo", "Sa\u0303o\xa0Paulo", "Rio", "Rio"]
     assert column(look_alike, spec="n").concepts[0].levels == ("Rio", "S\xe3o Paulo")
 
@@ -126,6 +153,8 @@ def test_codes_and_doubtful_classes_stay_classes():
         (pa.array([1.5, 2, -9.9, NAN], pa.float32()), "c", ["-9.9"], "continuous", 2),
         (pa.array([1, 2, -1, None]), "c:categorical", ["-1.0"], "categorical", 2),
         (pa.array(["a", "b", "Unknown", ""]), "c", ["unknown"], "categorical", 2),
+        (pa.array(["eng", "nan", "null", None]), "c", [], "categorical", 3),
+        (pa.array(["1.5", "2", "nan", "4"]), "c:continuous", [], "continuous", 3),
         (pa.array(["1.5", "2", "3", "4"]), "c", [], "categorical", 4),
         (pa.array(["1.5", "2", "3", "NA"]), "c:continuous", [], "continuous", 3),
         (pa.array([True, False, None, True]), "c", [], "categorical", 3),
@@ -151,7 +180,7 @@ def test_kinds_and_missing_labels(cells, spec, missing, kind, labelled):
 def test_several_columns_make_one_vector(spec):
     (both,) = load("is_10,is_2\n1,True\n0,True\n,False\n1,False\n", spec).concepts
     assert both.kind == "vector" and both.columns == ("is_2", "is_10")
-    np.testing.assert_array_equal(both.values, [[1, 1], [1, 0], [0, NAN], [0, 1]])
+    np.testing.assert_array_equal(both.values, [[1, 1], [1, 0], [NAN, NAN], [0, 1]])
 
 
 def test_labels_in_other_formats():
@@ -234,7 +263,7 @@ def test_a_plus_combines_classes_unless_a_column_has_that_name():
     assert both.columns == ("sex", "band") and both.labelled.tolist() == [True, True, False, True]
     assert len(set(both.values[both.labelled])) == 3 and names(real) == list("abab")
     assert names(data.by[0]) == ["1", "1", None, "2"]
-    with pytest.raises(KramError, match="repeat --concept"):
+    with pytest.raises(KramError, match="make each column a concept"):
         load(text, "sex,band")
 
 
@@ -263,3 +292,23 @@ def test_a_quoted_cell_of_two_lines_is_one_cell_wherever_it_falls(people, every)
         "x.parquet", labels=["l.csv"], id_column="id", concepts=["sex"]
     ).concepts
     assert [found.levels[code] for code in found.values] == people.gender.tolist()
+
+
+def test_a_missing_column_is_an_error_of_its_own_type():
+    for options in ({}, {"original": "x.npy"}):
+        with pytest.raises(NoColumn, match="no column 'sex'") as error:
+            load_dataset("x.parquet", concepts=["sex:categorical"], **options)
+        assert error.value.column == "sex"
+
+
+def test_labels_are_coded_as_the_examples_are_and_may_be_absent():
+    text = "sex,band,age\nf,1,20.5\nm,2,31\nx,1,42\nm,1,53\n"
+    examples = load(text, "sex", "sex+band", "age", "band,age").concepts
+    sex, both, age, vector = load("sex,band\nX,1\n,2\nM,2\n,1\n", like=examples).concepts
+    assert sex.levels == ("f", "m", "x") and names(sex) == ["x", None, "m", None]
+    assert both.levels == examples[1].levels and names(both) == ["x+1", None, "m+2", None]
+    assert names(both.parts[1]) == ["1", "2", "2", "1"]
+    assert np.isnan(age.values).all() and vector.values.shape == (4, 2)
+    assert not any(each.labelled.any() for each in load_dataset("x.npy", like=examples).concepts)
+    with pytest.raises(KramError, match="examples have no row of 'male'"):
+        load("sex\nmale\nf\nf\nf\n", like=examples)

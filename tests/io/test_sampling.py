@@ -71,12 +71,12 @@ def test_a_rare_class_is_not_sampled_away_in_silence(spec):
     job = np.where(ROWS % 20, np.where(ROWS % 3, "cook", "nurse"), "judge")
     path = write(job=job, flag=(job == "judge") * 1, half=ROWS // 500)
     (doubt,) = load_dataset(path, concepts=[spec], max_rows=200).blocking_warnings
-    assert "--max-rows" in doubt and ("judge" if "job" in spec else "'1") in doubt
+    assert "--max-rows" in doubt and ("judge" if "job" in spec else "1'") in doubt
     assert not load_dataset(path, concepts=[spec], max_rows=800).warnings
 
 
 def test_a_concept_that_is_constant_only_in_the_sample_is_not_called_constant():
-    with pytest.raises(KramError, match="keeps 0 of the 2 with 'True'"):
+    with pytest.raises(KramError, match="varies among the 1,000 rows, but not in a sample"):
         load_dataset(write(flag=ROWS < 2), concepts=["flag"], max_rows=10)
 
 
@@ -98,8 +98,22 @@ def test_rows_that_a_model_saw_are_left_out_before_sampling(small_batches):
     assert (data.positions % 100).min() >= 70
     false_matches = load_dataset(path, group="person", skip=lambda x: x[:, 0] < 2)
     assert false_matches.skipped_rows == 2
-    with pytest.raises(KramError, match="trained on 1,000 of these 1,000 rows or on their groups"):
-        load_dataset(path, group="person", skip=lambda x: x[:, 0] < 100)
+    assert not data.on_training_rows and not false_matches.on_training_rows
+    seen = load_dataset(path, group="person", skip=lambda x: x[:, 0] < 95)
+    assert (len(seen), seen.skipped_rows, seen.on_training_rows) == (1000, 0, True)
+
+
+@pytest.mark.parametrize("option", ["id_column", "group"])
+def test_people_whom_the_file_names_are_groups_and_are_sampled_whole(option):
+    data = load_dataset(write(person=ROWS % 100), max_rows=200, **{option: "person"})
+    assert data.groups_are_visible and set(np.bincount(data.groups)) == {10}
+    assert load_dataset("in", id_column="id").groups is None
+
+
+def test_groups_that_only_another_file_holds_are_not_visible():
+    np.save("person.npy", ROWS % 100)
+    data = load_dataset("in", labels=["person.npy"], group="person", max_rows=200)
+    assert not data.groups_are_visible and len(set(data.groups)) > 50
 
 
 def test_a_source_streams_again_and_again_within_its_budget(small_batches):

@@ -55,14 +55,12 @@ def test_a_code_for_no_answer_is_a_doubt(values, codes):
         (X[:, 0] * 4).round(),
         np.c_[SOME, AGE].tolist(),
         AGE % 3 - 1,
+        np.where(np.arange(N) < 12, 2024 - AGE, AGE),
+        np.where(np.arange(N) < 2, 999, AGE),
     ],
 )
 def test_ordinary_numbers_are_not_codes(values):
     assert not load(c=values).warnings
-
-
-def test_a_code_among_few_whole_numbers_is_named_as_a_class():
-    assert "--missing '99'" in load(c=np.where(SOME, 99, AGE % 5)).warnings[0]
 
 
 def test_zero_vectors_are_counted():

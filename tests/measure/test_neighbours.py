@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -94,9 +96,7 @@ def test_the_interval_of_a_sample_covers_the_exact_score():
     assert (np.diff(np.sign(intervals - exact.scores[0].score)) == 2).sum() >= 35
     assert np.diff(intervals).max() < 0.1
     middle = samples[0].scores[0].score
-    verdicts = [
-        v for step in (-0.1, 0, 0.1) for v in samples[0].verdicts(middle + step, None).values()
-    ]
+    verdicts = [replace(samples[0], min_score=middle + step).verdict for step in (-0.1, 0, 0.1)]
     assert verdicts == ["pass", "inconclusive", "fail"]
 
 

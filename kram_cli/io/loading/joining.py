@@ -1,12 +1,13 @@
 """Which rows of two inputs go together, by position or by id, for --original and for align."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from kram_cli.core.errors import KramError
+from kram_cli.core.wording import counted
 from kram_cli.io.inputs import Input, open_input
 from kram_cli.io.interfaces import Source
 from kram_cli.io.loading.tables import LabelTable, first_rows
@@ -26,6 +27,15 @@ class Join:
     @property
     def matched(self) -> int:
         return int((self.partners >= 0).sum())
+
+    def unpaired(self, side: Input, partner: str) -> Iterator[str]:
+        """Yield a doubt if some rows of one of the two inputs have no `partner` in the other."""
+        other = self.second if side is self.first else self.first
+        if lost := side.rows - self.matched:
+            yield (
+                f"{side.name} has {counted(lost, 'row')} with no {partner} in {other.name}, which "
+                "could not be checked. Give two inputs that hold the same rows."
+            )
 
     def pair_numbers(self) -> tuple[np.ndarray, np.ndarray]:
         """Return, for each row of each input, a number that it shares with its partner, or -1."""

@@ -159,7 +159,7 @@ class ColumnReader:
         raise NoColumn(str(no_column(wanted, self._names, where, fix)), wanted)
 
     def _by_position(self, table: LabelTable) -> LabelTable:
-        """Return the table once its rows are counted, with its blank rows if the count needs them."""
+        """Check the count of rows, and return the table with its blank rows if it needs them."""
         given = self._input
         rows = table.rows
         if rows != given.rows:
@@ -202,7 +202,7 @@ class ColumnReader:
                 f"{table.name} has ids such as {their_example!r}, which a spreadsheet has rounded "
                 "as numbers. Export it again from its source, with the ids as text."
             )
-        contrast = f"Ids are compared as text: the input has {our_example!r}, the labels {their_example!r}."
+        contrast = f"The input has {our_example!r}, the labels {their_example!r}, compared as text."
         if len(unmatched) == len(rows):
             raise KramError(
                 f"No id of {self._input.name} matches one in {table.name}. {contrast} Check --id, "

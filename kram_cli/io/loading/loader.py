@@ -81,12 +81,9 @@ class Loader:
     def load(self) -> Dataset:
         """Read the label columns whole, and then the vectors of the rows that are chosen."""
         columns = self.columns()
-        if self.pairs and (lost := self.input.rows - self.pairs.matched):
-            doubt = (
-                f"{lost:,} rows of {self.input.name} have no original in {self.pairs.second.name}, "
-                "so they were not audited. Give an original that holds every row."
-            )
-            columns = replace(columns, doubts=(*columns.doubts, doubt))
+        if self.pairs:
+            unpaired = self.pairs.unpaired(self.input, "original")
+            columns = replace(columns, doubts=(*columns.doubts, *unpaired))
         data = build_dataset(columns, self._request)
         for source in (source for file in self._files for source in file.sources):
             source.check_unchanged()
@@ -153,7 +150,7 @@ class Loader:
         yield from self._reader.notes
         for each in self._inputs:
             if others := each.choice.alternatives:
-                yield f"The vectors of {each.name} are {each.embedding!r}, not {listed(others, 'or')}."
+                yield f"{each.name}: the vectors are {each.embedding!r}, not {listed(others)}."
         if self.pairs and self.pairs.by_id:
             yield f"Matched {self.pairs.matched:,} rows of the two inputs by id."
 

@@ -124,7 +124,7 @@ def _conflict(
         named_alike = a.name == b.name and _ID.fullmatch(a.column)
         renumbered = a.ascending and (np.abs(a.hashes - b.hashes) <= 1).all()
         if named_alike and _agreement(a, b) < 0.99 and not renumbered:
-            yield f"{theirs} and {ours} differ in {a.column!r}, so they may hold other rows. {INSIST}"
+            yield f"{theirs} and {ours} differ in {a.column!r}, as other rows would. {INSIST}"
             return
 
 
