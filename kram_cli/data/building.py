@@ -112,10 +112,11 @@ def build_dataset(columns: Columns, selection: Selection) -> Dataset:
     labelled = np.array([each.labelled for each in whole], bool).reshape(-1, len(offered))
     chosen, fair = sampling.sample(labelled.T, draws, selection.max_rows or columns.rows)
     rows = offered[chosen]
+    kept = fair | ~labelled.T[chosen]  # A row that lacks one part of a concept keeps the others.
 
     data = Dataset(
         vectors=columns.vectors(rows),
-        concepts=tuple(c.take(chosen).only(own) for c, own in zip(whole, fair.T, strict=True)),
+        concepts=tuple(c.take(chosen).only(own) for c, own in zip(whole, kept.T, strict=True)),
         tasks=tuple(labels.concept(rows) for labels in columns.tasks),
         by=tuple(labels.concept(rows) for labels in columns.by),
         groups=None if groups is None else splits.factorize(groups[rows]),

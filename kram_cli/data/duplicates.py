@@ -38,18 +38,18 @@ def records(x: np.ndarray, close_copies: bool = False) -> np.ndarray:
     # In few dimensions unrelated rows come close by chance, so the distances shrink.
     exponent = 1 / _dimensions(z)
     rounding = min(_ROUNDING, (0.001 / count) ** exponent)
-    edit = min(_SMALL_EDIT, (0.1 / count) ** exponent)
+    edit = min(_SMALL_EDIT, (0.02 / count) ** exponent)
     pairs, distances = _close_pairs(z, 2 * edit if close_copies else rounding)
     joined = distances <= rounding
     if close_copies and len(distances):
         for radius in edit / 2 ** np.arange(0, 3, 0.5):
             inner, outer = (
-                components(*pairs[:, distances <= r], count) for r in (radius, 2 * radius)
+                components(pairs[:, distances <= r], count) for r in (radius, 2 * radius)
             )
             size = np.bincount(inner)[inner]
             isolated = (size == np.bincount(outer)[outer]) & (size <= _MOST_COPIES)
             joined |= (distances <= radius) & isolated[pairs[0]]
-    return components(*pairs[:, joined], count)[codes] if joined.any() else codes
+    return components(pairs[:, joined], count)[codes] if joined.any() else codes
 
 
 def _projected(x: np.ndarray, rows: np.ndarray) -> np.ndarray:

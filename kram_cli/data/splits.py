@@ -20,12 +20,12 @@ def factorize(values: np.ndarray) -> np.ndarray:
     return np.unique(sortable, return_inverse=True)[1]
 
 
-def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
-    """Return the connected component of each node of a graph with these edges."""
+def components(edges: np.ndarray, count: int) -> np.ndarray:
+    """Return the connected component of each node of a graph with these (2, m) edges."""
     from scipy.sparse import coo_array  # slow to import, and most fits need no graph
     from scipy.sparse.csgraph import connected_components
 
-    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    graph = coo_array((np.ones(edges.shape[1], bool), tuple(edges)), shape=(count, count))
     return connected_components(graph, directed=False)[1]
 
 
@@ -35,7 +35,7 @@ def link(codes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     if groups is None:
         return codes
     n = len(codes)
-    return factorize(components(codes, n + factorize(groups), 2 * n)[codes])
+    return factorize(components(np.stack([codes, n + factorize(groups)]), 2 * n)[codes])
 
 
 def separate(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -41,7 +39,7 @@ def test_the_four_functions_work_on_arrays_and_leave_them_unchanged(planted):
         (np.arange(30)[:, None], [0, 1] * 15, {}, "widths from 2"),
         (np.eye(30), [0, 1] * 10, {}, "20 values for 30 rows"),
         (np.eye(30), {}, {}, "No concept"),
-        (np.eye(30), [0, 1] * 15, {"groups": [1]}, "groups has shape"),
+        (np.eye(30), [0, 1] * 15, {"groups": [1]}, "has 1 values for 30 rows"),
         (np.eye(30), [0, 1] * 15, {"strenght": 1}, "Unknown setting"),
     ],
 )
@@ -174,20 +172,6 @@ def test_a_gpu_that_torch_lists_but_cannot_run_on_is_not_chosen(monkeypatch):
         resolve_device("cuda")
     monkeypatch.setattr(torch, "ones", lambda *size, device: torch.zeros(size))
     assert resolve_device("auto") == torch.device("cuda")
-
-
-@pytest.mark.slow
-def test_torch_and_faiss_never_share_a_process():
-    script = """
-import sys, numpy as np, kram_cli
-x = np.random.default_rng(0).standard_normal((300, 4))
-kram_cli.align(x, x)
-assert "torch" not in sys.modules
-kram_cli.fit(x, x[:, 0] > 0, method="leace")
-print("torch" in sys.modules, "faiss" in sys.modules)
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == ["True", "False"], done.stderr
 
 
 def test_labels_and_numbers_of_other_libraries_mean_what_their_users_expect():

@@ -34,11 +34,11 @@ def test_unrelated_rows_stay_apart(shape):
     elif shape == "clusters":
         x = rng.standard_normal((10, 16))[np.arange(20_000) % 10] + 0.05 * x
     x = np.float32(x)
-    assert len(np.unique(records(x, close_copies=True))) > 0.99 * len(np.unique(identical(x)))
+    assert len(np.unique(records(x, close_copies=True))) > 0.995 * len(np.unique(identical(x)))
 
 
 @pytest.mark.parametrize("copies", [2, 15, 60])
-@pytest.mark.parametrize(("width", "edit"), [(8, 0.01), (32, 0.03), (32, 0.1), (300, 0.12)])
+@pytest.mark.parametrize(("width", "edit"), [(8, 0.02), (32, 0.03), (32, 0.1), (300, 0.12)])
 def test_small_edits_of_a_document_are_one_record(copies, width, edit):
     rng = np.random.default_rng(0)
     document = rng.permutation(np.arange(3000) // copies)

@@ -180,7 +180,7 @@ def test_kinds_and_missing_labels(cells, spec, missing, kind, labelled):
 def test_several_columns_make_one_vector(spec):
     (both,) = load("is_10,is_2\n1,True\n0,True\n,False\n1,False\n", spec).concepts
     assert both.kind == "vector" and both.columns == ("is_2", "is_10")
-    np.testing.assert_array_equal(both.values, [[1, 1], [1, 0], [NAN, NAN], [0, 1]])
+    np.testing.assert_array_equal(both.values, [[1, 1], [1, 0], [0, NAN], [0, 1]])
 
 
 def test_labels_in_other_formats():
