@@ -1,6 +1,5 @@
 """`kram inspect`."""
 
-from dataclasses import asdict
 from typing import Annotated
 
 from typer import Argument
@@ -15,6 +14,7 @@ def inspect(
     embedding: options.Embedding = None,
     missing: options.Missing = None,
     as_json: options.Json = False,
+    verbose: options.Verbose = False,
     threads: options.Threads = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -27,20 +27,22 @@ def inspect(
     from kram_cli.core.runtime import set_threads
 
     set_threads(threads)
-    from kram_cli.api.fitting.public import load
-    from kram_cli.io import stores
-    from kram_cli.io.loading.survey import survey
+    from kram_cli.io.loading.survey import is_model, survey
     from kram_cli.report.inspection import model_views, survey_views
     from kram_cli.report.terminal import Terminal
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
-    if stores.is_model(path):
+    if is_model(path):
+        from kram_cli.api.fitting.public import load
+
         eraser = load(path)
         info = {"model": eraser.fingerprint, **eraser.info}
         terminal.result(info, *model_views(info))
         return
     with terminal.progress() as progress:
         found = survey(path, embedding, missing or (), progress)
-    for warning in found.warnings:
-        terminal.warn(warning)
-    terminal.result(asdict(found), *survey_views(found))
+    # It is no fault in a file of labels that it has no vectors.
+    tell = terminal.warn if found["vectors"] else terminal.note
+    for warning in found["warnings"]:
+        tell(warning)
+    terminal.result(found, *survey_views(found, verbose))

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -14,16 +14,20 @@ from kram_cli.core.limits import MAX_WIDTH
 from kram_cli.core.wording import listed
 from kram_cli.io import vectors
 from kram_cli.io.interfaces import Source, Table
-from kram_cli.io.names import expand, find, leaf, loose, natural, no_column
-from kram_cli.io.structs import is_inner, steps_to
+from kram_cli.io.names import expand, find, leaf, loose, no_column
+from kram_cli.io.structs import is_inner
 
-_PEEK = 128
-_FEW = 4
-"""So few numbers, beside a wider vector, are a box or a picture's coordinates."""
+_FIRST_ROWS = 128
+_NARROWEST = 5
+"""Fewer numbers than this, beside a wider vector, are a box or a point in a picture."""
 
 
-class NoSingleEmbedding(KramError):
-    """A file that can be read, with no vectors or with more than one set of them."""
+class NoEmbedding(KramError):
+    """A file can be read, but has no vectors."""
+
+
+class AmbiguousEmbedding(KramError):
+    """A file has several sets of vectors, and the user must choose."""
 
 
 @dataclass(frozen=True)
@@ -33,196 +37,176 @@ class Candidate:
     name: str
     columns: tuple[str, ...]
     width: int
-    """0 where no row tells."""
+    """The length of the vectors, or 0 where no row tells it."""
     layout: vectors.Layout
     alternatives: tuple[str, ...] = ()
-    """The less likely ones that it was chosen over."""
+    """The less likely candidates that it was chosen over."""
     named: bool = False
-    """The user chose it."""
+    """Whether the user chose it."""
 
 
 def candidates(table: Table) -> list[Candidate]:
-    """Everything in a file that looks like vectors."""
-    singles = [each for each in table.schema if vectors.layout_of([each])]
-    heads = table.head([f.name for f in singles if not vectors.fixed_shape(f.type)], _PEEK)
+    """Return everything in a table that looks like vectors."""
+    fields = [each for each in table.schema if vectors.layout_of([each])]
+    heads = table.head([f.name for f in fields if not vectors.fixed_shape(f.type)], _FIRST_ROWS)
     found: list[Candidate] = []
-    for field in singles:
+    for field in fields:
         head = heads.get(field.name)
-        if is_inner(field) and any(field.name.startswith(f"{each.name}.") for each in found):
-            continue  # a part of a struct that is itself a vector
-        if 0 in steps_to(field) and head is not None and head.null_count == len(head):
-            continue  # lists of several results
+        is_part = any(field.name.startswith(f"{each.name}.") for each in found)
+        is_null = head is not None and head.null_count == len(head)
+        if is_inner(field) and (is_part or is_null):
+            continue
         if not vectors.is_text(field.type) or (head is not None and vectors.text_layout(head)):
-            found.append(_single(table, field, head))
-    taken = {each.name for each in found}
-    runs: dict[tuple[str, str], dict[int, str]] = {}
-    for name in table.schema.names:
-        if name not in taken and (match := re.fullmatch(r"(.*?)([0-9]{1,6})(\]?)", name)):
-            runs.setdefault((match[1], match[3]), {})[int(match[2])] = name
-    for (prefix, suffix), run in runs.items():
-        columns = tuple(run[number] for number in sorted(run))
-        numbered = len(run) > 1 and min(run) <= 1 and max(run) - min(run) + 1 == len(run)
-        if numbered and vectors.layout_of([table.schema.field(name) for name in columns]):
-            pattern = f"{prefix.replace('[', '[[]')}{'*' if leaf(prefix) else '[0-9]*'}{suffix}"
-            found.append(Candidate(pattern, columns, len(columns), vectors.WIDE))
-    return found
+            found.append(_single_column(table, field, head))
+    return [*found, *_numbered_columns(table, {each.name for each in found})]
 
 
-def _single(table: Table, field: pa.Field, head: pa.Array | None) -> Candidate:
-    """A column whose width is in its type, or else the commonest in its first rows with any."""
-    name, layout = field.name, vectors.layout_of([field])
+def _single_column(table: Table, field: pa.Field, head: pa.Array | None) -> Candidate:
+    """Take the width from the type, or else from the first batch of rows that has vectors."""
+    name = field.name
+    layout = vectors.layout_of([field])
     assert layout is not None
-    if head is None:
-        return Candidate(name, (name,), math.prod(vectors.fixed_shape(field.type) or [0]), layout)
-    for rows in chain([head], (batch[0] for batch in table.read([name], _PEEK))):
+    shape = vectors.fixed_shape(field.type)
+    if shape or head is None:
+        return Candidate(name, (name,), math.prod(shape or [0]), layout)
+    for rows in chain([head], (batch[0] for batch in table.read([name], _FIRST_ROWS))):
         if vectors.is_text(field.type):
             layout = vectors.text_layout(rows) or vectors.TEXT
         lengths = layout.decode([rows], MAX_WIDTH).lengths
         if lengths.any():
-            width = Counter(lengths[lengths > 0].tolist()).most_common(1)[0][0]
-            return Candidate(name, (name,), width, layout)
+            commonest, _ = Counter(lengths[lengths > 0].tolist()).most_common(1)[0]
+            return Candidate(name, (name,), commonest, layout)
     return Candidate(name, (name,), 0, layout)
 
 
+def _numbered_columns(table: Table, taken: set[str]) -> Iterator[Candidate]:
+    """Yield each run of number columns whose names count up from 0 or 1, as `emb_0` to `emb_9`."""
+    runs: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    for name in table.schema.names:
+        if name not in taken and (parts := re.fullmatch(r"(.*?)([0-9]{1,6})(\]?)", name)):
+            runs[parts[1], parts[3]][int(parts[2])] = name
+    for (prefix, suffix), run in runs.items():
+        columns = tuple(run[number] for number in sorted(run))
+        counts_up = len(run) > 1 and min(run) <= 1 and max(run) - min(run) + 1 == len(run)
+        if counts_up and vectors.layout_of([table.schema.field(name) for name in columns]):
+            glob = prefix.replace("[", "[[]") + ("*" if leaf(prefix) else "[0-9]*") + suffix
+            yield Candidate(glob, columns, len(columns), vectors.WIDE)
+
+
 def choose(
-    file: Source, table: Table, embedding: str | None, labels: Collection[str], width: int | None
+    source: Source, table: Table, embedding: str | None, labels: Collection[str], width: int | None
 ) -> Candidate:
-    """The vectors that `embedding` names, or the only ones that are not `labels`."""
-    chosen = _named(file, table, embedding) if embedding else None
-    if chosen is None:
-        group = f"{embedding.strip('/')}/" if embedding else ""
-        label_names = {loose(leaf(n)) for spec in labels for n in expand(spec, table.schema.names)}
+    """Return the vectors that `embedding` names, or the only ones that are not `labels`."""
+    names = table.schema.names
+    group = f"{embedding.strip('/')}/" if embedding else ""
+    if embedding and not any(name.startswith(group) for name in names):
+        chosen = _named(source, table, embedding)
+    else:
+        label_names = {loose(leaf(name)) for spec in labels for name in expand(spec, names)}
         options = [
             each
             for each in candidates(table)
             if each.name.startswith(group)
-            and not any(loose(leaf(name)) in label_names for name in each.columns)
+            and label_names.isdisjoint(loose(leaf(name)) for name in each.columns)
         ]
-        chosen = _only(file, table, _likeliest(table, options, width))
-        chosen = replace(chosen, alternatives=tuple(o.name for o in options if o != chosen))
+        chosen = _likeliest(source, table, options, width)
+    for name in expand(chosen.name, list(table.unread)):
+        if len(chosen.columns) > 1 and name in table.unread:  # A coordinate would be missing.
+            raise missing_column(name, table, names, source)
     shape = vectors.fixed_shape(table.schema.field(chosen.columns[0]).type) or ()
     if sum(size > 1 for size in shape) > 1:
         raise KramError(
-            f"{file}: each row of {chosen.name!r} has the shape {shape}, with more than one "
+            f"{source}: each row of {chosen.name!r} has the shape {shape}, with more than one "
             "dimension. Pool or flatten it to one vector per row."
         )
     if chosen.width > MAX_WIDTH:
         raise KramError(
-            f"{file}: {chosen.name!r} is {chosen.width:,} wide and the limit is {MAX_WIDTH:,}. "
+            f"{source}: {chosen.name!r} is {chosen.width:,} wide and the limit is {MAX_WIDTH:,}. "
             "If its rows and columns are swapped, transpose it; if not, reduce it."
         )
     return chosen
 
 
-def _named(file: Source, table: Table, embedding: str) -> Candidate | None:
-    """None where the name is that of an HDF5 group, to be searched."""
+def _named(source: Source, table: Table, embedding: str) -> Candidate:
     names = table.schema.names
-    if any(name.startswith(f"{embedding.strip('/')}/") for name in names):
-        return None
     columns = []
     for wanted in expand(embedding, names):
-        if (name := find(wanted, names, file)) is None:
-            raise missing_column(wanted, table, names, file)
+        name = find(wanted, names, source)
+        if name is None:
+            raise missing_column(wanted, table, names, source)
         columns.append(name)
     fields = [table.schema.field(name) for name in columns]
-    if len(columns) == 1 and (advice := _undecoded(table, columns)):
-        raise KramError(f"{file}:{advice}")
-    uneven = not table.tabular and len(set(map(table.length, columns))) > 1
-    if uneven or vectors.layout_of(fields) is None:
-        kinds = listed(sorted({str(each.type) for each in fields}, key=natural))
+    if len(fields) == 1 and (advice := _advice_on_bytes(table, fields)):
+        raise KramError(f"{source}:{advice}")
+    is_uneven = not table.tabular and len(set(map(table.length, columns))) > 1
+    if is_uneven or vectors.layout_of(fields) is None:
+        kinds = listed(sorted({str(each.type) for each in fields}))
         raise KramError(
-            f"{file}: --embedding {embedding} names {listed(columns)}, of type {kinds}, and not "
+            f"{source}: --embedding {embedding} names {listed(columns)}, of type {kinds}, and not "
             "one vector per row. Name a column of lists, or number columns with a glob."
         )
     if len(columns) > 1:
         return Candidate(embedding, tuple(columns), len(columns), vectors.WIDE, named=True)
-    fixed = vectors.fixed_shape(fields[0].type)
-    return _single(table, fields[0], None if fixed else table.head(columns, _PEEK).get(columns[0]))
+    heads = {} if vectors.fixed_shape(fields[0].type) else table.head(columns, _FIRST_ROWS)
+    return _single_column(table, fields[0], heads.get(columns[0]))
 
 
-def _undecoded(table: Table, names: Sequence[str]) -> str:
-    """A sentence on the first column of bytes, which do not say what type of number they hold."""
-    for name in names:
-        kind, step = table.schema.field(name).type, "cell"
-        if vectors.is_text(kind):
-            head, step = table.head([name], _PEEK).get(name), "base64.b64decode(cell)"
-            if head is None or vectors.text_layout(head) or not vectors.is_base64(head):
-                continue
-        elif "binary" not in str(kind) or pa.types.is_nested(kind):
-            continue
-        what = "raw bytes" if step == "cell" else "base64 that is not little-endian float32"
-        return (
-            f" {name!r} holds {what}. If they are vectors, decode each cell with "
-            f"np.frombuffer({step}, DTYPE), and save the lists."
+def _likeliest(
+    source: Source, table: Table, options: list[Candidate], width: int | None
+) -> Candidate:
+    """Take the only option, the only one of the expected width, or the only plain one."""
+    widest_list = max((each.width for each in options if len(each.columns) == 1), default=0)
+
+    def is_plain(option: Candidate) -> bool:
+        """Tell vectors from boxes, answers q1 to q9, token ids and attention masks."""
+        element = vectors.element_type(table.schema.field(option.columns[0]).type)
+        are_ids = pa.types.is_integer(element) and element.bit_width > 8
+        if option.name.endswith("_mask") or (are_ids and not re.search("(?i)emb|vec", option.name)):
+            return False
+        is_narrow_run = len(option.columns) > 1 and option.width < widest_list
+        return not (0 < option.width < _NARROWEST or is_narrow_run)
+
+    left = [each for each in options if each.width == width] or options
+    left = list(filter(is_plain, left)) or left
+    left = [each for each in left if not is_inner(table.schema.field(each.columns[0]))] or left
+    if len(left) == 1:
+        others = tuple(each.name for each in options if each is not left[0])
+        return replace(left[0], alternatives=others)
+    if left:
+        names = listed((each.name for each in left), "or")
+        raise AmbiguousEmbedding(
+            f"{source} is ambiguous: the vectors could be {names}. Choose with --embedding."
         )
+    if table.is_empty:
+        raise KramError(f"{source} is empty: it has no rows.")
+    columns = listed(f"{each.name}: {each.type}" for each in table.schema)
+    causes = table.describe_unread() + _advice_on_bytes(table, table.schema)
+    if source.relative and [pa.types.is_floating(each.type) for each in table.schema] == [True]:
+        causes += " If each file is one vector, save it as one row: np.save(FILE, x[None])."
+    raise NoEmbedding(
+        f"{source} has no vectors that kram recognises among {columns}.{causes} Vectors are "
+        "a 2-d array, a column of lists, or number columns named with --embedding 'a,b,c'."
+    )
+
+
+def _advice_on_bytes(table: Table, fields: Sequence[pa.Field]) -> str:
+    """Return a sentence on the first column of bytes, which do not say what numbers they hold."""
+    heads = table.head([each.name for each in fields if vectors.is_text(each.type)], _FIRST_ROWS)
+    advice = " {!r} holds {}. If they are vectors, decode each with {}, and save the lists."
+    for field in fields:
+        head = heads.get(field.name)
+        if "binary" in str(field.type) and not pa.types.is_nested(field.type):
+            return advice.format(field.name, "raw bytes", "np.frombuffer(cell, DTYPE)")
+        if head is not None and vectors.is_base64(head) and not vectors.text_layout(head):
+            content = "base64 that is not little-endian float32"
+            return advice.format(field.name, content, "np.frombuffer(b64decode(cell), DTYPE)")
     return ""
-
-
-def misnamed(choice: Candidate, schema: pa.Schema) -> list[str]:
-    """Number columns that are named like the coordinates and are not among them, as `# d0` is."""
-
-    def letters(name: str) -> str:
-        return re.sub(r"[\W\d_]", "", name).casefold()
-
-    held = set(choice.columns)
-    stems = set(map(letters, held))
-    if len(held) == 1 or len(stems) > 1:
-        return []
-    return [
-        field.name
-        for field in schema
-        if field.name not in held
-        and field.name.strip("#")
-        and letters(field.name) in stems
-        and vectors.layout_of([field, field])
-    ]
 
 
 def missing_column(
     wanted: str, table: Table, names: Sequence[str], where: object, fix: str = ""
 ) -> KramError:
+    """Return the error for a name that is not a column, with the reason if the file has it."""
     if unread := find(wanted, list(table.unread), where):
         return KramError(f"{where}: {unread!r} {table.unread[unread]}")
     return no_column(wanted, names, where, fix)
-
-
-def _likeliest(table: Table, options: list[Candidate], width: int | None) -> list[Candidate]:
-    """Set aside what only resembles vectors, as long as something is left."""
-    widest = max((each.width for each in options if len(each.columns) == 1), default=0)
-
-    def lookalike(option: Candidate) -> bool:
-        element = vectors.element_type(table.schema.field(option.columns[0]).type)
-        wide_integers = pa.types.is_integer(element) and element.bit_width > 8
-        return (
-            0 < option.width <= _FEW
-            or (len(option.columns) > 1 and option.width < widest)  # such as answers q1 to q9
-            or option.name.endswith(("_mask", "_ids"))
-            or (wide_integers and not re.search("(?i)emb|vec", option.name))  # such as tokens
-        )
-
-    def secondary(option: Candidate) -> bool:
-        return is_inner(table.schema.field(option.columns[0])) or option.layout is vectors.BASE64
-
-    options = [each for each in options if each.width == width] or options
-    options = [each for each in options if not lookalike(each)] or options
-    return [each for each in options if not secondary(each)] or options
-
-
-def _only(file: Source, table: Table, options: list[Candidate]) -> Candidate:
-    if len(options) > 1:
-        raise NoSingleEmbedding(
-            f"{file} is ambiguous: the vectors could be {listed((o.name for o in options), 'or')}. "
-            "Choose with --embedding."
-        )
-    if options:
-        return options[0]
-    if not table.length(table.schema.names[0]):
-        raise KramError(f"{file} is empty: it has no rows.")
-    columns = listed(f"{each.name}: {each.type}" for each in table.schema)
-    why = table.skip_reasons() + _undecoded(table, table.schema.names)
-    if file.relative and [pa.types.is_floating(each.type) for each in table.schema] == [True]:
-        why += " If each file is one vector, save it as one row: np.save(FILE, x[None])."
-    raise NoSingleEmbedding(
-        f"{file} has no vectors that kram recognises among {columns}.{why} Vectors are "
-        "a 2-d array, a column of lists, or number columns named with --embedding 'a,b,c'."
-    )

@@ -1,6 +1,7 @@
-"""`Source` and `Sink`: all that the rest of kram knows of where rows are kept."""
+"""`Source` and `Table`: all that the rest of kram knows of where rows are kept."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,12 +9,14 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from kram_cli.core.errors import KramError
-from kram_cli.core.wording import listed
-from kram_cli.io import structs
-from kram_cli.io.formats.base import PROVENANCE, Format, OutputSpec
-from kram_cli.io.vectors import UNTYPED
+from kram_cli.io import structs, vectors
 
-__all__ = ["PROVENANCE", "Hints", "Sink", "Source", "Table"]
+PROVENANCE = b"kram"
+"""The key, in a schema's metadata, of the JSON list of erasures, oldest first."""
+_JSON_ROWS = 512
+"""The first rows of a text column, in which the keys of JSON objects are looked for."""
+
+ReadBatches = Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
 
 
 @dataclass(frozen=True)
@@ -29,24 +32,21 @@ class Hints:
 class Table:
     """An open source, as Arrow columns."""
 
-    format: Format
-    """With this source's own arrangement, which an output in the same format repeats."""
+    format: str
     schema: pa.Schema
     length: Callable[[str], int]
-    """A column's rows. The arrays in one HDF5 or npz file need not agree."""
-    read: Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
-    """Some columns of one length, in batches of at most so many rows."""
+    """Counts a column's rows. The arrays in one HDF5 or npz file need not agree."""
+    read: ReadBatches
+    """Reads columns of one length, in batches of at most the given number of rows."""
     row_bytes: Callable[[Sequence[str]], float] = lambda columns: 0
     tabular: bool = True
-    """Every column has the same rows."""
-    hidden: tuple[pa.Field, ...] = ()
-    """Columns that `read` also gives, for the format's own writer."""
+    """Whether every column has the same rows."""
     unordered: tuple[str, ...] = ()
     """Columns whose rows are named and have no order in the file."""
     in_path: tuple[str, ...] = ()
     """Columns that come from the names of folders."""
     unread: dict[str, str] = field(default_factory=dict)
-    """What else the file holds, and why each is not a column."""
+    """The other things in the file, each with the reason that it is not a column."""
     linked: tuple[str, ...] = ()
     """The paths of other local files that hold some of its data."""
 
@@ -55,20 +55,20 @@ class Table:
         return not any(map(self.length, self.schema.names))
 
     def head(self, columns: Sequence[str], rows: int) -> dict[str, pa.Array]:
-        """The first rows of those of some columns that have any, whatever their lengths."""
+        """Return the first rows of some columns. A column without rows is left out."""
         groups = [columns] if self.tabular and columns else [[name] for name in columns]
         found: dict[str, pa.Array] = {}
         for group in groups:
-            parts, left = [], rows
+            batches = []
             for batch in self.read(group, rows):
-                parts.append(batch.slice(0, left))
-                if (left := left - len(batch)) <= 0:
+                batches.append(batch)
+                if sum(map(len, batches)) >= rows:
                     break
-            if parts:
-                found |= {name: pa.concat_arrays([part[name] for part in parts]) for name in group}
+            for name in group if batches else ():
+                found[name] = pa.concat_arrays([batch[name] for batch in batches])[:rows]
         return found
 
-    def skip_reasons(self) -> str:
+    def describe_unread(self) -> str:
         return "".join(f" {name!r} {why}" for name, why in list(self.unread.items())[:3])
 
 
@@ -79,101 +79,100 @@ class Source(ABC):
     """
 
     name: str
-    """As it may be shown."""
+    """The address as it may be shown."""
     size: int
-    """In bytes."""
+    """The size in bytes."""
     relative: str = ""
     """For a shard, its path in the input's folder."""
     ordered: bool = True
     """Whether its rows have an order that another table could follow."""
+    _json_keys: dict[str, list[str]] | None = None
+
+    def __str__(self) -> str:
+        return self.name
 
     @property
     def partitions(self) -> dict[str, str | None]:
-        """Columns that have one value for the whole source."""
+        """The columns that have one value for the whole source."""
         return {}
 
     @abstractmethod
     def open_stored(self, hints: Hints, stack: ExitStack) -> Table:
-        """The stored columns. What needs closing goes on the stack."""
+        """Return the stored columns. What needs closing goes on the stack."""
 
     @abstractmethod
     def reporting_errors(self) -> AbstractContextManager[None]:
         """Turn a library's errors into `KramError`."""
 
     @abstractmethod
-    def sha256(self) -> str: ...
+    def sha256(self) -> str:
+        """Return the digest of the content that reading gives."""
 
     @abstractmethod
     def check_unchanged(self) -> None:
         """Refuse a source that has changed since it was first looked at."""
 
     def provenance_beside(self) -> str | bytes:
-        """The JSON record of erasure that is kept outside the table, if there is one."""
+        """Return the JSON record of erasure that is kept outside the table, if there is one."""
         return ""
-
-    def __str__(self) -> str:
-        return self.name
 
     @contextmanager
     def open(self, hints: Hints | None = None) -> Iterator[Table]:
-        """The stored columns, the partitions, and each field of a struct as a column."""
+        """Open the stored columns, with those that nested fields and partitions add."""
         with ExitStack() as stack:
             with self.reporting_errors():
-                table = self.open_stored(hints or Hints(), stack)
-            names = table.schema.names
-            if len(set(names)) < len(names):
-                twice = listed(sorted({name for name in names if names.count(name) > 1}))
-                raise KramError(f"{self} has more than one column named {twice}. Rename one.")
-            if not names:
-                raise KramError(f"{self} has no column that kram can read.{table.skip_reasons()}")
-            yield self._with_derived_columns(table)
+                table = _without_repeated_names(self.open_stored(hints or Hints(), stack))
+            if not table.schema.names:
+                unread = table.describe_unread()
+                raise KramError(f"{self} has no column that kram can read.{unread}")
+            if self._json_keys is None:
+                texts = [each.name for each in table.schema if vectors.is_text(each.type)]
+                with self.reporting_errors():
+                    heads = table.head(texts, _JSON_ROWS)
+                    self._json_keys = {name: structs.json_keys(heads[name]) for name in heads}
+            derived = [
+                *structs.struct_fields(table.schema),
+                *structs.json_fields(self._json_keys),
+                *structs.constants(self.partitions),
+            ]
+            yield self._with_derived(table, derived)
 
-    def _with_derived_columns(self, table: Table) -> Table:
-        names = table.schema.names
-        constant = {key: value for key, value in self.partitions.items() if key not in names}
-        fields = [pa.field(key, pa.string(), metadata={UNTYPED: b","}) for key in constant]
-        schema = structs.with_inner_fields(pa.schema([*table.schema, *fields]))
-        known = {each.name: each for each in (*schema, *table.hidden)}
-        steps = {name: structs.steps_to(each) for name, each in known.items()}
+    def _with_derived(self, table: Table, derived: list[structs.Derived]) -> Table:
+        """Add columns to a table. The names that it already has win."""
+        taken = set(table.schema.names)
+        added = {each.field.name: each for each in derived if each.field.name not in taken}
+        fields = [*table.schema, *(each.field for each in added.values())]
+        schema = pa.schema(fields, table.schema.metadata)
 
-        def length(column: str) -> int:
+        def origins(names: Sequence[str]) -> list[str]:
+            found = (added[name].origin if name in added else name for name in names)
+            return list(dict.fromkeys(filter(None, found))) or [schema.field(0).name]
+
+        def length(name: str) -> int:
             with self.reporting_errors():
-                return int(table.length(names[0] if column in constant else str(steps[column][0])))
+                return int(table.length(origins([name])[0]))
 
-        def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
-            stored = dict.fromkeys(str(steps[name][0]) for name in columns if name not in constant)
-            wanted = pa.schema([known[name] for name in columns])
+        def column(batch: pa.RecordBatch, name: str) -> pa.Array:
+            if name not in added:
+                return batch[name]
+            return added[name].compute(batch[added[name].origin or 0])
+
+        def read(names: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
+            wanted = pa.schema(map(schema.field, names))
             with self.reporting_errors():
-                for batch in filter(len, table.read(list(stored) or names[:1], size)):
-                    arrays = [
-                        pa.repeat(pa.scalar(constant[name], pa.string()), len(batch))
-                        if name in constant
-                        else structs.extract(batch, steps[name])
-                        for name in columns
-                    ]
-                    yield pa.RecordBatch.from_arrays(arrays, schema=wanted)
+                for stored in table.read(origins(names), size):
+                    batch = pa.record_batch([column(stored, name) for name in names], schema=wanted)
+                    yield from (batch.slice(start, size) for start in range(0, len(batch), size))
 
-        schema = schema.with_metadata(table.schema.metadata or {})
-        return replace(table, schema=schema, length=length, read=read, in_path=tuple(constant))
+        in_path = tuple(name for name, each in added.items() if each.origin is None)
+        return replace(table, schema=schema, length=length, read=read, in_path=in_path)
 
 
-class Sink(ABC):
-    """One table to write. It can be sent to another process."""
-
-    name: str
-    format: Format | None
-    """None for a shard of a folder, which keeps its input's format."""
-
-    @abstractmethod
-    def check(self, inputs: Sequence[Source]) -> None:
-        """Refuse, before any work is done, what could not or must not be written."""
-
-    @abstractmethod
-    def earlier_provenance(self) -> str | bytes:
-        """The JSON record of erasure in the output that this one would replace."""
-
-    @abstractmethod
-    def write(
-        self, batches: Iterator[pa.RecordBatch], spec: OutputSpec, confirm: Callable[[], None]
-    ) -> None:
-        """Commit all of the batches, if `confirm` does not raise, or else leave nothing."""
+def _without_repeated_names(table: Table) -> Table:
+    """Set aside the columns that share a name, so that only asking for one is an error."""
+    counts = Counter(table.schema.names)
+    why = "is the name of more than one column. Rename one."
+    repeated = {name: why for name, count in counts.items() if count > 1}
+    fields = [each for each in table.schema if each.name not in repeated]
+    schema = pa.schema(fields, table.schema.metadata)
+    return replace(table, schema=schema, unread=repeated | table.unread)

@@ -10,28 +10,28 @@ from kram_cli.core.wording import listed
 
 
 def natural(name: str) -> list[str | int]:
-    """A sort key that puts emb_2 before emb_10."""
+    """Return a sort key that puts emb_2 before emb_10."""
     parts = re.split(r"([0-9]{1,100})", name)
     return [*(int(part) if i % 2 else part for i, part in enumerate(parts)), -1, name]
 
 
 def loose(name: str) -> str:
-    """A name without its letter case and spacing."""
+    """Return a name without its letter case and spacing."""
     return re.sub(r"[\s_]+", "_", name.strip().strip("/")).casefold()
 
 
 def leaf(name: str) -> str:
-    """A name without its HDF5 groups."""
+    """Return a name without its HDF5 group: `gender` for `obs/gender`."""
     return name.rpartition("/")[2]
 
 
 def group_of(name: str) -> str:
-    """The rest of it, up to and with the last slash."""
+    """Return a name's HDF5 group: `obs/` for `obs/gender`."""
     return name.removesuffix(leaf(name))
 
 
 def find(wanted: str, names: Sequence[str], where: object) -> str | None:
-    """The column of that name: as typed, else spelled loosely, else inside an HDF5 group."""
+    """Return the name that is the wanted one as typed, spelled loosely, or in an HDF5 group."""
     if wanted in names:
         return wanted
     key = loose(wanted)
@@ -45,7 +45,7 @@ def find(wanted: str, names: Sequence[str], where: object) -> str | None:
 
 
 def expand(spec: str, names: Sequence[str]) -> list[str]:
-    """The names that a spec stands for: itself, the matches of a glob, or a comma's parts."""
+    """Return the names that a single name, a glob or a list with commas stands for."""
     if spec in names or any(loose(spec) in (loose(name), loose(leaf(name))) for name in names):
         return [spec]
     if "," in spec:
@@ -56,8 +56,11 @@ def expand(spec: str, names: Sequence[str]) -> list[str]:
 
 
 def no_column(wanted: str, names: Sequence[str], where: object, fix: str = "") -> KramError:
+    """Return the error for a missing column, which suggests the names that are like it."""
     spelled = {loose(leaf(name)): name for name in names}
     near = [spelled[key] for key in difflib.get_close_matches(loose(leaf(wanted)), spelled)]
     near = [name for name in names if loose(name).endswith(f".{loose(wanted)}")] or near
     guess = f" Did you mean {listed(near, 'or')}?" if near else ""
+    if any(len(name.split()) > 2 and loose(wanted) in map(loose, name.split()) for name in names):
+        guess = " If spaces set the columns apart, use commas or tabs instead."
     return KramError(f"{where} has no column {wanted!r}.{guess} It has {listed(names)}.{fix}")

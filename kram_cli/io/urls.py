@@ -1,26 +1,43 @@
-"""What may be shown of a URL. Its password and its query, which may be a signature, may not."""
+"""What may be shown of an address: a URL's scheme, host and path, and nothing else."""
 
 import re
 from urllib.parse import unquote
 
-# The second form is a password with a slash that was not escaped, as AWS's secret keys can have.
-_LOGIN = re.compile(r"(?<=://)(?:[^/?]*@|[^/?\[]*:(?!\d*(?:[/?]|$))[^@]*@)")
-_QUERY = re.compile(r"(?s)(?<=://)([^?]*)(\?.*)")
-_SECRET_LENGTH = 6
-"""Shorter parts of a query, such as `scheme=http`'s value, also occur in innocent words."""
+_AFTER_SCHEME = re.compile(
+    r"""(?P<login>[^/?]*@)?
+    (?P<host>\[[\da-fA-F:.]+\]|[^:/?@#;\s]*) (?P<port>:\d+)?
+    (?P<path>/[^?#;]*)?
+    (?P<rest>[?#;].*)?""",
+    re.VERBOSE | re.DOTALL,
+)
+_SHORTEST_SECRET = 5
+"""Shorter words of a query, such as the `http` of `scheme=http`, also occur in innocent text."""
 
 
-def safe_name(text: str) -> str:
-    """A path or URL as it may be printed or stored. Nothing is opened, and a path is unchanged."""
-    return _QUERY.sub(r"\1", _LOGIN.sub("", text))
+def is_well_formed(url: str) -> bool:
+    """Return whether a URL has a host and a port, which a password with a / or ? in it spoils."""
+    return bool(_AFTER_SCHEME.fullmatch(url.partition("://")[2]))
 
 
-def without_secrets(message: str, url: str) -> str:
-    """A library's message, less anything that it repeats of a URL's login or query."""
-    login, query = _LOGIN.search(url), _QUERY.search(_LOGIN.sub("", url))
-    for whole in filter(None, [login and login[0], query and query[2]]):
-        message = message.replace(whole, "")
-        for part in re.split(r"[?&]\w*=?|[:@]", whole):
-            if len(part) >= _SECRET_LENGTH:
-                message = message.replace(part, "***").replace(unquote(part), "***")
+def safe_name(address: str) -> str:
+    """Return a path or URL as it may be printed or stored. Nothing is opened."""
+    scheme, is_url, remainder = address.partition("://")
+    if not is_url:  # It may be a URL or a connection string whose start was mistyped.
+        return re.sub(r"(?s)(\?\w+|\bpassword)=.*", "", address)
+    parts = _AFTER_SCHEME.fullmatch(remainder)
+    # In user:123/abc@host, what looks like a port and a path is a password.
+    if not parts or (parts["port"] and not parts["login"] and "@" in remainder):
+        return f"{scheme}://..."
+    return f"{scheme}://{parts['host']}{parts['port'] or ''}{parts['path'] or ''}"
+
+
+def without_secrets(message: str, address: str) -> str:
+    """Return a library's message with only the safe parts of this address, or of any URL in it."""
+    shown = safe_name(address)
+    words = re.split(r"[?&;#]\w*=?|[:@/]", f"{address}/{unquote(address)}")
+    message = re.sub(r"\w+://[^\s'\"]+", lambda url: safe_name(url[0]), message)
+    message = re.sub(r"\?[^\s'\"]+", "", message)
+    for word in sorted(words, key=len, reverse=True):
+        if len(word) >= _SHORTEST_SECRET and word not in shown:
+            message = message.replace(word, "***")
     return message

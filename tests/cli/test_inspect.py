@@ -64,3 +64,19 @@ def test_a_model(kram, name):
     assert "sex: categorical, 'f' and 'm'" in kram("inspect", name).out
     Path(name).write_bytes(eraser.to_bytes()[:-9])
     assert "damaged" in kram("inspect", name, code=2).err
+
+
+@pytest.mark.parametrize(("method", "words"), [("kram-paper", "Network trained"), ("leace", None)])
+def test_a_model_says_whether_its_network_was_trained(kram, method, words):
+    options = {"epochs": 1} if words else {}
+    kram_cli.fit(X, {"sex": ["f", "m"] * 20}, method=method, holdout=0, **options).save("m.kram")
+    shown = " ".join(kram("inspect", "m.kram").out.split())
+    assert words in shown if words else "Network" not in shown
+
+
+def test_a_table_of_many_columns_fits_on_one_screen(kram):
+    columns = {f"answer_{letter}": ["yes", "no"] * 20 for letter in "abcdefghijklmnopqrstuvwxyz"}
+    pq.write_table(pa.table({"v": list(X), **columns}), "x.parquet")
+    run = kram("inspect", "x.parquet")
+    assert len(run.out.splitlines()) <= 24 and "answer_z" not in run.out and run.err == ""
+    assert "answer_z" in kram("inspect", "x.parquet", "--verbose").out

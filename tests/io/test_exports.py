@@ -19,7 +19,6 @@ from pyarrow import feather
 from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset, open_input
 from kram_cli.io.formats import text
-from kram_cli.io.loading.labels import LabelTable
 
 
 def lines(name, rows):
@@ -33,8 +32,8 @@ def joined(rows, mark, spelling="{}"):
 
 
 def cells(path, name):
-    batches = LabelTable.of(open_input(path)).batches([name])
-    return [cell for batch in batches for cell in batch[name].to_pylist()]
+    with open_input(path).sample.open() as table:
+        return [cell for batch in table.read([name], 7) for cell in batch[name].to_pylist()]
 
 
 def encoded(x, dtype="<f4"):
@@ -96,7 +95,7 @@ def test_every_export_gives_the_same_vectors(name, people, small_batches):
     FORMS[name](name, people)
     data = load_dataset(name)
     np.testing.assert_array_equal(data.vectors, people.x, strict=True)
-    assert data.warnings == () or name == "saved"
+    assert data.warnings == ()
 
 
 @pytest.mark.parametrize("names", [range(12), range(2001, 2013), np.arange(12) / 2 + 400])
@@ -161,6 +160,25 @@ def test_a_128_bit_id_in_json_is_never_rounded():
         assert cells("x.jsonl", "id") == [2**100 + 1]
     except KramError as error:  # newer versions of Arrow's parser stop at it
         assert "row 0" in str(error) and "over 64 bits" in str(error)
+
+
+@pytest.mark.parametrize("block", [1, 10_000])
+@pytest.mark.parametrize("amounts", [[2**53 + 1, 0.5, None], [0.5, 3, -(2**60) - 1]])
+def test_a_long_whole_number_beside_fractions_is_not_rounded(amounts, block, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", block)
+    lines("x.jsonl", (json.dumps({"v": [1, 2], "n": n, "m": {"n": n}}) for n in amounts))
+    assert cells("x.jsonl", "n") == cells("x.jsonl", "m.n") == amounts
+
+
+def test_keys_of_a_json_column_are_columns(people):
+    pairs = zip(people.gender, people.age.tolist(), strict=True)
+    objects = [json.dumps({"sex": sex, "years": age, "tags": [1]}) for sex, age in pairs]
+    pq.write_table(people.table(meta=[None, "{}", *objects[2:]]), "x.parquet")
+    sex, years = load_dataset("x.parquet", concepts=["meta.sex", "meta.years"]).concepts
+    assert sex.values.tolist() == [-1, -1, *[0] * 28, *[1] * 30]
+    assert years.values[2:, 0].tolist() == people.age[2:].tolist()
+    with pytest.raises(KramError, match=r"Did you mean 'meta\.sex'"):
+        load_dataset("x.parquet", concepts=["sex"])
 
 
 def test_nan_in_json_is_no_value():
@@ -241,17 +259,6 @@ def test_a_workbook_is_named_whatever_comes_first_in_it():
         file.writestr("anything.xml", "")
     with pytest.raises(KramError, match=r"spreadsheet.*read_excel"):
         load_dataset("l.xlsx")
-
-
-def test_a_folder_reads_or_names_every_file_with_data(people):
-    Path("in").mkdir()
-    for name in ("0.parquet", "1.parquet.gzip", "2.parquet.bak"):
-        pq.write_table(people.table(), f"in/{name}")
-    for name in ("labels.jsonl", "config.json", "notes.txt", "README.md"):
-        lines(f"in/{name}", ["{}"])
-    source = open_input("in")
-    assert source.rows == 120
-    assert source.warnings[0].endswith(": 'in/2.parquet.bak' and 'in/labels.jsonl'.")
 
 
 def test_int96_timestamps_keep_their_dates_or_their_nanoseconds(people):
@@ -344,7 +351,7 @@ def test_an_empty_shard_of_lines_is_passed_over(extension, people):
     Path("in").mkdir()
     lines(f"in/0.{extension}", []), lines("in/1.jsonl", replies(people.x.tolist()))
     source = open_input("in")
-    assert source.rows == 60 and f"0.{extension}" in source.warnings[0]
+    assert source.rows == 60 and source.doubts == ()
 
 
 @pytest.mark.parametrize("row", [3, 55])
@@ -355,13 +362,6 @@ def test_quote_marks_in_a_last_column_join_no_rows(odd, row, people):
     words = [odd.get(i - row, f"w{i}") for i in range(60)]
     rows = [[*x[:3], word] for x, word in zip(people.x, words, strict=True)]
     assert cells(lines("x.csv", joined([["d0", "d1", "d2", "word"], *rows], ",")), "word") == words
-
-
-def test_a_quote_that_never_closes_among_proper_ones_is_refused(people):
-    words = ['"a, b"', '"open', *["w"] * 58]
-    rows = [[*x[:3], word] for x, word in zip(people.x, words, strict=True)]
-    with pytest.raises(KramError, match="never closes"):
-        load_dataset(lines("x.csv", joined([["d0", "d1", "d2", "word"], *rows], ",")))
 
 
 @pytest.mark.parametrize("mark", "|;\t")

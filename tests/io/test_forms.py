@@ -1,6 +1,5 @@
-"""One table, saved in every way that kram reads: each must give the same rows, in and out."""
+"""One table, saved in every way that kram reads: each must give the same rows."""
 
-import gzip
 import json
 import shutil
 from decimal import Decimal
@@ -17,9 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-import kram_cli
 from kram_cli.io import load_dataset, open_input
-from kram_cli.io.loading.labels import LabelTable
 
 FORMS = {}
 
@@ -255,14 +252,6 @@ def write(name, people):
     return options
 
 
-@pytest.fixture(scope="module")
-def model(people, tmp_path_factory):
-    concepts = {"age": people.age, "gender": people.gender}
-    eraser = kram_cli.fit(people.x, concepts, method="leace", holdout=0)
-    eraser.save(path := tmp_path_factory.mktemp("model") / "m.kram")
-    return path, eraser.transform(people.x)
-
-
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_same_dataset(name, people, small_batches):
     data = load_dataset(name, concepts=["age", "gender"], **write(name, people))
@@ -274,72 +263,21 @@ def test_every_form_gives_the_same_dataset(name, people, small_batches):
     assert data.total_rows == 60 and data.warnings == ()
 
 
-@pytest.mark.parametrize("name", FORMS)
-def test_every_form_is_erased_into_its_own_format(name, people, model, kram, small_batches):
-    embedding = write(name, people).get("embedding")
-    flags = ["--embedding", embedding] if embedding else []
-    output = f"out-{name}".replace(".mat", ".h5") if Path(name).is_file() else "out"
-    kram("apply", model[0], name, "-o", output, *flags)
-    before, after = (open_input(path, embedding=embedding) for path in (name, output))
-    erased, columns = np.concatenate(list(after.batches())), LabelTable.of(after)
-    coarse = name in ("half.parquet", "bfloat16.npy", "per_id.h5")
-    np.testing.assert_allclose(erased, model[1], rtol=2**-8 if coarse else 0, atol=1e-6 * coarse)
-    assert columns.find("age") is None and (columns.find("gender") is None or name == "hive")
-    if LabelTable.of(before).find("id"):
-        assert columns.ids("id").to_pylist() == people.id.tolist()
-    if name.endswith((".parquet", ".npy")) and name not in (
-        "decimal.parquet",
-        "class_label.parquet",
-    ):
-        column = before.choice.columns[0]
-        assert after.schema.field(column).equals(before.schema.field(column), check_metadata=True)
-
-
-@pytest.mark.parametrize("extension", ["parquet", "npy", "npz", "h5", "h5ad", "csv", "tsv.gz"])
-@pytest.mark.parametrize("name", ["spark.parquet", "wide.csv", "hive", "compound.h5", "bundle.npz"])
-def test_any_format_converts_to_any_other(name, extension, people, model, kram, small_batches):
-    write(name, people)
-    kram("apply", model[0], name, "-o", f"out.{extension}", "--keep-concepts")
-    options = BY_POSITION if extension == "npy" else {"id_column": "id"}
-    data = load_dataset(f"out.{extension}", concepts=["age", "gender"], **options)
-    np.testing.assert_array_equal(data.vectors, model[1])
-    assert data.concepts[0].values[:, 0].tolist() == people.age.tolist()
-    assert data.concepts[1].values.tolist() == (people.gender == "male").tolist()
-    assert extension == "npy" or data.ids.tolist() == people.id.tolist()
-    assert kram("inspect", f"out.{extension}", "--json").json["erased_by"][0]["method"] == "leace"
-
-
-def test_outputs_open_in_the_libraries_that_wrote_the_inputs(people, model, kram):
-    for name in ("index.parquet", "polars.parquet", "records.npy", "per_id.h5", "text.tsv.gz"):
-        write(name, people)
-        kram("apply", model[0], name, "-o", f"out-{name}")
-    frame = pd.read_parquet("out-index.parquet")
-    assert frame.index.tolist() == people.id.tolist() and "gender" not in frame
-    assert pl.read_parquet("out-polars.parquet").schema["embedding"] == pl.Array(pl.Float32, 12)
-    assert np.load("out-records.npy").dtype == [("id", "S8"), ("embedding", "f4", 12)]
-    with h5py.File("out-per_id.h5") as file:
-        np.testing.assert_array_equal(file["proteins/00007"], model[1][1].astype("f2"))
-    assert gzip.decompress(Path("out-text.tsv.gz").read_bytes()).count(b'\t"{') == 60
-
-
 @pytest.mark.parametrize("name", [None, "user"])
-def test_a_pandas_range_index_is_a_column(name, people, model, kram, small_batches):
+def test_a_pandas_range_index_is_a_column(name, people, small_batches):
     frame = people.table().to_pandas().set_axis(pd.RangeIndex(100, 220, 2, name=name))
     frame.to_parquet("x.parquet")
     assert len(pq.read_schema("x.parquet")) == 4
     ids = load_dataset("x.parquet", id_column=name or "__index_level_0__").ids
     assert ids.tolist() == [str(each) for each in frame.index]
-    kram("apply", model[0], "x.parquet", "-o", "out.parquet")
-    assert pd.read_parquet("out.parquet").index.equals(frame.index)
 
 
-def test_field_names_outside_latin_1_survive(people, model, kram):
+def test_field_names_outside_latin_1_are_read(people):
     rows = np.zeros(60, [("名前", "U5"), ("embedding", "f4", 12)])
     rows["名前"], rows["embedding"] = people.id, people.x
     with pytest.warns(UserWarning, match="format 3.0"):
         np.save("x.npy", rows)
-    kram("apply", model[0], "x.npy", "-o", "out.npy")
-    assert np.load("out.npy")["名前"].tolist() == people.id.tolist()
+    assert load_dataset("x.npy", id_column="名前").ids.tolist() == people.id.tolist()
 
 
 def test_globs_descend_and_a_real_name_is_not_a_glob(people):

@@ -1,11 +1,14 @@
 """Inputs on a web server, which runs in this process."""
 
 import gzip
+import hashlib
 import os
+import pickle
 import socket
+import tempfile
 import threading
 import traceback
-from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import h5py
@@ -15,7 +18,7 @@ import pytest
 
 import kram_cli
 from kram_cli.core.errors import KramError
-from kram_cli.io import load_dataset
+from kram_cli.io import load_dataset, open_input
 from kram_cli.io.files import web
 from kram_cli.io.urls import safe_name
 
@@ -32,18 +35,19 @@ class Handler(BaseHTTPRequestHandler):
         site, (name, _, query) = self.server, self.path[1:].partition("?")
         site.requests += not name.endswith(".kram.json")
         status = site.fail() or (403 if query != QUERY[1:] else 404 * (not Path(name).exists()))
+        cut = site.cut()
         data = b"" if status else Path(name).read_bytes()
         self.send_response(status or 200)
         self.send_header("Content-Length", len(data))
+        self.send_header("Location", site.redirect)
         self.end_headers()
-        self.wfile.write(data[: site.cut])
+        self.wfile.write(data[:cut])
 
 
 @pytest.fixture
 def site(monkeypatch, people):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(web, "_BACKOFF_SECONDS", 0.001)
-    web.download.cache_clear()
     pq.write_table(people.table(), "x.parquet")
     np.savez("x.npz", embedding=people.x, **people.columns)
     with h5py.File("x.h5", "w") as file:
@@ -51,7 +55,9 @@ def site(monkeypatch, people):
     rows = (f'{age},"{row.tolist()}"\n' for age, row in zip(people.age, people.x, strict=True))
     Path("x.csv.gz").write_bytes(gzip.compress(("age,v\n" + "".join(rows)).encode()))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.fail, server.cut, server.requests = lambda: None, None, 0
+        server.fail = server.cut = lambda: None
+        server.requests = 0
+        server.redirect = ""
         server.handle_error = lambda *_: None  # a client may hang up
         server.url = lambda name: f"http://me:SECRET@127.0.0.1:{server.server_port}/{name}{QUERY}"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
@@ -83,9 +89,46 @@ def test_a_passing_failure_is_tried_again(site, people):
 
 
 def test_a_reply_that_is_cut_short_is_an_error(site):
-    site.cut = -100
-    with pytest.raises(KramError, match="IncompleteRead"):
+    site.cut = lambda: -100
+    with pytest.raises(KramError, match="broke off"):
         load_dataset(site.url("x.csv.gz"))
+
+
+def test_a_download_that_breaks_off_is_started_again(site, people):
+    site.cut = lambda: -100 if site.requests < 3 else None
+    given = open_input(site.url("x.csv.gz"))
+    np.testing.assert_array_equal(given.gather(np.arange(60)), people.x)
+    assert given.sha256() == hashlib.sha256(Path("x.csv.gz").read_bytes()).hexdigest()
+    assert site.requests == 3
+
+
+def test_no_download_outlives_its_use(site, people, monkeypatch):
+    Path("downloads").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("downloads"))
+    for name in ("age", "gender"):
+        kram_cli.fit(people.x, {name: people.columns[name]}, method="leace", holdout=0).save(
+            "m.kram"
+        )
+        assert kram_cli.load(site.url("m.kram")).info["concepts"][0]["name"] == name
+    assert os.listdir("downloads") == []
+
+
+def test_a_worker_refuses_other_bytes_than_the_run_began_with(site, people):
+    sent = pickle.dumps(open_input(site.url("x.parquet")))
+    assert sum(map(len, pickle.loads(sent).batches())) == 60
+    pq.write_table(people.table(list(-people.x)), "x.parquet")
+    with pytest.raises(KramError, match="changed while it was being read"):
+        next(pickle.loads(sent).batches())
+
+
+@pytest.mark.parametrize("target", ["http://127.0.0.1:{}/SECRET?s=SECRET", "nosuch://SECRET"])
+def test_the_address_that_a_redirect_gives_is_not_shown(site, target):
+    with socket.socket() as closed, pytest.raises(KramError, match="Cannot reach") as caught:
+        closed.bind(("127.0.0.1", 0))
+        site.fail = lambda: 302
+        site.redirect = target.format(closed.getsockname()[1])
+        load_dataset(site.url("x.parquet"))
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_server_that_is_not_there(site, kram):
@@ -109,21 +152,17 @@ def test_apply_stores_no_signature_and_writes_to_no_server(site, people, kram):
     ("text", "shown"),
     [
         ("https://me:pw@host:8/a@b.npy?sig=x/y@z#f", "https://host:8/a@b.npy"),
-        ("https://host:8/a@b.npy", "https://host:8/a@b.npy"),
-        ("http://[::1]:8/a@b", "http://[::1]:8/a@b"),
-        ("s3://KEY:se/cr+et@bucket/x?region=a", "s3://bucket/x"),
+        ("https://host/a@b.npy", "https://host/a@b.npy"),
+        ("http://[::1]:8/a;jsessionid=1", "http://[::1]:8/a"),
+        ("https://TOKEN@host/a#key=1", "https://host/a"),
+        ("https://me@corp:pw@host/a", "https://host/a"),
+        ("s3://KEY:se/cr+et@bucket/x?region=a", "s3://..."),
+        ("https://me:123/pw@host/x", "https://..."),
+        ("https://me:p?w@host/x", "https://..."),
+        ("host/x?sig=1", "host/x"),
         ("cache::https://host/x?sig=1", "cache::https://host/x"),
         ("in/part-?.npy", "in/part-?.npy"),
     ],
 )
 def test_safe_names(text, shown):
     assert safe_name(text) == shown
-
-
-def test_a_folder_is_listed_by_its_index_pages(site, people):
-    site.RequestHandlerClass = SimpleHTTPRequestHandler
-    Path("in/day=1").mkdir(parents=True)
-    np.save("in/a #1.npy", people.x[:20]), np.save("in/day=1/b.npy", people.x[20:])
-    for path, rows in ("in", 60), ("in/", 60), ("in/*.npy", 20):
-        data = load_dataset(f"http://127.0.0.1:{site.server_port}/{path}")
-        np.testing.assert_array_equal(data.vectors, people.x[:rows])

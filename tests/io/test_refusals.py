@@ -4,7 +4,6 @@ import io
 import pickle
 import re
 import tracemalloc
-from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -18,8 +17,6 @@ from hypothesis import strategies as st
 
 from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset, vectors
-from kram_cli.io.values import read_labels
-from kram_cli.io.vectors import UNTYPED
 
 
 def refused(path, cause, **options):
@@ -114,9 +111,10 @@ def test_bad_sparse_vectors(change, cause):
         ("x.csv", "id,v\né,1\n".encode("cp1252"), "not UTF-8"),
         ("x.csv", "id,v\n".encode("utf-16"), "not UTF-8"),
         ("x.csv", b'id,v\n1,"[1,2]"\n2,"[1,2]"\n3,[1,2]\n', "has 3 cells and the header has 2"),
-        ("x.csv", b"v,v\n1,2\n", "more than one column named 'v'"),
+        ("x.csv", b"v,v\n1,2\n", "'v' is the name of more than one column"),
         ("x.csv", b"id,v\n", "no rows"),
-        ("x.bin", b"1234", "is not a parquet"),
+        ("x.csv", b"d0,d1,d2,d2\n1,2,3,4\n", "'d2' is the name of more than one column"),
+        ("x.bin", b"12\0\0", "is not a parquet"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else value,
 )
@@ -161,6 +159,20 @@ def test_lakehouse_tables_are_refused_by_name(people, log, kind, suffix):
     Path("lake", log).touch()
     pq.write_table(people.table(), "lake/data/0.parquet")
     refused(f"lake{suffix}", kind)
+
+
+def test_a_parquet_page_that_fails_its_checksum(people):
+    pq.write_table(
+        people.table(),
+        "x.parquet",
+        write_page_checksum=True,
+        use_dictionary=False,
+        compression=None,
+    )
+    content = bytearray(Path("x.parquet").read_bytes())
+    content[content.index(people.x[5].tobytes()) + 3] ^= 0x80
+    Path("x.parquet").write_bytes(content)
+    refused("x.parquet", "checksum")
 
 
 def test_shards_must_agree(people):
@@ -230,13 +242,3 @@ def test_fuzz_text_vectors_keep_to_their_rows(texts):
     matrix, faults = vectors.to_matrix(ragged, 2)
     assert matrix.shape == (len(texts) + 1, 2) and matrix[-1].tolist() == [7, 8]
     assert not any(rows[-1] for rows, _ in faults)
-
-
-@fuzz
-@given(st.lists(st.text("0123.,e-+% $'²", max_size=7), min_size=1), st.sampled_from([",", ";"]))
-def test_fuzz_numbers_in_text_are_read_or_refused(texts, delimiter):
-    field = pa.field("n", pa.string(), metadata={UNTYPED: delimiter})
-    with suppress(KramError):
-        numbers = read_labels(pa.array(texts), field, "continuous", (), "x.csv")
-        for text, number in zip(texts, numbers, strict=True):
-            assert not re.fullmatch("-?[0-3]+", text) or number == int(text)

@@ -3,6 +3,8 @@
 import re
 
 MODEL = rb'.{8}{"__metadata__":{"kram"'
+TABLES = (".orc", ".avro", ".pkl", ".pickle", ".pt", ".safetensors", ".zip", ".gz", ".zst")
+"""The extensions of unread formats in which a job may well have saved one of its shards."""
 
 _BY_CONTENT = {
     MODEL: ".kram",
@@ -19,7 +21,7 @@ _BY_CONTENT = {
 _BY_EXTENSION = {
     ".kram": "a kram model, not data. Check the order of the arguments",
     ".lfs": "a Git LFS pointer, not the data. Fetch it with `git lfs pull`",
-    ".page": "a web page, not the data. Download it again",
+    ".page": "a web page, not the data. Give the address of a file, or download it again",
     ".pkl .pickle .joblib .pt .pth .kv .model": "a pickle, which kram never loads. If you trust "
     "it, load it yourself and save it with np.save or to_parquet",
     ".xlsx .xlsm .xlsb .xls .ods .numbers": "a spreadsheet. Save it as CSV UTF-8, or convert it "
@@ -40,13 +42,14 @@ _BY_EXTENSION = {
 
 
 def by_content(head: bytes) -> str | None:
-    """The rest of the sentence "FILE is ..."."""
+    """Return the rest of the sentence "FILE is ...", if a file's first bytes are known."""
     found = (name for start, name in _BY_CONTENT.items() if re.match(start, head, re.S))
     return by_name(next(found, ""))
 
 
 def by_name(name: str) -> str | None:
-    name = name.lower()
-    return next(
-        (what for ends, what in _BY_EXTENSION.items() if name.endswith((*ends.split(),))), None
-    )
+    """Return the rest of that sentence, if a file's extension is known."""
+    for extensions, description in _BY_EXTENSION.items():
+        if name.lower().endswith(tuple(extensions.split())):
+            return description
+    return None

@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File
-from kram_cli.io.formats.arrays import Block, Columns, fields, sized, table_of, to_arrow
-from kram_cli.io.formats.base import PROVENANCE, Format
+from kram_cli.io.formats.arrays import Block, Columns, checked_size, columns_of, table_of, to_arrow
 from kram_cli.io.formats.hdf5 import pytables, storage
-from kram_cli.io.interfaces import Hints, Table
+from kram_cli.io.interfaces import PROVENANCE, Hints, Table
 from kram_cli.io.names import natural
 from kram_cli.io.vectors import nulled
 
@@ -26,46 +25,39 @@ _NOT_PER_CELL = {"var", "varm", "varp", "obsp", "uns", "raw"}
 """The parts of an AnnData file whose first axis is not its rows, even where it is as long."""
 
 
-def open_table(format: Format, file: File, hints: Hints, stack: ExitStack) -> Table:
-    root = open_root(file, stack)
-    walk, unordered = _Walk(file, hints, is_anndata(root)), []
+def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
+    source = stack.enter_context(file.place.open()) if file.place.store else file.place.path
+    root = stack.enter_context(h5py.File(source, "r"))
+    walk = _Walk(file, hints, root)
     blocks = list(walk.group(root, ""))
     lengths = {block.rows for block in blocks}
+    unordered = []
     for group, prefix in walk.vector_groups:
-        # labels/age and labels/income are columns where something else has as many rows, and
-        # pca/mean and pca/variance are statistics where a matrix has more rows than there are such.
-        columns = len(group) not in lengths and group[next(iter(group))].size in lengths
-        if columns or len(group) < min(walk.tallest_matrix, _FEW_MEMBERS):
+        # labels/age and labels/income are columns if something else has as many rows.
+        are_columns = len(group) not in lengths and group[next(iter(group))].size in lengths
+        # pca/mean and pca/variance are statistics if they are few, beside a taller matrix.
+        if are_columns or len(group) < min(walk.tallest_matrix, _FEW_MEMBERS):
             blocks += walk.members(group, prefix)
         else:
             unordered += [f"{prefix}id", f"{prefix}embedding"]
             blocks.append(_per_id(file, group, prefix))
-    table = table_of(format, blocks, walk.unread, _text(root, PROVENANCE.decode()).encode())
+    table = table_of("hdf5", blocks, walk.unread, _text(root, PROVENANCE.decode()).encode())
     linked = tuple(sorted(walk.linked - {root.filename}))
     return replace(table, linked=linked, unordered=tuple(unordered))
 
 
-def open_root(file: File, stack: ExitStack) -> h5py.File:
-    source = stack.enter_context(file.place.open()) if file.place.store else file.place.path
-    return stack.enter_context(h5py.File(source, "r"))
-
-
-def is_anndata(root: h5py.File) -> bool:
-    """AnnData 0.7 marks its parts and not its root."""
-    marks = _text(root, "encoding-type"), _text(root.get("obs", root), "encoding-type")
-    return marks[0] == "anndata" or marks[1] == "dataframe"
-
-
 def _text(node: h5py.HLObject, attribute: str) -> str:
-    value = node.attrs.get(attribute, "")
-    return value.decode() if isinstance(value, bytes) else str(value)
+    return pytables.as_text(node.attrs.get(attribute, ""))
 
 
 class _Walk:
     """Finds the blocks of rows in a file."""
 
-    def __init__(self, file: File, hints: Hints, anndata: bool) -> None:
-        self.file, self.hints, self.anndata = file, hints, anndata
+    def __init__(self, file: File, hints: Hints, root: h5py.File) -> None:
+        self.file = file
+        self.hints = hints
+        encodings = [_text(node, "encoding-type") for node in (root, root.get("obs", root))]
+        self.is_anndata = "anndata" in encodings or "dataframe" in encodings
         self.unread: dict[str, str] = {}
         self.vector_groups: list[tuple[h5py.Group, str]] = []
         """Groups of nothing but single vectors, which are left for the caller to judge."""
@@ -73,7 +65,8 @@ class _Walk:
         self.linked: set[str] = set()
 
     def group(self, group: h5py.Group, path: str) -> Iterator[Block]:
-        encoding, prefix = _text(group, "encoding-type"), f"{path}/" if path else ""
+        encoding = _text(group, "encoding-type")
+        prefix = f"{path}/" if path else ""
         if "pandas_type" in group.attrs:
             yield from pytables.blocks(self.file, group, prefix)
         elif encoding == "categorical":
@@ -89,16 +82,17 @@ class _Walk:
 
     def members(self, group: h5py.Group, prefix: str) -> Iterator[Block]:
         for key in sorted(group, key=natural):
-            node, link = _open(group, key), group.get(key, getlink=True)
+            node = _open(group, key)
+            link = group.get(key, getlink=True)
             if node is None and isinstance(link, h5py.ExternalLink):
                 self.unread[prefix + key] = f"is a link into {link.filename}, which is missing."
             elif key != "__categories":
                 yield from self.child(node, prefix + key)
 
     def child(self, node: h5py.HLObject | None, path: str) -> Iterator[Block]:
-        if path.startswith("#"):  # where MATLAB keeps the contents of cells
+        if path.startswith("#"):  # MATLAB keeps the contents of cells there.
             return
-        if self.anndata and path in _NOT_PER_CELL:
+        if self.is_anndata and path in _NOT_PER_CELL:
             if isinstance(node, h5py.Group) and len(node):
                 self.unread[path] = "does not have one entry per row."
         elif isinstance(node, h5py.Group):
@@ -114,7 +108,7 @@ class _Walk:
         elif h5py.check_ref_dtype(node.dtype):
             self.unread[path] = "holds references, not values."
         elif isinstance(categories := node.attrs.get("categories"), h5py.Reference):
-            yield _categorical(path, node, node.file[categories])  # as AnnData 0.7 has them
+            yield _categorical(path, node, node.file[categories])  # AnnData 0.7 links them.
         else:
             if node.ndim == 2 and node.dtype.kind == "f" and node.shape[1] > 1:
                 self.tallest_matrix = max(self.tallest_matrix, len(node))
@@ -124,14 +118,14 @@ class _Walk:
 
 
 def _open(group: h5py.Group, key: str) -> h5py.HLObject | None:
-    """A member. A dataset caches a row of its chunks, or every batch would inflate them anew."""
+    """Open a member. A dataset caches a row of chunks, or each batch would inflate them anew."""
     node = group.get(key)
     if not (isinstance(node, h5py.Dataset) and node.chunks):
         return node
     band = math.prod(node.shape[1:]) * node.chunks[0] * node.dtype.itemsize
     access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
     access.set_chunk_cache(10_007, min(band + (2 << 20), _MAX_CACHE), 1)
-    node.id.close()  # the cache is set by whoever opens it first
+    node.id.close()  # Whoever opens a dataset first sets its cache.
     return h5py.Dataset(h5py.h5d.open(group.id, key.encode(), access))
 
 
@@ -144,33 +138,27 @@ def _cells_are_text(dataset: h5py.Dataset) -> bool:
 def _dataset(file: File, dataset: h5py.Dataset, path: str) -> Block:
     ragged = h5py.check_vlen_dtype(dataset.dtype)
     members = h5py.check_enum_dtype(dataset.dtype)
-    coded = {  # AnnData 0.6 keeps the names of a table's classes apart from it
-        f"obs/{name}": to_arrow(dataset.file[f"uns/{name}_categories"][:])
-        for name in dataset.dtype.names or ()
-        if path == "obs" and f"uns/{name}_categories" in dataset.file
-    }
 
     def read(start: int, stop: int) -> Columns:
-        if start == 0 < stop:
-            storage.check(file, dataset)
-        array = storage.read_rows(dataset, start, stop)
+        array = storage.read_rows(file, dataset, start, stop)
         if isinstance(ragged, np.dtype):
             return {path: pa.array(list(array), pa.list_(pa.from_numpy_dtype(ragged)))}
         if members and array.ndim == 1:
             names = {code: name for name, code in members.items()}
             return {path: pa.array(map(names.get, array.tolist()), pa.string())}
-        columns = fields(path, array)
-        for name, classes in coded.items():
-            columns[name] = pytables.decode(columns[name], classes)
+        columns = columns_of(path, array)
+        for name in (array.dtype.names or ()) if path == "obs" else ():
+            if classes := dataset.file.get(f"uns/{name}_categories"):  # AnnData 0.6 has these.
+                columns[f"obs/{name}"] = pytables.categorical(array[name], to_arrow(classes[:]))
         return columns
 
-    rows, row_bytes = sized(file, path, dataset.shape, dataset.dtype)
+    rows, row_bytes = checked_size(file, path, dataset.shape, dataset.dtype)
     return Block(rows, row_bytes + 256 * dataset.dtype.hasobject, read)
 
 
 def _categorical(path: str, codes: h5py.Dataset, categories: h5py.Dataset) -> Block:
     names = to_arrow(categories[:])
-    return Block(len(codes), 8, lambda a, b: {path: pytables.decode(codes[a:b], names)})
+    return Block(len(codes), 8, lambda a, b: {path: pytables.categorical(codes[a:b], names)})
 
 
 def _nullable(path: str, values: h5py.Dataset, mask: h5py.Dataset) -> Block:
@@ -189,7 +177,7 @@ def _is_vector(node: h5py.HLObject | None) -> bool:
 
 
 def _one_per_id(group: h5py.Group) -> bool:
-    """Whether a group's first members are all single vectors."""
+    """Return whether a group's first members are all single vectors."""
     members = [group.get(key) for key in islice(group, 64)]
     return len(members) > 1 and all(
         _is_vector(member) and "MATLAB_class" not in member.attrs for member in members
@@ -207,7 +195,7 @@ def _per_id(file: File, group: h5py.Group, prefix: str) -> Block:
                 f"{file}: {member.name!r} is not one vector, as the datasets beside it are. "
                 "Move it to another group."
             )
-        sized(file, key, (1, *member.shape), member.dtype)
+        checked_size(file, key, (1, *member.shape), member.dtype)
         return member[...].ravel()
 
     def read(start: int, stop: int) -> Columns:
@@ -218,11 +206,11 @@ def _per_id(file: File, group: h5py.Group, prefix: str) -> Block:
             f"{prefix}embedding": pa.ListArray.from_arrays(offsets, to_arrow(np.hstack(vectors))),
         }
 
-    return Block(*sized(file, first.name, (len(ids), first.size), first.dtype), read)
+    return Block(*checked_size(file, first.name, (len(ids), first.size), first.dtype), read)
 
 
 def _matlab(file: File, dataset: h5py.Dataset, path: str) -> Block:
-    """MATLAB stores the axes in reverse, text as UTF-16 codes, and cells as references."""
+    """Read a variable. MATLAB reverses the axes, and stores text as UTF-16 codes."""
     kind = _text(dataset, "MATLAB_class")
     row_vector = dataset.shape[1:] == (1,) and kind != "char"
     shape = dataset.shape if row_vector else dataset.shape[::-1]
@@ -238,12 +226,12 @@ def _matlab(file: File, dataset: h5py.Dataset, path: str) -> Block:
 
     def read(start: int, stop: int) -> Columns:
         if start == 0 < stop:
-            storage.check(file, dataset)
+            storage.check_complete(file, dataset)
         array = dataset[start:stop] if row_vector else dataset[..., start:stop].T
         if kind == "cell":
             return {path: pa.array([cell(row.flat[0]) for row in array], pa.string())}
         if kind == "char":
             return {path: pa.array([text(row) for row in array], pa.string())}
-        return fields(path, array.astype(bool) if kind == "logical" else array)
+        return columns_of(path, array.astype(bool) if kind == "logical" else array)
 
-    return Block(*sized(file, path, shape, dataset.dtype), read)
+    return Block(*checked_size(file, path, shape, dataset.dtype), read)
