@@ -25,11 +25,10 @@ def fit(
     labels = [torch.from_numpy(codes) for codes in as_classes(problem, bins)]
 
     def objective(z: Tensor, rows: Tensor) -> Rate:
-        bits, gradient = rate(z, precision(z, epsilon))
+        total = rate(z, precision(z, epsilon))
         for codes in labels:
-            part = per_class_rate(z, codes[rows], epsilon)
-            bits, gradient = bits + part.bits / len(labels), gradient + part.gradient / len(labels)
-        return Rate(bits, gradient)
+            total = total.plus(per_class_rate(z, codes[rows], epsilon), 1 / len(labels))
+        return total
 
     network = near_identity(problem, layers)
     maximise(objective, network, functional.normalize, schedule_of(problem, batch_size, epochs), lr)
@@ -37,12 +36,13 @@ def fit(
 
 
 def per_class_rate(z: Tensor, codes: Tensor, epsilon: float) -> Rate:
-    """The sum over classes of n_c / n R(Z_c). `codes` is on the CPU, with -1 for no class."""
-    bits, gradient = z.new_zeros(()), torch.zeros_like(z)
+    """Return the sum over classes of n_c / n R(Z_c). `codes` is on the CPU, and -1 is no class."""
+    bits = z.new_zeros(())
+    gradient = torch.zeros_like(z)
     for code in codes[codes >= 0].unique():
         rows = send((codes == code).nonzero()[:, 0], z.device)
-        members, share = z[rows], len(rows) / len(z)
-        part = rate(members, precision(members, epsilon))
+        share = len(rows) / len(z)
+        part = rate(z[rows], precision(z[rows], epsilon))
         bits += share * part.bits
         gradient.index_add_(0, rows, part.gradient, alpha=share)
     return Rate(bits, gradient)

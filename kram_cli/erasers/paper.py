@@ -1,93 +1,150 @@
 """KRaM as published (Basu Roy Chowdhury et al., 2023): maximise R(Z|K) - lambda |R(Z) - R(X)|."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kram_cli.core.errors import KramError
 from kram_cli.erasers.kernels import Kernel, make_kernel
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.rate import Rate, kernelized_rate, precision, rate
 from kram_cli.erasers.rate_network import maximise, near_identity, onto_sphere, schedule_of
 from kram_cli.erasers.stages import Affine, Removal, Stage
-from kram_cli.erasers.training import Network, send
+from kram_cli.erasers.training import Network, Schedule, send
+
+_ADAM_LR = 3e-3
+_SGD_LR = 1e-3
 
 
-def fit(problem: Problem, *, layers: int, strength: float, **settings: Any) -> list[Stage]:
-    """f is a ReLU network as wide as its input, with rows put on a sphere.
+@dataclass(frozen=True)
+class _Settings:
+    kernel: str
+    bandwidth: float | None
+    lambda_: float
+    epsilon: float
+    batch_size: int
+    epochs: int | None
+    lr: float | None
 
-    Only a ReLU that is off for some rows can destroy anything, so strength turns more of them off
-    at the start. A few far-out rows can make up the RMS scale, so the top goes by a typical row.
+
+def fit(problem: Problem, *, layers: int, strength: float, **given: Any) -> list[Stage]:
+    """Train a ReLU network as wide as its input, and put its rows on a sphere.
+
+    Strength 1 is the published training. Below it the network starts near the identity, which
+    keeps more neighbours, and a higher strength turns more of its ReLUs off at the start.
     """
-    typical = min(float(problem.x.square().mean(1).median().sqrt()), 1)
-    network = near_identity(
-        problem, layers, np.interp(strength, [0, 0.5, 1], [1.5, 1, typical / 2])
-    )
-    _train(problem, network, functional.normalize, **settings)
+    if strength > 1:
+        raise KramError("The --strength of kram-paper is at most 1, the published training.")
+    settings = _Settings(**given)
+    if strength == 1:
+        network = _train_as_published(problem, layers, settings)
+    else:
+        network = near_identity(problem, layers, offset=1.5 - strength)
+        _train_with_adam(problem, network, functional.normalize, settings)
     return onto_sphere(network, problem.x.shape[1])
 
 
-def fit_linear(problem: Problem, *, epsilon: float, **settings: Any) -> list[Stage]:
-    """f is one matrix. Rows are normalised only to measure their rates, so the map is linear."""
+def fit_linear(problem: Problem, **given: Any) -> list[Stage]:
+    """Train one matrix. Rows are normalised only to measure their rates, so the map is linear."""
+    settings = _Settings(**given)
     x = problem.x
     network = Network([(torch.eye(x.shape[1], device=x.device), x.new_zeros(x.shape[1]))])
-    _train(problem, network, _off_centre, epsilon=epsilon, **settings)
+    _train_with_adam(problem, network, _off_centre, settings)
     weight = network.layers[0][0].detach()
     weight = weight / (x @ weight).square().mean().sqrt()
     # An invertible matrix hides nothing from a probe that whitens. Directions that training shrank
     # to a small part of the distortion eps^2 carry next to no rate, so they are removed outright.
     stretch, scales, axes = torch.linalg.svd(weight)
-    faint = ((x @ stretch * scales).var(0) < 0.1 * epsilon**2) & (scales < 0.5 * scales.median())
-    zero = problem.zero  # which must stay where it is, for the map to be linear and not just affine
+    variances = (x @ stretch * scales).var(0)
+    faint = (variances < 0.1 * settings.epsilon**2) & (scales < 0.5 * scales.median())
+    zero = problem.zero  # The input's origin must stay where it is, or the map is only affine.
     return [Affine(weight, zero - zero @ weight), Removal.orthogonal(axes[faint].T, zero)]
-
-
-def _off_centre(z: Tensor) -> Tensor:
-    """Unit rows, half of whose squared length is one constant coordinate.
-
-    A class's rate is the same if its rows change sign. About the origin, the objective is therefore
-    blind to two classes with opposite means, which is the very thing a linear map can remove.
-    """
-    return functional.pad(functional.normalize(z - z.mean(0)), (0, 1), value=1) / 2**0.5
 
 
 def objective(
     z: Tensor, rows: Tensor, kernels: Sequence[Kernel], lambda_: float, epsilon: float, b: Tensor
 ) -> Rate:
-    """The paper's, with R(Z|K) averaged over the concepts. `rows` indexes the batch's labels."""
+    """Return the objective, with R(Z|K) averaged over the concepts. `rows` indexes the labels."""
     c = precision(z, epsilon)
     whole = rate(z, c)
     weight = -lambda_ * (whole.bits - b).sign()
-    bits, gradient = weight * (whole.bits - b), weight * whole.gradient
+    total = Rate(weight * (whole.bits - b), weight * whole.gradient)
     for kernel in kernels:
         part = kernelized_rate(z, kernel.matrix(send(rows, z.device)), c)
-        bits, gradient = bits + part.bits / len(kernels), gradient + part.gradient / len(kernels)
-    return Rate(bits, gradient)
+        total = total.plus(part, 1 / len(kernels))
+    return total
 
 
-def _train(
-    problem: Problem,
-    network: Network,
-    normalise: Callable[[Tensor], Tensor],
-    *,
-    kernel: str,
-    bandwidth: float | None,
-    lambda_: float,
-    epsilon: float,
-    batch_size: int,
-    lr: float,
-    epochs: int | None,
+def _objective_of(
+    schedule: Schedule, normalise: Callable[[Tensor], Tensor], settings: _Settings
+) -> Callable[[Tensor, Tensor], Rate]:
+    """Bind the objective to the labels, and to b: the rate of a batch of normalised input rows."""
+    x = schedule.problem.x
+    schedule.problem.notes["network_trained"] = True
+    kernels = [
+        make_kernel(concept, settings.kernel, settings.bandwidth, x.device)
+        for concept in schedule.problem.concepts
+    ]
+    batches = [normalise(x[rows]) for rows in schedule.epoch()[:16]]
+    b = torch.stack([rate(each, precision(each, settings.epsilon)).bits for each in batches]).mean()
+    return partial(
+        objective, kernels=kernels, lambda_=settings.lambda_, epsilon=settings.epsilon, b=b
+    )
+
+
+def _train_with_adam(
+    problem: Problem, network: Network, normalise: Callable[[Tensor], Tensor], settings: _Settings
 ) -> None:
-    x, schedule = problem.x, schedule_of(problem, batch_size, epochs)
-    problem.notes["network_trained"] = True
-    kernels = [make_kernel(concept, kernel, bandwidth, x.device) for concept in problem.concepts]
-    # R(X) hardly varies between batches of one size, so it is measured once and not at each step.
-    # It is normalised as Z is, so that the input's scale drops out.
-    sample = [normalise(x[rows]) for rows in schedule.epoch()[:16]]
-    b = torch.stack([rate(batch, precision(batch, epsilon)).bits for batch in sample]).mean()
-    goal = partial(objective, kernels=kernels, lambda_=lambda_, epsilon=epsilon, b=b)
-    maximise(goal, network, normalise, schedule, lr)
+    schedule = schedule_of(problem, settings.batch_size, settings.epochs)
+    goal = _objective_of(schedule, normalise, settings)
+    maximise(goal, network, normalise, schedule, settings.lr or _ADAM_LR)
+
+
+def _train_as_published(problem: Problem, layers: int, settings: _Settings) -> Network:
+    """Train as the authors' program does: a random start, a layer norm on Z, and SGD on nats.
+
+    That program takes X as it comes. Here X is scaled to rows of length 1, as sentence embeddings
+    have, so that its unit does not matter. As there, b is far below the rate of layer-normalised
+    rows, so the constraint holds R(Z) down. Raising b to that rate halves the neighbours kept.
+    """
+    x = problem.x
+    width = x.shape[1]
+
+    def uniform(*shape: int) -> Tensor:
+        """Draw weights as torch.nn.Linear does."""
+        draws = torch.rand(shape, generator=problem.generator).to(x.device)
+        return (2 * draws - 1) / math.sqrt(width)
+
+    network = Network((uniform(width, width), uniform(width)) for _ in range(layers))
+    optimiser = torch.optim.SGD(
+        network.parameters(), settings.lr or _SGD_LR, momentum=0.9, weight_decay=5e-4
+    )
+    schedule = schedule_of(problem, settings.batch_size, settings.epochs)
+    goal = _objective_of(schedule, functional.normalize, settings)
+    for rows, _ in schedule.run("Maximising the rate"):
+        z = functional.layer_norm(network(x[send(rows, x.device)] / math.sqrt(width)), [width])
+        # Rows of this length are beyond what a float32 Cholesky factor can hold when they are wide.
+        gradient = goal(z.detach().double(), rows).gradient.float()
+        optimiser.zero_grad()
+        z.backward(-math.log(2) * gradient)
+        optimiser.step()
+    with torch.no_grad():  # The input's scale and the layer norm's centring go into the weights.
+        network.layers[0][0].div_(math.sqrt(width))
+        for tensor in network.layers[-1]:
+            tensor -= tensor.mean(-1, keepdim=True)
+    return network
+
+
+def _off_centre(z: Tensor) -> Tensor:
+    """Return unit rows, half of whose squared length is one constant coordinate.
+
+    A class's rate is the same if its rows change sign. About the origin, the objective is therefore
+    blind to two classes with opposite means, which is the very thing a linear map can remove.
+    """
+    return functional.pad(functional.normalize(z - z.mean(0)), (0, 1), value=1) / math.sqrt(2)

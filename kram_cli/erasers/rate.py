@@ -15,14 +15,17 @@ class Rate(NamedTuple):
     bits: Tensor  # ()
     gradient: Tensor  # (n, d) of the bits with respect to Z
 
+    def plus(self, other: "Rate", weight: float) -> "Rate":
+        return Rate(self.bits + weight * other.bits, self.gradient + weight * other.gradient)
+
 
 def precision(z: Tensor, epsilon: float) -> float:
-    """c = d / (n eps^2)."""
+    """Return c = d / (n eps^2)."""
     return z.shape[1] / (len(z) * epsilon**2)
 
 
 def rate(z: Tensor, c: float) -> Rate:
-    """R(Z) = 1/2 log2 det(I + c Z Z^T), by the smaller of the n x n and d x d forms."""
+    """Return R(Z) = 1/2 log2 det(I + c Z Z^T), by the smaller of the n x n and d x d forms."""
     tall = len(z) > z.shape[1]
     bits, inverse = bits_and_inverse(c * (z.T @ z if tall else z @ z.T))
     inverse.mul_(c / math.log(2))
@@ -30,13 +33,13 @@ def rate(z: Tensor, c: float) -> Rate:
 
 
 def kernelized_rate(z: Tensor, kernel: Tensor, c: float) -> Rate:
-    """R(Z|K) = 1/2 log2 det(I + c (Z Z^T) * K), whose gradient is c (M^-1 * K) Z / ln 2."""
+    """Return R(Z|K) = 1/2 log2 det(I + c (Z Z^T) * K), whose gradient is c (M^-1 * K) Z / ln 2."""
     bits, inverse = bits_and_inverse(c * (z @ z.T) * kernel)
     return Rate(bits, inverse.mul_(kernel).mul_(c / math.log(2)) @ z)
 
 
 def bits_and_inverse(gram: Tensor) -> tuple[Tensor, Tensor]:
-    """1/2 log2 det(I + gram) and (I + gram)^-1, from one Cholesky factor."""
+    """Return 1/2 log2 det(I + gram) and (I + gram)^-1, from one Cholesky factor."""
     identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
     factor, failed = torch.linalg.cholesky_ex(gram + identity)
     root = torch.linalg.solve_triangular(factor, identity, upper=False)

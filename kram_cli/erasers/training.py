@@ -47,10 +47,12 @@ class Network:
 
 
 class AdamW:
-    """torch's fused AdamW step. Its classes import the compiler: 1.7 s, a fifth of a fit."""
+    """torch's fused AdamW step, without its class, which takes 1.7 s to import the compiler."""
 
     def __init__(self, parameters: Sequence[Tensor], decay: float = 0.0, beta1: float = 0.9):
-        self.parameters, self.decay, self.beta1 = list(parameters), decay, beta1
+        self.parameters = list(parameters)
+        self.decay = decay
+        self.beta1 = beta1
         self._means = [torch.zeros_like(p) for p in parameters]
         self._squares = [torch.zeros_like(p) for p in parameters]
         self._counts = [torch.zeros((), device=p.device) for p in parameters]
@@ -59,22 +61,33 @@ class AdamW:
         with torch.no_grad():
             torch._foreach_mul_(self.parameters, 1 - lr * self.decay)
             adam(
-                self.parameters, [g.contiguous() for g in gradients], self._means, self._squares,
-                [], self._counts, fused=True, amsgrad=False, beta1=self.beta1, beta2=0.99, lr=lr,
-                weight_decay=0.0, eps=1e-8, maximize=False,
-            )  # fmt: skip
+                params=self.parameters,
+                grads=[gradient.contiguous() for gradient in gradients],
+                exp_avgs=self._means,
+                exp_avg_sqs=self._squares,
+                max_exp_avg_sqs=[],
+                state_steps=self._counts,
+                fused=True,
+                amsgrad=False,
+                beta1=self.beta1,
+                beta2=0.99,
+                lr=lr,
+                weight_decay=0.0,
+                eps=1e-8,
+                maximize=False,
+            )
 
     def descend(self, loss: Tensor, lr: float) -> None:
         self.step(torch.autograd.grad(loss, self.parameters), lr)
 
     def check_finite(self) -> None:
-        """Waits for the device, so it is not for every step."""
+        """Raise if training has diverged. This waits for the device, so call it seldom."""
         if not all(bool(p.isfinite().all()) for p in self.parameters):
             raise diverged()
 
 
 def learning_rate(usual: float, width: int) -> float:
-    """Adam moves every weight alike, so a step moves a unit further the more inputs it has."""
+    """Lower the rate for wide rows, since Adam moves a unit further the more inputs it has."""
     return usual * min(1, math.sqrt(384 / width))
 
 
@@ -105,15 +118,14 @@ class Schedule:
         order = self.rows[torch.randperm(len(self.rows), generator=self.problem.generator)]
         return order[: len(order) // self.batch_size * self.batch_size].split(self.batch_size)
 
-    def run(self, doing: str, optimiser: AdamW) -> Iterator[tuple[Tensor, float]]:
-        """Each batch with the share of the steps left; reports progress, stops on divergence."""
+    def run(self, doing: str, optimiser: AdamW | None = None) -> Iterator[tuple[Tensor, float]]:
+        """Yield each batch with the share of the steps that is left, and stop on divergence."""
         batches = chain.from_iterable(self.epoch() for _ in count())
         for step, batch in enumerate(islice(batches, self.steps)):
             self.problem.progress(doing, step / self.steps)
             yield batch, 1 - step / self.steps
-            if step % _CHECK_EVERY == _CHECK_EVERY - 1:
+            if optimiser and (self.steps - 1 - step) % _CHECK_EVERY == 0:
                 optimiser.check_finite()
-        optimiser.check_finite()
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

@@ -12,6 +12,7 @@ from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.farm import per_class_rate
 from kram_cli.erasers.rate_network import near_identity
 from kram_cli.erasers.rlace import onto_fantope
+from kram_cli.erasers.stages import Affine
 
 SHORT = {"epochs": 30, "batch_size": 128}
 
@@ -199,3 +200,43 @@ def test_no_trace_of_a_removed_direction_hides_in_the_rounding(erase, method):
     faintest = z @ np.linalg.eigh(np.cov(z.T))[1][:, 0]
     assert faintest.std() < 1e-6
     assert abs(np.corrcoef(faintest, labels[4000:])[0, 1]) < 0.05
+
+
+def test_strength_one_of_the_papers_method_is_its_published_training(planted, erase):
+    """The same steps with torch's own layers and autograd, from the same start."""
+    x, labels = planted[0][:400], planted[1]["task"][:400]
+    options = {"method": "kram-paper", "strength": 1, "batch_size": 200}
+    start = erase(x, labels, epochs=1, lr=1e-30, **options)[0]
+    found = erase(x, labels, epochs=5, lr=1e-3, **options)[1]
+
+    first, *others = (stage for stage in start.stages if isinstance(stage, Affine))
+    weights = [24**0.5 * first.weight, *(stage.weight.clone() for stage in others)]
+    biases = [stage.bias.clone() for stage in (first, *others)]
+    assert weights[1].abs().max() == pytest.approx(24**-0.5, rel=0.02)
+    parameters = [tensor.requires_grad_() for tensor in weights + biases]
+    optimiser = torch.optim.SGD(parameters, lr=1e-3, momentum=0.9, weight_decay=5e-4)
+    rows = start.statistics.standardise(x) / 24**0.5
+
+    def network(z):
+        for index, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+            z = (z.relu() if index else z) @ weight + bias
+        return torch.nn.functional.layer_norm(z, [24])
+
+    def nats(z, kernel=1):
+        return torch.logdet(torch.eye(200) + 24 / (200 * 0.5) * (z @ z.T) * kernel) / 2
+
+    b = nats(torch.nn.functional.normalize(rows[:200]))
+    kernel = torch.tensor(labels[:200, None] == labels[:200])
+    for _ in range(5):
+        z = network(rows[:200])
+        optimiser.zero_grad()
+        ((nats(z) - b).abs() - nats(z, kernel)).backward()
+        optimiser.step()
+    expected = network(rows[200:]).detach()
+    torch.testing.assert_close(start.statistics.standardise(found), expected, atol=0.02, rtol=0)
+    assert (start.statistics.standardise(start.transform(x[200:])) - expected).abs().max() > 0.5
+
+
+def test_the_papers_method_goes_no_further_than_its_published_training(planted, erase):
+    with pytest.raises(KramError, match="strength"):
+        erase(planted[0], planted[1]["task"], method="kram-paper", strength=1.5)
