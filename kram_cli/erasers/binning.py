@@ -1,23 +1,70 @@
-"""Any concept as classes, for the methods that know only classes (the paper's _Q variants)."""
+"""Labels as the methods learn from them: as classes, and without those that single out a row."""
+
+from dataclasses import replace
 
 import numpy as np
 
+from kram_cli.core.errors import KramError
+from kram_cli.core.wording import listed
 from kram_cli.data.concepts import Concept
 from kram_cli.erasers.problem import Problem
 
 
+def without_lone_labels(concept: Concept, records: np.ndarray) -> Concept:
+    """Take the label from each record whose vector a model would otherwise store.
+
+    The mean of a class of one record is that record's vector. So is the rows' covariance with a
+    number, nearly, when one record holds most of the number's variance.
+    """
+    values = concept.values.copy()
+    if concept.categorical:
+        values[_in_lone_class(values, records)] = -1
+    else:
+        while len(outliers := _outliers(values, records)):
+            values[np.isin(records, outliers)] = np.nan
+    result = replace(concept, values=values)
+    if len(np.unique(values[result.labelled], axis=0)) < 2:
+        lost = np.unique(concept.values[concept.labelled & ~result.labelled])
+        names = [concept.levels[code] for code in lost] if concept.categorical else lost
+        raise KramError(
+            f"{concept.name!r} has {listed(names, most=4)} in only one distinct training row, "
+            "whose vector the model would store, and does not vary elsewhere. Label more rows."
+        )
+    return result
+
+
+def _in_lone_class(codes: np.ndarray, records: np.ndarray) -> np.ndarray:
+    """Return True for the rows of each class that has only one record."""
+    pairs = np.unique([codes, records], axis=1)
+    classes, sizes = np.unique(pairs[0], return_counts=True)
+    return np.isin(codes, classes[sizes == 1])
+
+
+def _outliers(values: np.ndarray, records: np.ndarray) -> np.ndarray:
+    """Return the records that hold over half of the variance of some coordinate."""
+    labelled = ~np.isnan(values).any(1)
+    names, first = np.unique(records[labelled], return_index=True)
+    distinct = values[labelled][first]
+    squares = np.square(distinct - distinct.sum(0) / max(len(distinct), 1))
+    return names[(squares > 0.5 * squares.sum(0)).any(1)]
+
+
 def as_classes(problem: Problem, bins: int) -> list[np.ndarray]:
-    """For each concept, (n,) codes from 0 with none unused, and -1 for rows with no label."""
-    return [_codes(concept, bins, problem.new_seed()) for concept in problem.concepts]
+    """Return each concept as (n,) codes from 0 with none unused, and -1 for rows with no label.
 
-
-def _codes(concept: Concept, bins: int, seed: int) -> np.ndarray:
-    values = concept.values[concept.labelled]
-    if not concept.categorical:
-        values = _binned(values, bins, seed)
-    codes = np.full(len(concept), -1)
-    codes[concept.labelled] = np.unique(values, return_inverse=True)[1]
-    return codes
+    A number is cut into quantile bins, as in the paper's _Q variants, and a vector into clusters.
+    """
+    result = []
+    for given in problem.concepts:
+        concept = without_lone_labels(given, problem.records)
+        seed = problem.new_seed()
+        values = concept.values[concept.labelled]
+        codes = np.full(len(concept), -1)
+        codes[concept.labelled] = values if concept.categorical else _binned(values, bins, seed)
+        codes[_in_lone_class(codes, problem.records)] = -1
+        codes[codes >= 0] = np.unique(codes[codes >= 0], return_inverse=True)[1]
+        result.append(codes)
+    return result
 
 
 def _binned(values: np.ndarray, bins: int, seed: int) -> np.ndarray:
@@ -25,11 +72,9 @@ def _binned(values: np.ndarray, bins: int, seed: int) -> np.ndarray:
     if len(distinct) <= bins:
         return index.ravel()
     if values.shape[1] == 1:
-        edges = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1)[1:-1]))
-        # A value shared by many rows is an edge. It joins the bin below, unless it is the top.
-        return np.searchsorted(edges, values[:, 0]) + (values[:, 0] == distinct[-1]) * (
-            edges[-1] == distinct[-1]
-        )
+        edges = np.quantile(values, np.linspace(0, 1, bins + 1)[1:-1])
+        # A value that many rows share is an edge and joins the bin below, unless it is the top.
+        return np.searchsorted(edges.clip(max=distinct[-2, 0]), values[:, 0])
     from sklearn.cluster import KMeans
 
     deviations = values.std(0)

@@ -21,10 +21,11 @@ _NEUTRALITY = 100.0
 def fit(
     problem: Problem, *, rank: int | None, bins: int, epochs: int | None, batch_size: int, lr: float
 ) -> list[Stage]:
-    x, curved = problem.x, nystrom(problem)
+    x = problem.x
+    curved = nystrom(problem)
 
     def features(rows: Tensor) -> Tensor:
-        """Of a linear plus an RBF kernel. Landmarks alone miss much of a wide row's linear part."""
+        """Add a linear kernel to the RBF, as landmarks miss much of a wide row's linear part."""
         return torch.cat([rows, curved(rows) * (x.shape[1] / _LANDMARKS) ** 0.5], 1)
 
     phi = features(x)
@@ -45,7 +46,7 @@ def fit(
 
 
 def nystrom(problem: Problem) -> Callable[[Tensor], Tensor]:
-    """Centred features of unit RMS scale whose inner products approximate an RBF kernel on rows."""
+    """Return a map to standardised features whose inner products approximate an RBF kernel."""
     landmarks = problem.x[problem.permutation(len(problem.x))[:_LANDMARKS]]
     bandwidth = 2 * problem.x.shape[1]  # the mean squared distance between rows
 
@@ -56,5 +57,6 @@ def nystrom(problem: Problem) -> Callable[[Tensor], Tensor]:
     kept = values > 1e-6 * values[-1]
     whitening = (axes[:, kept] / values[kept].sqrt()).float()
     raw = kernel(problem.x) @ whitening
-    mean, scale = raw.mean(0), raw.var(0).mean().sqrt()
+    mean = raw.mean(0)
+    scale = raw.var(0).mean().sqrt()
     return lambda rows: (kernel(rows) @ whitening - mean) / scale

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from kram_cli.erasers.binning import without_lone_labels
 from kram_cli.erasers.problem import Problem, design_matrix
 from kram_cli.erasers.stages import Removal, Stage
 
@@ -11,14 +12,15 @@ _ROUNDING = 1e-13
 
 
 def fit(problem: Problem) -> list[Stage]:
-    design = torch.cat([design_matrix(concept) for concept in problem.concepts], 1)
+    concepts = [without_lone_labels(concept, problem.records) for concept in problem.concepts]
+    design = torch.cat([design_matrix(concept) for concept in concepts], 1)
     return [leace(problem.x, design.to(problem.x.device))]
 
 
 def leace(x: Tensor, design: Tensor) -> Removal:
-    """x - W^+ P W (x - mean), where W whitens x and P projects onto the span of W Cov(x, design).
+    """Return the map x - W^+ P W (x - mean), for an (n, k) `design` with centred columns.
 
-    `design` is (n, k) with centred columns.
+    W whitens x, and P projects onto the span of W Cov(x, design).
     """
     mean = x.double().mean(0)
     centred = x.double() - mean
@@ -26,9 +28,11 @@ def leace(x: Tensor, design: Tensor) -> Removal:
     centred /= scales
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(x))
     kept = variances > _ROUNDING * variances[-1]
-    axes, deviations = axes[:, kept], variances[kept].sqrt()
+    axes = axes[:, kept]
+    deviations = variances[kept].sqrt()
     correlation = (axes / deviations).T @ (centred.T @ design.double()) / len(x)
     basis, strengths, _ = torch.linalg.svd(correlation, full_matrices=False)
     basis = basis[:, strengths > 1e-7]
-    read, write = (axes / deviations) @ basis, ((axes * deviations) @ basis).T
-    return Removal(mean, read * (scales > 1e-150)[:, None] / scales[:, None], write * scales)
+    read = (axes / deviations) @ basis * (scales > 1e-150)[:, None] / scales[:, None]
+    write = ((axes * deviations) @ basis).T * scales
+    return Removal(mean, read, write)

@@ -1,6 +1,7 @@
 """R-LACE (Ravfogel et al., 2022): a game between a linear predictor and a rank-k removal."""
 
 import torch
+from scipy.optimize import brentq
 from torch import Tensor
 from torch.nn import functional
 
@@ -11,7 +12,7 @@ from kram_cli.erasers.stages import Removal, Stage
 
 _PREDICTOR_STEPS = 5
 _PENALTY = 0.03
-"""On the predictor's weights, which could otherwise undo any removal that is not yet whole."""
+"""The penalty on the predictor's weights, which could otherwise undo a partial removal."""
 
 
 def fit(problem: Problem, *, rank: int | None, bins: int, epochs: int) -> list[Stage]:
@@ -19,7 +20,7 @@ def fit(problem: Problem, *, rank: int | None, bins: int, epochs: int) -> list[S
 
 
 def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) -> Tensor:
-    """An orthonormal (d, rank) basis whose removal from `x` most hurts a linear classifier.
+    """Return an orthonormal (d, rank) basis whose removal from `x` most hurts a linear classifier.
 
     The removal P is relaxed to the Fantope, maximises the loss that the predictor minimises, and is
     rounded to its leading eigenvectors. `rank` defaults to the classes less one, over all concepts.
@@ -33,8 +34,8 @@ def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) 
         raise KramError(f"--rank {rank} would leave nothing of {width} dimensions. Lower it.")
     weights = x.new_zeros(width, sum(sizes), requires_grad=True)
     biases = x.new_zeros(sum(sizes), requires_grad=True)
-    # Plain descent, by one over the loss's greatest curvature. Adam's jitter in faint directions
-    # tilts the removal, and a probe that whitens then reads nearly all that it read before.
+    # The step is one over the loss's greatest curvature. Adam's jitter in faint directions would
+    # tilt the removal, and a probe that whitens would then read nearly all that it read before.
     step_size = 1 / (torch.linalg.eigvalsh(x.T @ x / len(x))[-1] / 2 + 2 * _PENALTY)
 
     def loss(removal: Tensor) -> Tensor:
@@ -61,10 +62,7 @@ def play(problem: Problem, x: Tensor, rank: int | None, bins: int, rounds: int) 
 
 
 def onto_fantope(values: Tensor, rank: int) -> Tensor:
-    """The nearest eigenvalues that lie in [0, 1] and sum to `rank`, by bisection on a shift."""
-    low, high = values.min() - 1, values.max()
-    for _ in range(30):
-        middle = (low + high) / 2
-        over = (values - middle).clamp(0, 1).sum() > rank
-        low, high = torch.where(over, middle, low), torch.where(over, high, middle)
-    return (values - high).clamp(0, 1)
+    """Return the nearest eigenvalues that lie in [0, 1] and sum to `rank`."""
+    given = values.double().cpu().numpy()
+    shift = brentq(lambda by: (given - by).clip(0, 1).sum() - rank, given.min() - 1, given.max())
+    return (values - shift).clamp(0, 1)

@@ -57,7 +57,7 @@ def test_a_buyer_confirms_the_bound_without_the_model(kram):
     assert centres[0] == pytest.approx(trained[cell.ravel() == 0].mean(0), abs=0.05)
 
     write("new.parquet", 8000, seed=1)
-    kram("apply", "x.kram", "new.parquet", "-o", "z.parquet", "--keep-concepts")
+    kram("apply", "x.kram", "new.parquet", "-o", "z.parquet", "--keep", "a")
     gate = "--max-leakage", 0.15, "--attacker-labels", 10**9, "--json"
     (found,) = kram("audit", "z.parquet", "--concept", "a", *gate).json["concepts"]
     assert found["leakage"] < held["bound"] and found["projected"]["interval"][1] == found["bound"]

@@ -1,4 +1,15 @@
-"""`fit --method certified`: the most cells whose bound, on held-out rows, is under the limit."""
+"""`fit --method certified`: the most cells whose bound, on held-out rows, is under the limit.
+
+The best rule from cell to class, with balanced accuracy B, is fixed before the held-out rows are
+drawn. Its score on them is S = sum of w_g Y_g over independent groups, where Y_g is in [0, 1] and
+w_g sums 1 / (C n_c) over the group's rows. By Hoeffding's inequalities, but for a risk delta,
+B - S <= sqrt(sum of w_g^2 ln(1 / delta) / 2) and KL(S || B) <= max w_g ln(1 / delta). The table
+that best fits the held-out rows scores at least S, so `measure/bound.py` uses its score for S.
+
+With a fixed number of cells, the risk of 5% is divided among the bounds. A search tests rising
+numbers of cells at 4% and stops at the first failure, so a wrong pass needs one given test to err.
+The other 1% pays for stating a bound below the limit. Copies of a record are one group throughout.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -20,21 +31,18 @@ from kram_cli.measure.results import Leakage
 from kram_cli.measure.verdict import RISK, round_up
 
 _CANDIDATES = (0, *(0.15 * 1.2**step for step in range(15)))
-"""The numbers of cells to try, as multiples of the most that these rows could certify if they fell
-into cells at random. Cells that keep a group's classes together do better than that."""
+"""The numbers of cells to try, as multiples of the most that random cells could certify."""
 _SEARCH_RISK = 0.8 * RISK
-"""The rest of the risk is for stating a bound that is under the limit."""
 
 
 class Certificate(NamedTuple):
     eraser: Eraser
-    bounds: dict[str, Bound]
-    """For each concept and each part of one. All hold together, with 95% confidence."""
+    bounds: dict[str, Bound]  # for each concept and part; all hold together, with 95% confidence
 
 
 @dataclass(frozen=True, eq=False)
 class Certifier:
-    """The cells are made without the held-out rows. docs/release.md accounts for the risk."""
+    """Bounds the leakage of cells that `at_cells` makes without the `held` rows."""
 
     at_cells: Callable[[int], Eraser]
     rows: Dataset
@@ -48,26 +56,23 @@ class Certifier:
         return Certificate(eraser, self._bounds(codes, RISK / self._claims))
 
     def most(self) -> Certificate:
-        """Try more cells until a number fails. If the first does, its certificate is returned.
-
-        A wrong pass needs the first number that truly exceeds a limit to pass, which is one test.
-        """
+        """Try more cells until a number fails. If the first does, its certificate is returned."""
         stated_risk = (RISK - _SEARCH_RISK) / len(_CANDIDATES) / self._claims
         first, *higher = self.candidates()
         eraser, codes = self._encoded(first)
         if not self._clears(codes):
             return Certificate(eraser, self._bounds(codes, stated_risk))
-        for larger in map(self._encoded, higher):
-            if not self._clears(larger[1]):
+        for larger, larger_codes in map(self._encoded, higher):
+            if not self._clears(larger_codes):
                 break
-            eraser, codes = larger
+            eraser, codes = larger, larger_codes
         bounds = self._bounds(codes, stated_risk)
-        return Certificate(
-            eraser, {name: Bound(*map(min, bounds[name], self._limits[name])) for name in bounds}
-        )
+        for name, limit in self._limits.items():  # The search has shown that the limits hold.
+            bounds[name] = Bound(*map(min, bounds[name], limit))
+        return Certificate(eraser, bounds)
 
     def candidates(self) -> list[int]:
-        """They depend on the labels and groups, never on the vectors."""
+        """Return the numbers of cells to try. They depend on the labels, never on the vectors."""
         draws = np.random.default_rng(self.seed).random(self.held.sum())
         most = min(MAX_CELLS, (~self.held).sum() / FEWEST_IN_A_CELL / 1.5) / _CANDIDATES[-1]
         while most > 2 and not self._clears((draws * most).astype(int)):
@@ -75,7 +80,7 @@ class Certifier:
         return sorted({max(round(share * most), 2) for share in _CANDIDATES})
 
     def over_limit(self, bounds: dict[str, Bound]) -> list[tuple[str, float, float]]:
-        """What is bounded, its bound and its limit, for each bound that is too high."""
+        """Return what is bounded, its bound and its limit, for each bound that is too high."""
         over = []
         for name, limit in self._limits.items():
             if bounds[name].leakage > limit.leakage:
@@ -98,11 +103,13 @@ class Certifier:
 
     @cached_property
     def _claims(self) -> int:
-        """Two classes have one bound. Any other concept also has that of its splits."""
+        """Count the bounds: one for two classes, and for any other concept one for its splits."""
         return sum(1 if c.categorical and len(c.levels) == 2 else 2 for c, _ in self._concepts)
 
     def _encoded(self, cells: int) -> tuple[Eraser, np.ndarray]:
-        eraser, records = self.at_cells(cells), self.rows.records
+        """Return the eraser, and the cell of each held-out row."""
+        eraser = self.at_cells(cells)
+        records = self.rows.records
         cell = duplicates.identical(eraser.transform(self.rows.vectors[self.held], self.device))
         # A vector that recurs is a training row too. A cell of its own can only raise the bound.
         trained_on = np.isin(records[self.held], records[~self.held])
@@ -116,8 +123,9 @@ class Certifier:
         return {c.name: leakage_bound(codes, c, units, self.held, risk) for c, _ in self._concepts}
 
     def failure(self, found: Certificate, measured: Sequence[Leakage], advice: str) -> KramError:
-        """It is a fail only if the cells are measured to leak. Otherwise the rows are too few."""
-        over, cells = self.over_limit(found.bounds), found.eraser.info["settings"]["cells"]
+        """Return a failure if the cells are measured to leak. Otherwise the rows are too few."""
+        over = self.over_limit(found.bounds)
+        cells = found.eraser.info["settings"]["cells"]
         reasons = [f"{what} has a bound of {a:.3f}, over {b:.3g}" for what, a, b in over]
         reasons += [
             each.question.sentence for each in measured if each.question and each.is_exposed
