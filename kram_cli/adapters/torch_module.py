@@ -1,7 +1,6 @@
 """`kram_cli.EraserModule`. Saved SentenceTransformers name this module, so it never moves."""
 
 import os
-import warnings
 from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +12,9 @@ from kram_cli.api.fitting import public as api
 from kram_cli.core.errors import KramError
 from kram_cli.erasers.eraser import Eraser
 
-_FILE, _DOCUMENTS_ONLY = "eraser.kram", "documents_only"
+_FILE = "eraser.kram"
+_DOCUMENTS_ONLY = "documents_only"
+_STATE = "model_file"
 _FEATURE = "sentence_embedding"
 
 
@@ -32,9 +33,7 @@ class EraserModule(torch.nn.Module):
         torch.Size([5, 16])
     """
 
-    forward_kwargs: ClassVar = {"task"}
-    """What a SentenceTransformer is to pass to `forward`."""
-    documents_only = False
+    forward_kwargs: ClassVar = {"task"}  # what a SentenceTransformer is to pass to `forward`
 
     def __init__(self, eraser: Eraser | str | os.PathLike[str], documents_only: bool = False):
         super().__init__()
@@ -45,17 +44,13 @@ class EraserModule(torch.nn.Module):
         """Erase a tensor of shape (..., width), or a SentenceTransformer's sentence embeddings."""
         if self.documents_only and task == "query":
             return features
-        recording = torch.jit.is_tracing() or torch.compiler.is_compiling()
         if not isinstance(features, Tensor):
-            if not recording:
-                self._check_encoder(features[_FEATURE])
-            features[_FEATURE] = self.forward(features[_FEATURE])
+            features[_FEATURE] = self.forward(self._as_fitted(features[_FEATURE]))
             return features
         rows = features.detach().unsqueeze(0).flatten(0, -2)
-        if not recording:
-            erased = torch.from_numpy(
-                self.eraser.transform(rows, rows.device if rows.is_cuda else "cpu")
-            )
+        if not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+            device = rows.device if rows.is_cuda else "cpu"
+            erased = torch.from_numpy(self.eraser.transform(rows, device))
         elif self.eraser.hashes_rows:
             raise KramError("A model from kram 0.2 or earlier cannot be traced. Fit it again.")
         else:
@@ -64,35 +59,34 @@ class EraserModule(torch.nn.Module):
         dtype = features.dtype if features.is_floating_point() else torch.float32
         return erased.to(features.device, dtype).reshape_as(features)
 
-    def _check_encoder(self, rows: Tensor) -> None:
-        """`truncate_dim` and `normalize_embeddings` act after the last module, which is this."""
+    def _as_fitted(self, rows: Tensor) -> Tensor:
+        """Allow for `truncate_dim` and `normalize_embeddings`, which act after the last module."""
         if rows.shape[-1] > self.eraser.width:
             raise KramError(
                 f"The encoder gives width {rows.shape[-1]}, and the eraser was fitted on "
                 f"{self.eraser.width}. It comes before truncate_dim, so fit it on untruncated rows."
             )
-        lengths = torch.linalg.vector_norm(rows.float(), dim=-1)
-        if abs(self.eraser.statistics.length - 1) < 1e-3 and ((lengths - 1).abs() > 0.02).any():
-            warnings.warn(
-                "The eraser was fitted on rows of length 1 and is given others, so the concept may "
-                "survive. It comes before normalize_embeddings: append a Normalize module first.",
-                stacklevel=2,
-            )
+        fitted_on_unit_rows = abs(self.eraser.statistics.length - 1) < 1e-3
+        return torch.nn.functional.normalize(rows, dim=-1) if fitted_on_unit_rows else rows
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         data = bytearray(self.eraser.to_bytes())
-        destination[f"{prefix}model_file"] = torch.frombuffer(data, dtype=torch.uint8)
+        destination[prefix + _STATE] = torch.frombuffer(data, dtype=torch.uint8)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *_: Any, **__: Any) -> None:
-        """A state that kram 0.3 saved holds no model, and leaves this one as it is."""
-        if (data := state_dict.get(f"{prefix}model_file")) is not None:
+    def _load_from_state_dict(
+        self, state: Any, prefix: str, metadata: Any, strict: bool, missing: list[str], *others: Any
+    ) -> None:
+        if (data := state.pop(prefix + _STATE, None)) is None:
+            missing.append(prefix + _STATE)
+        else:
             self.eraser = Eraser.from_bytes(data.numpy(force=True).tobytes(), "The state's model")
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, *others)
 
     def extra_repr(self) -> str:
         return repr(self.eraser)
 
     def save(self, folder: str, **_: Any) -> None:
-        """Called by `SentenceTransformer.save`."""
+        """Write the module's files, for `SentenceTransformer.save`."""
         self.eraser.save(Path(folder, _FILE))
         Path(folder, _DOCUMENTS_ONLY).unlink(missing_ok=True)
         if self.documents_only:
@@ -100,5 +94,5 @@ class EraserModule(torch.nn.Module):
 
     @staticmethod
     def load(folder: str) -> "EraserModule":
-        """Called by `SentenceTransformer`, which fetches the folder if `load` takes only that."""
+        """Read the module, for `SentenceTransformer`, which first fetches the folder."""
         return EraserModule(Path(folder, _FILE), Path(folder, _DOCUMENTS_ONLY).exists())

@@ -28,22 +28,35 @@ def test_tracing_exporting_and_the_state_all_hold_the_eraser(planted):
     module, other = (
         EraserModule(e) for e in (eraser, kram_cli.fit(x, x[:, 0], method="leace", holdout=0))
     )
-    other.load_state_dict({})  # as kram 0.3 saved it
+    rows[3] = 0
     other.load_state_dict(module.state_dict())
     shapes = ({0: torch.export.Dim("rows")},)
     exported = torch.export.export(module, (torch.tensor(x[:3]),), dynamic_shapes=shapes).module()
     for each in (other, torch.jit.trace(module, torch.tensor(x[:1])), exported):
         np.testing.assert_allclose(each(rows), eraser.transform(rows), atol=2e-3)
+        assert not each(rows)[3].any()
 
 
-def test_what_an_encoder_does_after_its_last_module_is_named(planted):
+def test_a_state_with_a_missing_or_an_unknown_key_is_refused(planted):
+    module = EraserModule(kram_cli.fit(planted[0], planted[1]["class"], method="leace", holdout=0))
+    model = torch.nn.Sequential(module)
+    state = model.state_dict()
+    with pytest.raises(RuntimeError, match=r"Missing key.*0\.model_file"):
+        model.load_state_dict({})
+    with pytest.raises(RuntimeError, match=r"Unexpected key.*0\.weight"):
+        model.load_state_dict(state | {"0.weight": torch.ones(1)})
+    assert not any(model.load_state_dict(state))
+    assert list(state) == ["0.model_file"]
+
+
+def test_what_an_encoder_does_after_its_last_module_is_allowed_for(planted):
     x = torch.tensor(planted[0][:200])
     unit = torch.nn.functional.normalize(x[:, :8])
     module = EraserModule(kram_cli.fit(unit, x[:, 0], method="leace", holdout=0))
     with pytest.raises(kram_cli.KramError, match="truncate_dim"):
         module({"sentence_embedding": x})
-    with pytest.warns(UserWarning, match="normalize_embeddings"):
-        module({"sentence_embedding": x[:, :8]})
+    served = module({"sentence_embedding": x[:, :8]})["sentence_embedding"]
+    torch.testing.assert_close(served, module(unit))
 
 
 @pytest.mark.slow
