@@ -1,12 +1,8 @@
 """An eraser as one ONNX graph: traced from the code that `transform` runs, then checked by it."""
 
-from __future__ import annotations
-
 import logging
 import warnings
-from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,29 +13,18 @@ from kram_cli.core.runtime import thread_count
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.stages import Cell
 
-if TYPE_CHECKING:
-    import onnx
-
-INPUT, OUTPUT, OPSET = "embedding", "erased", 18
+INPUT = "embedding"
+OUTPUT = "erased"
+OPSET = 18
+TRIAL_ROWS = 512
 _LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
 _MOST_BYTES = 2 * 10**9  # of a protocol buffer
-_TRIAL_ROWS = 512
-_TOLERANCE = 2e-3
-"""Of the RMS scale. The noise's waves magnify float32's rounding by up to a thousand."""
-_FLIPS = 0.01
-"""The share of rows that rounding may put on the other side of a cell's boundary."""
+_TOLERANCE = 2e-3  # of the RMS scale: the noise's waves magnify float32's rounding a thousand times
+_FLIPS = 0.01  # the share of rows that rounding may put on the other side of a cell's boundary
 
 
-@dataclass(frozen=True)
-class Graph:
-    data: bytes
-    checked_rows: int
-    largest_difference: float
-    """From `transform`, in any coordinate of the rows that did not change cell."""
-
-
-def export(eraser: Eraser, name: str) -> Graph:
-    """`name` is the model's, for messages."""
+def export(eraser: Eraser, name: str) -> tuple[bytes, float]:
+    """Return the graph, and its largest difference from the model, whose `name` is for messages."""
     if eraser.hashes_rows:
         raise KramError(
             f"{name} draws its noise from a hash of each row's bits, as kram did up to 0.2, and "
@@ -51,8 +36,8 @@ def export(eraser: Eraser, name: str) -> Graph:
     if sum(t.nbytes for stage in eraser.stages for t in stage.tensors().values()) > _MOST_BYTES:
         raise KramError(f"{name} is over the 2 GB that an ONNX file holds. Refit fewer --layers.")
     rows = _trial_rows(eraser)
-    data = _trace(eraser, rows[:8]).SerializeToString()
-    return Graph(data, len(rows), check(data, eraser, rows))
+    graph = _trace(eraser, rows[:8])
+    return graph, check(graph, eraser, rows)
 
 
 class _Traced(torch.nn.Module):
@@ -64,7 +49,7 @@ class _Traced(torch.nn.Module):
         return self.eraser.erase_block(embedding)
 
 
-def _trace(eraser: Eraser, rows: np.ndarray) -> onnx.ModelProto:
+def _trace(eraser: Eraser, rows: np.ndarray) -> bytes:
     import onnx
 
     # The exporter's warnings are about torch's internals. `check` tests the graph instead.
@@ -91,19 +76,20 @@ def _trace(eraser: Eraser, rows: np.ndarray) -> onnx.ModelProto:
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         part.ClearField("metadata_props")  # stack traces, with the exporting machine's paths
     onnx.helper.set_model_props(model, {"kram_model": eraser.fingerprint})
-    return model
+    return model.SerializeToString()
 
 
 def _trial_rows(eraser: Eraser) -> np.ndarray:
-    """Noise about the mean, and what the eraser makes of it: a model holds no real row."""
+    """Return noise about the mean, its erased form and a zero row. A model holds no real row."""
     rng = np.random.default_rng(0)
-    sizes = np.geomspace(0.1, 3, _TRIAL_ROWS // 2)[:, None] * float(eraser.statistics.scale)
+    sizes = np.geomspace(0.1, 3, TRIAL_ROWS // 2)[:, None] * float(eraser.statistics.scale)
     noise = eraser.statistics.mean.numpy() + sizes * rng.standard_normal((len(sizes), eraser.width))
+    noise[-1] = 0
     return np.vstack([noise, eraser.transform(noise)], dtype=np.float32)
 
 
 def check(data: bytes, eraser: Eraser, rows: np.ndarray) -> float:
-    """The largest difference between the graph and the eraser, or an error if it is no rounding."""
+    """Return the graph's largest difference from the eraser. Raise if it is more than rounding."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from kram_cli.cli import options
 from kram_cli.core.errors import KramError
@@ -10,9 +10,7 @@ from kram_cli.core.errors import KramError
 
 def export(
     model: Annotated[str, Argument(metavar="MODEL", help="A .kram file, from `kram fit`.")],
-    output: Annotated[
-        str, Option("--output", "-o", metavar="FILE.onnx", help="Where to write the graph.")
-    ],
+    output: Annotated[str, options.option("FILE.onnx", "The file to write.", "--output", "-o")],
     force: options.Force = False,
     as_json: options.Json = False,
     threads: options.Threads = None,
@@ -34,22 +32,20 @@ def export(
     from kram_cli.io import check_output, safe_name, write_bytes
     from kram_cli.report.terminal import Terminal, plain
 
-    terminal = Terminal(as_json=as_json, quiet=quiet)
     eraser = load(model)
     check_output(output, force=force, inputs=[model])
-    graph = onnx_graph.export(eraser, safe_name(model))
-    write_bytes(output, graph.data)
+    graph, difference = onnx_graph.export(eraser, safe_name(model))
+    write_bytes(output, graph, force=force, private_as=[model])
     facts = {
         "output": safe_name(output),
         "model": eraser.fingerprint,
         "width": eraser.width,
         "opset": onnx_graph.OPSET,
-        "checked_rows": graph.checked_rows,
-        "largest_difference": graph.largest_difference,
+        "checked_rows": onnx_graph.TRIAL_ROWS,
+        "largest_difference": difference,
     }
     summary = (
-        f"Wrote {safe_name(output)}, for rows of width {eraser.width:,}. On {graph.checked_rows} "
-        f"trial rows it is within {graph.largest_difference:.1g} of the model."
+        f"Wrote {safe_name(output)}, for rows of width {eraser.width:,}. "
+        f"On {onnx_graph.TRIAL_ROWS} trial rows it is within {difference:.1g} of the model."
     )
-    terminal.result(facts, plain(summary))
-    terminal.note("Keep it as private as the model, whose weights it holds.")
+    Terminal(as_json=as_json, quiet=quiet).result(facts, plain(summary))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import torch
 
 Progress = Callable[[str, float], None]
-"""Told what is being done and the share of it, from 0 to 1, that is finished."""
+"""A function that is told what is being done, and the share of it that is finished."""
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",  # torch, FAISS, scikit-learn and Arrow
@@ -27,11 +27,11 @@ _THREAD_VARIABLES = (
 
 
 def no_progress(step: str, share: float) -> None:
-    """The `Progress` of a caller that does not want any."""
+    """Ignore progress."""
 
 
 def thread_count() -> int:
-    """OMP_NUM_THREADS where it is set, or else the CPUs that this process may use."""
+    """Return OMP_NUM_THREADS where it is set, or else the CPUs that this process may use."""
     stated = os.environ.get("OMP_NUM_THREADS", "")
     if stated.isdigit() and int(stated) > 0:
         return int(stated)
@@ -57,10 +57,7 @@ def set_threads(threads: int | None) -> None:
 
 @contextmanager
 def torch_defaults() -> Iterator[None]:
-    """Set aside the caller's no_grad, inference_mode, autocast, default dtype and default device.
-
-    It also works as a decorator. All but the dtype are the calling thread's own.
-    """
+    """Set aside the caller's no_grad, inference_mode, autocast, and default dtype and device."""
     with ExitStack() as stack:
         if torch := sys.modules.get("torch"):  # a caller that never loaded it has set nothing
             stack.enter_context(torch.inference_mode(False))
@@ -77,7 +74,7 @@ def torch_defaults() -> Iterator[None]:
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """The torch device for `auto`, `cpu`, `cuda` or `cuda:N`."""
+    """Return the torch device for `auto`, `cpu`, `cuda` or `cuda:N`."""
     import torch
 
     name = str(device)
@@ -97,7 +94,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 @cache
 def _cuda_fault(name: str) -> str | None:
-    """Why torch cannot compute there. It also lists GPUs that its build has no kernels for."""
+    """Say why torch cannot compute there. It lists even GPUs that its build cannot use."""
     import torch
 
     if int(name.partition(":")[2] or 0) >= torch.cuda.device_count():

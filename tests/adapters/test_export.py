@@ -34,7 +34,20 @@ def rows_for(eraser, count):
 @pytest.fixture(scope="module")
 def exported(kram, tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "m.onnx"
-    return path, kram("export", CELLS, "-o", path, "--json").json
+    model = path.with_suffix(".kram")
+    model.write_bytes(CELLS.read_bytes())
+    model.chmod(0o600)
+    return path, kram("export", model, "-o", path, "--json").json
+
+
+def test_the_graph_is_no_more_readable_than_its_model(exported):
+    assert exported[0].stat().st_mode & 0o077 == 0
+
+
+def test_an_all_zero_row_stays_zero(exported):
+    rows = rows_for(kram_cli.load(CELLS), 3)
+    rows[1] = 0
+    assert run(exported[0], rows).any(1).tolist() == [True, False, True]
 
 
 def test_the_graph_is_standard_and_names_its_model_and_no_local_path(exported):
@@ -70,7 +83,7 @@ def test_every_other_stage_is_exported():
     covered = {"Noise", "Cell"}
     for model, stages in chains.items():
         eraser = replace(model, stages=tuple(s for s in stages if not isinstance(s, Noise)))
-        graph, x = onnx_graph.export(eraser, "m").data, rows_for(eraser, 300)
+        graph, x = onnx_graph.export(eraser, "m")[0], rows_for(eraser, 300)
         np.testing.assert_allclose(run(graph, x), eraser.transform(x), atol=5e-4)
         covered.update(eraser.info["stages"])
     assert covered == set(Stage.kinds)
