@@ -18,6 +18,8 @@ from kram_cli.io.inputs import Input
 from kram_cli.io.writing.run import WriteSettings, Written, write_output
 
 _SLICE_ROWS = 512
+_CHECKED_ROWS = 1024
+"""The most rows of each batch that are compared with those the model was fitted on."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,19 @@ class Erase:
 
     def check(self, rows: np.ndarray, history: list[provenance.Record], name: str) -> None:
         """Refuse rows that are already erased, or that come from another encoder."""
-        if self.allow_drift or self.trained_on(rows).mean() > 0.5:
+        if self.allow_drift:
             return
         concepts = {concept["name"] for concept in self.eraser.info["concepts"]}
-        if again := concepts & {concept for record in history for concept in record["concepts"]}:
+        again = concepts & {concept for record in history for concept in record["concepts"]}
+        if again and not self.trained_on(rows).all():
             raise KramError(
                 f"{name} records that it is already erased of {listed(sorted(again))}. Apply the "
                 "model to the original vectors, or add --allow-drift to erase it twice."
+            )
+        if doubts := self.eraser.input_warnings(rows[:: len(rows) // _CHECKED_ROWS + 1]):
+            raise KramError(
+                f"{name}: {doubts[0]} Give the model original vectors from its own encoder, or "
+                "fit one on rows like these. To erase them regardless, add --allow-drift."
             )
 
     def _erase(self, rows: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from kram_cli.core.rowhash import row_hashes
 from kram_cli.core.runtime import resolve_device
 from kram_cli.data.arrays import as_floats, as_rows
 from kram_cli.erasers import model_file, model_parts, training_rows
-from kram_cli.erasers.input_statistics import SAVED_AS, InputStatistics
+from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.stages import Noise, Origin, Stage
 
 _BLOCK_ROWS = {"cpu": 512, "cuda": 8192}
@@ -142,8 +142,12 @@ class Eraser:
             )
 
     def input_warnings(self, sample: np.ndarray) -> list[str]:
-        """Signs that the model does not suit rows like these."""
-        return self.statistics.warnings(sample)
+        """Return a sentence on why the model does not suit rows like these, if it does not."""
+        distinct = sample[np.unique(row_hashes(sample), return_index=True)[1]]
+        new = distinct[distinct.any(1) & ~self.trained_on(distinct)]
+        kinds = [(concept["kind"], len(concept["levels"])) for concept in self.info["concepts"]]
+        doubt = self.statistics.doubt(new, two_classes=kinds == [("categorical", 2)])
+        return [f"The rows differ from those the model was fitted on: {doubt}."] if doubt else []
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, whole or not at all, to a path or URL. `load` has an example."""
@@ -153,7 +157,7 @@ class Eraser:
 
     def to_bytes(self) -> bytes:
         tensors = {"seen": torch.from_numpy(self.seen)}
-        tensors |= {f"profile.{k}": t for k, t in zip(SAVED_AS, self.statistics, strict=True)}
+        tensors |= {f"profile.{k}": t for k, t in self.statistics.tensors().items()}
         for index, stage in enumerate(self.stages):
             tensors |= {f"stage.{index}.{name}": t for name, t in stage.tensors().items()}
         return model_file.encode(tensors, self.info)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kram_cli.core.limits import MAX_WIDTH
 from kram_cli.data.concepts import Kind
-from kram_cli.erasers.input_statistics import SAVED_AS, InputStatistics
+from kram_cli.erasers.input_statistics import OPTIONAL_SAVED_AS, SAVED_AS, InputStatistics
 from kram_cli.erasers.stages import Affine, Relu, Removal, Stage, Transport
 
 _METADATA = {
@@ -45,8 +45,9 @@ def assemble(
     _check_metadata(info)
     left, width = dict(tensors), info["width"]
     sizes = {"d": width, "2d": 2 * width, "2": 2}
+    saved = SAVED_AS | OPTIONAL_SAVED_AS if "profile.quiet" in left else SAVED_AS
     statistics = InputStatistics(
-        *(_take(left, f"profile.{k}", sizes, v) for k, v in SAVED_AS.items())
+        *(_take(left, f"profile.{k}", dict(sizes), v) for k, v in saved.items())
     )
     _need(statistics.scale > 0, "profile.spread is not above 0")
     seen = _take(left, "seen", {}, ("bytes",), (torch.uint8,))

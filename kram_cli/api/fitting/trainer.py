@@ -25,7 +25,7 @@ from kram_cli.erasers.training import diverged
 from kram_cli.measure.retrieval import check_matches
 
 FEWEST_ROWS = 10
-_DRIFT_ROWS = 2000
+_DRIFT_ROWS = 4000
 
 
 class Trainer:
@@ -101,7 +101,7 @@ class Trainer:
         }
         frozen = tuple(stage.to("cpu") for stage in stages)
         eraser = Eraser(info, self._statistics, frozen, training_rows.remember(train.vectors))
-        rows = train.vectors[:: max(1, len(train) // _DRIFT_ROWS)]
+        rows = train.vectors[:: max(1, len(train) // max(_DRIFT_ROWS, 8 * eraser.width))]
         try:
             erased = eraser.transform(rows)
         except KramError as overflow:
