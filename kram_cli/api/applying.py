@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
@@ -34,17 +35,10 @@ class Erase:
     def trained_on(self, rows: np.ndarray) -> np.ndarray:
         return self.eraser.trained_on(rows)
 
-    def check(self, rows: np.ndarray, history: list[provenance.Record], name: str) -> None:
-        """Refuse rows that are already erased, or that come from another encoder."""
+    def check(self, rows: np.ndarray, name: str) -> None:
+        """Refuse rows that look already erased, or that seem to come from another encoder."""
         if self.allow_drift:
             return
-        concepts = {concept["name"] for concept in self.eraser.info["concepts"]}
-        again = concepts & {concept for record in history for concept in record["concepts"]}
-        if again and not self.trained_on(rows).all():
-            raise KramError(
-                f"{name} records that it is already erased of {listed(sorted(again))}. Apply the "
-                "model to the original vectors, or add --allow-drift to erase it twice."
-            )
         if doubts := self.eraser.input_warnings(rows[:: len(rows) // _CHECKED_ROWS + 1]):
             raise KramError(
                 f"{name}: {doubts[0]} Give the model original vectors from its own encoder, or "
@@ -95,6 +89,8 @@ def apply_model(erase: Erase, given: Input, settings: WriteSettings, progress: P
     """Erase every row of an input, and write them with their id and the columns to keep."""
     eraser = erase.eraser
     eraser.check_width(given.width, given.name)
+    if not erase.allow_drift:
+        _check_input(erase, given)
     concepts = eraser.info["concepts"]
     record = {
         "model": eraser.fingerprint,
@@ -104,3 +100,24 @@ def apply_model(erase: Erase, given: Input, settings: WriteSettings, progress: P
         "version": __version__,
     }
     return write_output(given, erase, record, settings, progress)
+
+
+def _check_input(erase: Erase, given: Input) -> None:
+    """Refuse an unsuitable input before any work, even if each shard is too small to judge."""
+    sample = np.empty((0, given.width), np.float32)
+    for source in given.sources:
+        with source.open() as table:
+            for part in islice(given.decode(source, table, ()), 1):
+                sample = np.concatenate([sample, part.vectors[~part.bad][:_CHECKED_ROWS]])
+        if len(sample) >= _SLICE_ROWS:
+            break
+    records = [r for r in provenance.history(given.sources) if r["embedding"] == given.embedding]
+    erased = {name for record in records for name in record["concepts"]}
+    again = [each["name"] for each in erase.eraser.info["concepts"] if each["name"] in erased]
+    # A model that was fitted on these very rows is meant to erase them further.
+    if again and erase.trained_on(sample).sum() <= len(sample) / 100:
+        raise KramError(
+            f"{given.name} records that it is already erased of {listed(again)}. Apply the "
+            "model to the original vectors, or add --allow-drift to erase it twice."
+        )
+    erase.check(sample, given.name)

@@ -7,10 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from kram_cli.io.interfaces import Source
-
-METADATA_KEY = b"kram"
-"""Where a file's metadata has the JSON list of records, oldest first."""
+from kram_cli.io.interfaces import PROVENANCE, Source
 
 Record = dict[str, Any]
 
@@ -47,7 +44,7 @@ def concept_details(concepts: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def inside(schema: pa.Schema) -> list[Record]:
     """Return the records in a table's own metadata."""
-    return parse((schema.metadata or {}).get(METADATA_KEY, ""))
+    return parse((schema.metadata or {}).get(PROVENANCE, ""))
 
 
 def erased_by(source: Source, schema: pa.Schema) -> list[Record]:
@@ -58,14 +55,16 @@ def erased_by(source: Source, schema: pa.Schema) -> list[Record]:
 def history(sources: Sequence[Source]) -> list[Record]:
     """Return the records of a whole input, with each model's counts summed over the shards."""
     records = []
-    beside = set()  # the shards of one folder share its record, which is counted once
+    unmarked = []
     for source in sources:
         with source.open() as table:
             own = inside(table.schema)
         records += own
         if not own:
-            beside.add(source.provenance_beside())
-    return merged(records + [record for text in beside for record in parse(text)])
+            unmarked.append(source)
+    if unmarked:  # shards share the record of their folder, which already has the sums
+        records += parse(unmarked[0].provenance_beside())
+    return merged(records)
 
 
 def merged(records: Sequence[Record]) -> list[Record]:

@@ -13,6 +13,7 @@ from kram_cli.core.wording import listed
 from kram_cli.io import vectors
 from kram_cli.io.inputs import Input
 from kram_cli.io.names import expand, find, loose
+from kram_cli.io.structs import is_inner
 from kram_cli.io.writing.formats import JSON_LINES, format_of
 from kram_cli.io.writing.rows import converting
 
@@ -106,10 +107,11 @@ def _shard_schemas(given: Input) -> list[pa.Schema]:
 
 
 def _parents(name: str, schema: pa.Schema) -> set[str]:
-    """Return the struct columns that a field such as `a.b.c` is a part of."""
-    prefixes = [name[: dot.start()] for dot in re.finditer(r"\.", name)]
-    columns = [schema.field(prefix) for prefix in prefixes if schema.get_field_index(prefix) >= 0]
-    return {column.name for column in columns if pa.types.is_nested(column.type)}
+    """Return the structs or JSON columns that a field such as `a.b.c` is a part of."""
+    if not is_inner(schema.field(name)):
+        return set()
+    prefixes = (name[: dot.start()] for dot in re.finditer(r"\.", name))
+    return {prefix for prefix in prefixes if schema.get_field_index(prefix) >= 0}
 
 
 def _requested(given: Input, specs: Sequence[str], concept_columns: Sequence[str]) -> list[str]:
@@ -145,7 +147,8 @@ def _left_out(schemas: Sequence[pa.Schema], written: set[str]) -> tuple[str, ...
     """Return the other columns. A struct stands for its fields, unless some of them are written."""
     left_out: dict[str, None] = {}
     for schema in schemas:
-        opened = {parent for name in written for parent in _parents(name, schema)} - written
+        present = written.intersection(schema.names)
+        opened = {parent for name in present for parent in _parents(name, schema)} - written
         for name in schema.names:
             if name not in written and name not in opened and _parents(name, schema) <= opened:
                 left_out[name] = None

@@ -37,8 +37,8 @@ class Transform(Protocol):
     def trained_on(self, rows: np.ndarray) -> np.ndarray:
         """Return (n,) True for the rows that the model was fitted on."""
 
-    def check(self, rows: np.ndarray, history: list[provenance.Record], name: str) -> None:
-        """Refuse a shard that must not be transformed, given its first rows and its records."""
+    def check(self, rows: np.ndarray, name: str) -> None:
+        """Refuse rows that must not be transformed. `name` is that of their shard."""
 
 
 @dataclass
@@ -102,7 +102,6 @@ class Job:
         """Yield the good rows, and count them and the bad ones in `result`."""
         for source in self.input.sources:
             with source.open() as table:
-                is_checked = False
                 for part in self.input.decode(source, table, self.columns.kept):
                     vectors = part.vectors
                     kept = self.columns.kept_cells(part.columns)
@@ -117,11 +116,7 @@ class Job:
                         kept = {name: cells.filter(~part.bad) for name, cells in kept.items()}
                     if not len(vectors):
                         continue
-                    if not is_checked:
-                        history = provenance.erased_by(source, table.schema)
-                        history = [r for r in history if r["embedding"] == self.record["embedding"]]
-                        self.transform.check(vectors, history, source.name)
-                        is_checked = True
+                    self.transform.check(vectors, source.name)
                     result.rows += len(vectors)
                     result.zero_rows += int((~vectors.any(1)).sum())
                     result.training_rows += int(self.transform.trained_on(vectors).sum())

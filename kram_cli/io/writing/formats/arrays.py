@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.lib import format as npy_format
 
-from kram_cli.io.provenance import METADATA_KEY
+from kram_cli.io.interfaces import PROVENANCE
 from kram_cli.io.writing.prefetch import helper_thread
 from kram_cli.io.writing.rows import Rows, as_text, converting
 
@@ -174,4 +174,4 @@ def _fill_hdf5(file: _GuardedFile, rows: Rows) -> None:
                 start = len(datasets[name])
                 datasets[name].resize(start + len(array), axis=0)
                 datasets[name][start:] = array
-        root.attrs[METADATA_KEY.decode()] = rows.record()
+        root.attrs[PROVENANCE.decode()] = rows.record()

@@ -7,7 +7,7 @@ import os
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kram_cli.io.provenance import METADATA_KEY
+from kram_cli.io.interfaces import PROVENANCE
 from kram_cli.io.writing.rows import Rows, converting
 
 _ROOM_FOR_COUNTS = 40
@@ -30,7 +30,7 @@ def write_parquet(path: str, rows: Rows) -> None:
         for batch in rows.batches:
             writer.write_batch(batch)
         # Arrow reads metadata from its own copy of the schema, and other programs from the footer.
-        record = {METADATA_KEY: rows.record()}
+        record = {PROVENANCE: rows.record()}
         stored_schema = base64.b64encode(rows.schema.with_metadata(record).serialize())
         writer.add_key_value_metadata({**record, b"ARROW:schema": stored_schema})
 
@@ -46,7 +46,7 @@ def _leaves(column: pa.Field) -> list[str]:
 def write_arrow(path: str, rows: Rows) -> None:
     """The record precedes the rows that it counts, so it is corrected in place at the end."""
     unfinished = rows.record().encode() + b" " * _ROOM_FOR_COUNTS
-    schema = rows.schema.with_metadata({METADATA_KEY: unfinished})
+    schema = rows.schema.with_metadata({PROVENANCE: unfinished})
     is_stream = rows.name.lower().endswith(".arrows")
     start = pa.ipc.new_stream if is_stream else pa.ipc.new_file
     with pa.OSFile(os.fsencode(path), "wb") as file, start(file, schema) as writer:
