@@ -56,6 +56,7 @@ def without_flags(message: str) -> str:
     first, *advice = re.split(r"(?<=\.) (?=[A-Z-])", message)
     for_files = re.compile(rf"{_FLAG}(embedding|labels|max-rows|force|verbose)\b")
     message = " ".join([first, *(each for each in advice if not for_files.search(each))])
+    message = message.replace("repeat --concept for", "give a concept for")
     value = r"""'[^']*'|"[^"]*"|-?\d[\d.e+-]*(?<=\d)"""
 
     def as_list(flags: re.Match[str]) -> str:
@@ -87,13 +88,12 @@ def as_dataset(
     """Check the arguments as the commands check a file. `like` is as in the loader's `Request`."""
     from dataclasses import replace
 
-    import numpy as np
-
     from kram_cli.data.arguments import ArgumentReader, gatherer, pandas_order
-    from kram_cli.data.arrays import as_rows, untensored
+    from kram_cli.data.arrays import as_numbers, as_rows
     from kram_cli.data.building import Columns, Selection, build_dataset
 
-    vectors = as_rows(x)
+    stored = as_numbers(x)
+    vectors = as_rows(stored)
     raw = None if original is None else as_rows(original, "original")
     reader = ArgumentReader(len(vectors), missing)
     if raw is not None:
@@ -104,7 +104,7 @@ def as_dataset(
         rows=len(vectors),
         vectors=gatherer(vectors),
         batches=lambda: [vectors],
-        integers=np.asarray(untensored(x)[:1]).dtype.kind in "iu",
+        floats=stored.dtype.kind == "f",
         concepts=reader.like(concepts, like) if like else reader.labels(concepts, "concept"),
         tasks=reader.labels(tasks, "task"),
         by=reader.labels(by, "by", "categorical"),

@@ -69,8 +69,8 @@ def _is_absent(cell: Any) -> bool:
         return True
 
 
-def as_floats(x: Any, name: str = "x") -> np.ndarray:
-    """Return an array, a tensor, a data frame, or a list or column of vectors, as float32."""
+def as_numbers(x: Any, name: str = "x") -> np.ndarray:
+    """Return an array, a tensor, a data frame, or a list or column of vectors, as NumPy numbers."""
     if hasattr(x, "toarray"):
         raise KramError(f"{name} is a sparse matrix. Give {name}.toarray().")
     try:
@@ -83,10 +83,15 @@ def as_floats(x: Any, name: str = "x") -> np.ndarray:
             array = np.asarray([*map(untensored, array)])
         if array.dtype.kind in "cmM":
             raise TypeError(f"it holds {array.dtype}")
-        with np.errstate(over="ignore"):
-            return np.asarray(array, np.float32, order="C")
+        return array if array.dtype.kind in "biuf" else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise KramError(f"{name} must be numbers, in rows of one length ({error}).") from error
+
+
+def as_floats(x: Any, name: str = "x") -> np.ndarray:
+    """Return what `as_numbers` does, as contiguous float32."""
+    with np.errstate(over="ignore"):
+        return np.asarray(as_numbers(x, name), np.float32, order="C")
 
 
 def as_rows(x: ArrayLike, name: str = "x") -> np.ndarray:

@@ -59,8 +59,8 @@ class Columns:
     rows: int
     vectors: Gather
     batches: Callable[[], Iterable[np.ndarray]]
-    integers: bool = False
-    """The vectors are stored as integers."""
+    floats: bool = True
+    """The vectors are stored as floats."""
     concepts: Sequence[Labels] = ()
     tasks: Sequence[Labels] = ()
     by: Sequence[Labels] = ()
@@ -199,16 +199,16 @@ def _doubts(columns: Columns, whole: Sequence[Concept], data: Dataset) -> Iterat
         if len(concept) < len(everywhere) and not labels.like:
             _check_varies(concept, len(everywhere))
             yield from doubts.sampled_away(everywhere, concept)
-    if columns.integers:
-        yield from doubts.packed_bits(data.vectors)
+    if not columns.floats:
+        yield from doubts.packed_bits(data.vectors, floats=False)
     if data.original is not None and not columns.order_confirmed:
         yield from doubts.original_in_another_order(data.vectors, data.original)
     if columns.shuffled_index:
         labelled = [concept for concept in (*data.concepts, *data.tasks) if concept.labelled.any()]
-        if labelled and not any(doubts.follows_the_vectors(data.vectors, c) for c in labelled):
+        if labelled and not any(doubts.follows_the_vectors(data.raw, c) for c in labelled):
             yield (
-                f"The index of {columns.shuffled_index} numbers its rows in another order than "
-                f"they stand in. Sort it by that index. {doubts.INSIST}"
+                f"The rows of {columns.shuffled_index} are numbered in another order than they "
+                f"stand in. Sort them by their index or id. {doubts.INSIST}"
             )
 
 
@@ -222,12 +222,13 @@ def _check_varies(sample: Concept, rows: int) -> None:
 
 
 def _warnings(columns: Columns, data: Dataset) -> Iterator[str]:
-    raw = data.vectors if data.original is None else data.original
-    if zero := len(raw) - np.count_nonzero(raw.any(1)):
+    if zero := len(data) - np.count_nonzero(data.raw.any(1)):
         yield (
-            f"{zero:,} of {len(raw):,} rows are all-zero vectors, as a failed encoding leaves. If "
+            f"{zero:,} of {len(data):,} rows are all-zero vectors, as a failed encoding leaves. If "
             "it failed more for some people, they give that away. Encode them again or remove them."
         )
+    if columns.floats:
+        yield from doubts.packed_bits(data.vectors, floats=True)
     stated = [c for labels, c in zip(columns.concepts, data.concepts, strict=True) if labels.kind]
     for concept in (*stated, *data.tasks):
         yield from doubts.no_answer_codes(concept, stated=True)

@@ -92,16 +92,18 @@ def _lines(concept: Concept) -> np.ndarray:
     return np.atleast_2d(concept.values[concept.labelled].T)
 
 
-def packed_bits(x: np.ndarray) -> Iterator[str]:
-    """Name integers that hold packed bits, of which a probe sees hardly one in eight."""
+def packed_bits(x: np.ndarray, floats: bool) -> Iterator[str]:
+    """Name whole numbers that hold packed bits, of which a probe sees hardly one in eight."""
     x = x[:: 1 + x.size // 2**18]
+    if (x != np.round(x)).any():
+        return
     bits = next((b for b in (8, 16) if x.min() >= -(2 ** (b - 1)) and x.max() < 2**b), 0)
-    words = np.median(np.abs(x)) > 2**24  # A float32 has already lost some of 32 or 64 bits.
+    words = not floats and np.median(np.abs(x)) > 2**24  # These are 32 or 64 bits each.
     if words or (bits and np.ptp(x) >= 2 ** (bits - 1) and _bits_alike(x, bits)):
         yield (
             "The vectors look like packed bits or other codes, which hide most of what they hold "
             "when they are read as numbers. Unpack them with np.unpackbits(x.view('uint8'), "
-            "axis=1); if they are quantities, save them as floats."
+            f"axis=1){'' if floats else '; if they are quantities, save them as floats'}."
         )
 
 

@@ -37,7 +37,7 @@ def read_labels(
     """
     column = as_column(cells, where)
     tokens = {str(token).strip().casefold() for token in missing}
-    codes = [number for number in map(_number, tokens) if math.isfinite(number)]
+    codes = [number for number in map(_number, tokens) if not math.isnan(number)]
     if isinstance(column, np.ndarray):
         numbers = column
     elif kind != "categorical" and _is_quantity(column.type):

@@ -107,7 +107,7 @@ def _are_codes(cells: list[str]) -> bool:
 def _stray_cell(cell: str, expected: str, kind: str | None, where: str) -> KramError:
     classes = "add :categorical to the name"
     if kind == "vector":
-        classes = "make each column a concept, or write a+b for their combinations"
+        classes = "repeat --concept for each column, or write a+b for their combinations"
     return KramError(
         f"{where} should hold {expected}, and has {cell!r}. If that means no label, add "
         f"--missing {cell!r}; if the values are classes, {classes}."

@@ -5,6 +5,7 @@ There FAISS runs in a child process, and a search that is too small to be worth 
 """
 
 import sys
+import threading
 from collections.abc import Iterable
 
 import numpy as np
@@ -13,6 +14,8 @@ from kram_cli.core.runtime import thread_count
 
 _NEEDS_A_CHILD = sys.platform != "linux"
 _FEW_COMPARISONS = 1 << 23
+_FEWEST_FOR_BLAS = 20
+_lock = threading.Lock()
 
 
 def nearest(
@@ -59,8 +62,17 @@ def _search_with_faiss(
 ) -> tuple[np.ndarray, np.ndarray]:
     import faiss
 
-    faiss.omp_set_num_threads(threads)
-    return faiss.knn(queries, rows, k)
+    # Recent versions leave BLAS out for a few hundred queries, which takes three times as long.
+    # The settings are put back, since the caller's program may use FAISS too.
+    with _lock:
+        settings = faiss.omp_get_max_threads(), faiss.cvar.distance_compute_blas_threshold
+        faiss.omp_set_num_threads(threads)
+        faiss.cvar.distance_compute_blas_threshold = _FEWEST_FOR_BLAS
+        try:
+            return faiss.knn(queries, rows, k)
+        finally:
+            faiss.omp_set_num_threads(settings[0])
+            faiss.cvar.distance_compute_blas_threshold = settings[1]
 
 
 def start() -> None:

@@ -98,7 +98,10 @@ def _preparation(sample: np.ndarray, metric: str) -> tuple[Callable, np.float32]
     def place(rows: np.ndarray) -> np.ndarray:
         if metric == "l2":
             return rows
-        norms = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))[:, None]
+        with np.errstate(over="ignore"):
+            norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+        if ((norms < 1e-15) | (norms > 1e15)).any():  # float32 is quicker, where it will do.
+            norms = np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
         placed = np.empty((len(rows), rows.shape[1] + 1), np.float32)
         np.divide(rows, np.where(norms > 0, norms, 1), out=placed[:, :-1])
         # An all-zero row gets an axis of its own, which puts it at cosine 0 from every other row.

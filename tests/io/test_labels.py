@@ -263,7 +263,7 @@ def test_a_plus_combines_classes_unless_a_column_has_that_name():
     assert both.columns == ("sex", "band") and both.labelled.tolist() == [True, True, False, True]
     assert len(set(both.values[both.labelled])) == 3 and names(real) == list("abab")
     assert names(data.by[0]) == ["1", "1", None, "2"]
-    with pytest.raises(KramError, match="make each column a concept"):
+    with pytest.raises(KramError, match="repeat --concept"):
         load(text, "sex,band")
 
 

@@ -18,6 +18,8 @@ from kram_cli.io.loading.joining import Join
 from kram_cli.io.loading.tables import LabelTable, first_rows
 from kram_cli.io.names import expand, find, no_column
 
+_TEXT_FILES = " A text file of labels needs a header line, and cells separated by commas or tabs."
+
 
 class NoColumn(KramError):
     """None of the tables has a column that was asked for."""
@@ -155,7 +157,7 @@ class ColumnReader:
         except KramError as error:
             raise NoColumn(str(error), wanted) from None
         where = f"{self._input.name}, with {' and '.join(t.name for t in self.tables[1:])},"
-        fix = " A CSV of labels needs a header line." if self._files else ""
+        fix = _TEXT_FILES if self._files else ""
         raise NoColumn(str(no_column(wanted, self._names, where, fix)), wanted)
 
     def _by_position(self, table: LabelTable) -> LabelTable:

@@ -124,7 +124,7 @@ class Loader:
             rows=self.input.rows,
             vectors=self.input.gather,
             batches=self.input.batches,
-            integers=pa.types.is_integer(vectors.element_type(layout)),
+            floats=pa.types.is_floating(vectors.element_type(layout)),
             concepts=[spec.labels(values) for spec in concepts],
             tasks=[spec.labels(values) for spec in tasks],
             by=[spec.labels(values) for spec in by],
@@ -137,7 +137,7 @@ class Loader:
             original=(lambda rows: pairs.second.gather(pairs.partners[rows])) if pairs else None,
             has_original=pairs.partners >= 0 if pairs else None,
             order_confirmed=order.confirmed or bool(pairs and pairs.by_id),
-            shuffled_index=order.shuffled_index,
+            shuffled_index=order.shuffled_index if self._files and not self._their_id else None,
             doubts=(
                 *(doubt for each in self._inputs for doubt in each.doubts),
                 *order.doubts,

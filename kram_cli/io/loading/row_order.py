@@ -88,7 +88,8 @@ def check_order(tables: Sequence[LabelTable], by_position: bool) -> Order:
             doubts += _conflict(pairs, agreeing, tables[i].name, tables[j].name)
     shuffled_index = None
     for i in sorted(set(range(len(tables))).difference(*confirmed)):
-        if any(key.name == "index" and is_shuffled_index(key.hashes - 1) for key in keys[i]):
+        numbered = (key for key in keys[i] if key.name == "index" or _ID.fullmatch(key.column))
+        if any(is_shuffled_index(key.hashes - 1) for key in numbered):
             shuffled_index = tables[i].name
         if not tables[i].ordered:
             doubts.append(
