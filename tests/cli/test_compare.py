@@ -5,66 +5,78 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from kram_cli.api import comparing
 from kram_cli.api.fitting import certification
 from kram_cli.erasers import inlp
-from kram_cli.erasers.methods import METHODS
 from kram_cli.measure.bound import Bound
-
-pytestmark = pytest.mark.slow
+from kram_cli.measure.comparison import Comparison, Entry
+from kram_cli.report.comparison import comparison_views
 
 FEW = ("--concept", "class", "--max-rows", 800)
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def shifted():
+    """A file in which `shift` and `n` are one direction each, and `coin` is absent."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((3000, 12), "f4")
+    shift, coin = rng.random((2, 3000)) < 0.5
+    x[:, 0] += 3 * shift
+    number = x[:, 1] + rng.standard_normal(3000)
+    pq.write_table(pa.table({"v": list(x), "shift": shift, "coin": coin, "n": number}), "x.parquet")
+    return "x.parquet"
 
 
 def methods(*names):
     return [word for name in names for word in ("--method", name)]
 
 
-def test_each_method_and_strength_gets_a_row_and_a_line_that_runs(
-    kram, planted_file, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(METHODS["kram"].defaults, "epochs", 30)
+@pytest.mark.slow
+def test_each_method_and_strength_gets_a_row_and_a_command(kram, planted_file):
     found = kram("compare", planted_file, *FEW, *methods("kram", "leace", "random"), "--json").json
     rows = {(row["method"], row["strength"]): row for row in found["results"]}
-    assert list(rows) == [
-        ("original", None),
-        *(("kram", strength) for strength in (0.25, 0.5, 0.75, 1)),
-        ("leace", None),
-        ("random", None),
-    ]
-    original, noise = rows["original", None], rows["random", None]
-    assert (original["a10"], original["a_half"], original["rank"]) == (1, 1, 24)
-    assert rows["leace", None]["rank"] == 22
-    assert noise["a_half"] == pytest.approx(0.5, abs=0.03)
-    assert original["leakage"] > 0.5 > 0.3 > rows["kram", 0.5]["leakage"]
-    for row in rows.values():
-        beaten = any(
-            other["leakage"] <= row["leakage"] and other["a10"] > row["a10"]
-            for other in rows.values()
-        )
-        assert row["unbeaten"] is not beaten
-    assert found["suggested"] in [row["command"] for row in rows.values() if row["unbeaten"]]
-    kram(*shlex.split(rows["leace", None]["command"])[1:], "--holdout", 0)
-    assert (tmp_path / "emb.kram").exists()
+    strengths = [("kram", strength) for strength in comparing.STRENGTHS]
+    assert list(rows) == [("original", None), *strengths, ("leace", None), ("random", None)]
+    original, gentle, strongest = rows["original", None], rows["kram", 0.5], rows["kram", 2]
+    assert original["a10"] == original["recall"] == 1
+    assert original["leakage"] > 0.5 > 0.3 > gentle["leakage"]
+    assert strongest["recall"] < 0.05 < gentle["recall"]
+    assert gentle["command"].endswith("--concept class --strength 0.5")
+    under = [row for row in rows.values() if row["leakage"] <= 0.1]
+    assert found["recommended"] == max(under, key=lambda row: row["recall"])
 
 
-def test_the_table_fits_80_columns_and_the_page_is_written(kram, planted_file, tmp_path):
-    extra = ("--task", "task", "--seeds", 2, "--report", tmp_path / "c.html")
+def test_one_screen_has_an_answer_a_table_and_a_command_that_is_printed_whole(kram, shifted):
+    path = f"{'long ' * 20}.parquet"
+    pq.write_table(pq.read_table(shifted), path)
+    lines = kram("compare", path, "--concept", "shift", *methods("leace")).out.splitlines()
+    assert lines[0].startswith("leace is the best")
+    assert len(lines) <= 10
+    kram(*shlex.split(lines[-1])[1:], "--holdout", 0, "-o", "m.kram")
+
+
+@pytest.mark.slow
+def test_the_details_fit_80_columns_and_the_page_is_written(kram, planted_file, tmp_path):
+    extra = ("--task", "task", "--seeds", 2, "--report", "c.html", "--verbose")
     out = kram("compare", planted_file, *FEW, *methods("random"), *extra).out
-    table = out.split("Add --max-leakage")[0]
-    assert all(word in table for word in ("Recall", "Best hit", "A_10", "Task", "DP", "±"))
-    assert "…" not in table
-    assert max(map(len, table.splitlines())) <= 80
+    tables = out.split("To make")[0]
+    assert all(word in tables for word in ("Recall", "Best hit", "A_10", "Task", "DP", "±"))
+    assert "…" not in tables
+    assert max(map(len, tables.splitlines())) <= 80
     page = (tmp_path / "c.html").read_text(encoding="utf-8")
     assert "<svg" in page
     assert ">random<" in page
 
 
-def test_a_long_suggested_line_is_printed_whole(kram, planted_file, tmp_path):
-    path = tmp_path / f"{'long' * 25}.parquet"
-    path.write_bytes(planted_file.read_bytes())
-    command = ("compare", path, *FEW, *methods("leace"))
-    assert kram(*command).out.splitlines()[-1].strip() == kram(*command, "--json").json["suggested"]
+def test_a_leakage_is_rounded_and_not_cut_short():
+    entry = Entry("original", interval=(0.05, 0.149), figures={"leakage": 0.099, "recall": 1})
+    _, table = comparison_views(Comparison([entry], None, 1, 1, 0), list, verbose=False)
+    assert [str(*column.cells) for column in table.columns] == ["original", "0.10", "0.15", "1.00"]
 
 
 def test_one_methods_fault_does_not_lose_the_others(kram, planted_file, monkeypatch):
@@ -72,7 +84,7 @@ def test_one_methods_fault_does_not_lose_the_others(kram, planted_file, monkeypa
     done = kram("compare", planted_file, *FEW, *methods("inlp", "leace"), "--json")
     _, broken, leace = done.json["results"]
     assert "ZeroDivisionError" in broken["error"]
-    assert (broken["leakage"], broken["unbeaten"], leace["error"]) == (None, False, None)
+    assert (broken["leakage"], broken["under_limit"], leace["error"]) == (None, False, None)
     assert "inlp failed" in done.err
     assert "No method" in kram("compare", planted_file, *FEW, *methods("inlp"), code=2).err
 
@@ -85,47 +97,49 @@ def test_bad_input_is_refused(kram, planted_file, arguments, said):
     assert said in kram("compare", planted_file, "--concept", "class", *arguments, code=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("concept", "recall", "method"), [("class", 0.3, "swap"), ("coin", 0.9, "original")]
+    ("concept", "tried", "best"),
+    [("shift", "kram", "kram"), ("shift", "leace", "leace"), ("coin", "leace", "original")],
 )
-def test_the_recommended_command_runs_and_meets_both_limits(
-    kram, planted, tmp_path, monkeypatch, concept, recall, method
-):
-    monkeypatch.chdir(tmp_path)
-    x, coin = planted[0], np.random.default_rng(0).random(3000) < 0.5
-    pq.write_table(
-        pa.table({"v": list(x), "class": planted[1]["class"], "coin": coin}), "x.parquet"
-    )
-    limits = "--concept", concept, "--max-leakage", 0.25, *methods("leace", "swap"), "--json"
-    best = kram("compare", "x.parquet", *limits, "--min-recall", recall).json["recommended"]
-    assert (best["method"], best["gives_model"]) == (method, False)
-    assert best["interval"][1] <= 0.25 and best["recall"] >= recall
-    kram(*shlex.split(best["command"])[1:])
-    if method == "swap":
-        kram("audit", "x.swapped.parquet", "--labels", "x.parquet", *limits[:3], 0.35)
+def test_the_recommended_command_keeps_the_limit_and_passes(kram, shifted, concept, tried, best):
+    limits = "--max-leakage", 0.25, "--min-recall", 0.3
+    done = kram("compare", shifted, "--concept", concept, *limits, *methods(tried), "--json")
+    found = done.json["recommended"]
+    assert (found["method"], found["gives_model"]) == (best, best != "original")
+    assert found["interval"][1] <= 0.25
+    assert found["recall"] >= 0.3
+    assert "--max-leakage 0.25" in found["command"]
+    kram(*shlex.split(found["command"])[1:])
 
 
-def test_where_nothing_meets_both_limits_it_says_how_near_each_came(kram, planted_file):
-    limits = "--max-leakage", 0.05, "--min-recall", 0.95, *methods("random", "swap")
-    assert (
-        kram("compare", planted_file, *FEW, *limits, "--json", code=3).json["recommended"] is None
-    )
-    out = " ".join(kram("compare", planted_file, *FEW, *limits, code=3).out.split())
-    assert (
-        "Under the leakage limit, the best is swap" in out and "recall, the best is original" in out
-    )
+def test_each_kind_has_the_default_limit_of_an_audit(kram, shifted, monkeypatch):
+    limits, judge = {}, comparing.judge
+
+    def recording(*arguments, **keywords):
+        found = judge(*arguments, **keywords)
+        limits[found.name] = found.limit
+        return found
+
+    monkeypatch.setattr(comparing, "judge", recording)
+    concepts = "--concept", "n", "--concept", "coin", "--max-rows", 400
+    kram("compare", shifted, *concepts, *methods("leace"))
+    assert limits == {"n": 0.05, "coin": 0.1}
 
 
+def test_where_nothing_meets_both_limits_it_says_how_near_each_came(kram, shifted):
+    limits = "--concept", "shift", "--max-leakage", 0.25, "--min-recall", 0.95, *methods("leace")
+    out = " ".join(kram("compare", shifted, *limits, code=3).out.split())
+    assert "Under the leakage limit, leace keeps the most" in out
+    assert "With enough recall, original leaks the least" in out
+    assert "kram fit" not in out
+
+
+@pytest.mark.slow
 def test_cells_whose_bound_is_over_the_limit_are_not_recommended(kram, planted_file, monkeypatch):
     """The probes pass here, and the `fit` that would be recommended exits 4."""
     monkeypatch.setattr(certification, "leakage_bound", lambda *_: Bound(0.9, 0.9))
     options = "--concept", "class", "--max-leakage", 0.5, *methods("certified"), "--json"
-    found = kram("compare", planted_file, *options, code=3).json["results"][1]
-    assert found["interval"][1] < 0.5 < found["bound"] and not found["under_limit"]
-
-
-def test_swap_is_not_called_proved_for_a_sample_of_only_the_labelled_rows(kram, planted, tmp_path):
-    labels = pa.array(planted[1]["class"], mask=np.arange(3000) >= 1000)
-    pq.write_table(pa.table({"v": list(planted[0]), "class": labels}), tmp_path / "x.parquet")
-    found = kram("compare", tmp_path / "x.parquet", *FEW, *methods("swap"), "--json").json
-    assert found["results"][1]["bound"] is None and found["results"][1]["interval"][1] > 0
+    found = kram("compare", planted_file, *options, code=3).json
+    assert found["recommended"] is None
+    assert found["results"][1]["interval"][1] < 0.5 < found["results"][1]["bound"]
