@@ -9,6 +9,7 @@ from kram_cli.api.aligning import AlignOptions, align_spaces
 from kram_cli.api.fitting.public import load
 from kram_cli.cli import options as shared
 from kram_cli.cli.options import SEARCH, option
+from kram_cli.cli.startup import speed_up
 from kram_cli.core.errors import GATE_CODES
 from kram_cli.core.runtime import set_threads
 
@@ -52,6 +53,7 @@ def align(
     Example: kram align emb.parquet clean.parquet --concept gender
     """
     set_threads(threads)
+    speed_up()
     from kram_cli.io.loading.loader import Loader, Request
     from kram_cli.measure.space import VectorSpace
     from kram_cli.report.alignment import alignment_views

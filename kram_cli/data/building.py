@@ -16,6 +16,9 @@ from kram_cli.data.labels import Kind, as_codes, as_text, has_label
 _FALSE_MATCHES = 1e-3
 """The most of a fresh file's rows that a model's record of its training rows wrongly claims."""
 _FEWEST_FRESH_ROWS = 100
+_MATCHES_IN_A_DRAW = 32
+_FEWEST_DRAWS = 50
+"""A huge group is sampled in parts, since a sample of a few groups could decide nothing."""
 
 Gather = Callable[[np.ndarray], np.ndarray]
 """Given ascending row numbers, it returns those rows."""
@@ -72,8 +75,7 @@ class Columns:
     holds_ids: bool = True
     texts: Gather | None = None
     original: Gather | None = None
-    has_original: np.ndarray | None = None
-    """Which rows have an original, if not all do."""
+    has_original: np.ndarray | bool = True
     order_confirmed: bool = False
     """Ids, or the user, say that the original's rows are in the same order."""
     shuffled_index: str | None = None
@@ -97,20 +99,20 @@ def build_dataset(columns: Columns, selection: Selection) -> Dataset:
     """Choose the rows, read their vectors and labels, and run every check on them."""
     groups, visible = _groups(columns)
     matches = None if columns.matches is None else as_codes(columns.matches)
-    available = (
-        np.ones(columns.rows, bool) if columns.has_original is None else columns.has_original
-    )
+    available = np.ones(columns.rows, bool) & columns.has_original
     trained = _trained_rows(columns, selection, [groups, matches])
     on_training_rows = _too_few_are_fresh(columns, trained, available)
     skipped = trained & (not on_training_rows)
     offered = np.flatnonzero(available & ~skipped)
     whole = [labels.concept(offered) for labels in columns.concepts]
 
-    whole_groups = visible if selection.whole_groups is None else selection.whole_groups
-    together = groups if whole_groups else matches
-    draws = sampling.draws(columns.rows, selection.seed, together, whole_groups)[offered]
+    size = selection.max_rows or columns.rows
+    together, most = matches, _MATCHES_IN_A_DRAW
+    if visible if selection.whole_groups is None else selection.whole_groups:
+        together, most = groups, max(size // _FEWEST_DRAWS, _MATCHES_IN_A_DRAW)
+    draws = sampling.draws(columns.rows, selection.seed, together, most)[offered]
     labelled = np.array([each.labelled for each in whole], bool).reshape(-1, len(offered))
-    chosen, fair = sampling.sample(labelled.T, draws, selection.max_rows or columns.rows)
+    chosen, fair = sampling.sample(labelled.T, draws, size)
     rows = offered[chosen]
     kept = fair | ~labelled.T[chosen]  # A row that lacks one part of a concept keeps the others.
 

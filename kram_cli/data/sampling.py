@@ -2,14 +2,11 @@
 
 import numpy as np
 
-_MATCHED_TOGETHER = 32
-"""The most rows of one match that are drawn as one, so that a sample has many draws."""
 
+def draws(rows: int, seed: int, together: np.ndarray | None, most: int) -> np.ndarray:
+    """Return a uniform number for each row.
 
-def draws(rows: int, seed: int, together: np.ndarray | None, whole: bool) -> np.ndarray:
-    """Return a uniform number for each row. Rows with one code from 0 get nearly the same number.
-
-    Unless the rows of a code must stay `whole`, many of them are drawn in several parts.
+    Rows with one code from 0 get nearly the same number, in parts of at most `most` rows.
     """
     rng = np.random.default_rng(seed)
     own = rng.random(rows)
@@ -18,8 +15,7 @@ def draws(rows: int, seed: int, together: np.ndarray | None, whole: bool) -> np.
     order = together.argsort(kind="stable")
     earlier = np.empty(rows, np.int64)
     earlier[order] = np.arange(rows) - together[order].searchsorted(together[order])
-    part = 0 if whole else earlier // _MATCHED_TOGETHER
-    cluster = np.unique(together * rows + part, return_inverse=True)[1]
+    cluster = np.unique(together * rows + earlier // most, return_inverse=True)[1]
     return np.where(together < 0, own, rng.random(rows)[cluster] + own / 2**30)
 
 

@@ -199,7 +199,10 @@ def test_a_join_keeps_the_order_and_counts_both_sides():
     data = load(text, "sex", path="x.parquet", id_column="id=user", group="id")
     assert names(data.concepts[0]) == ["f", "m", None, "f"]
     assert data.ids.tolist() == ["007", "b", "c", "007"] and data.groups.tolist() == [0, 1, 2, 0]
-    assert "3 rows matched by id and 1 unmatched; 1 of its ids are not" in data.warnings[0]
+    assert "3 rows matched by id and 1 unmatched; 1 of its ids are not" in data.notes[0]
+    assert not data.warnings
+    respelled = load("id,sex\n7,m\nb,f\nc,m\n", "sex", path="x.parquet", id_column="id")
+    assert "'7' for '007', so 2 rows lost" in respelled.blocking_warnings[0]
 
 
 def test_ids_are_compared_as_text():

@@ -110,6 +110,11 @@ def test_people_whom_the_file_names_are_groups_and_are_sampled_whole(option):
     assert load_dataset("in", id_column="id").groups is None
 
 
+def test_a_few_huge_groups_do_not_fill_the_sample():
+    data = load_dataset(write(site=ROWS // 250), group="site", max_rows=250)
+    assert len(set(data.groups)) > 2
+
+
 def test_groups_that_only_another_file_holds_are_not_visible():
     np.save("person.npy", ROWS % 100)
     data = load_dataset("in", labels=["person.npy"], group="person", max_rows=200)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kram_cli.core.errors import KramError
 from kram_cli.data.building import Labels
@@ -72,7 +73,7 @@ class ColumnReader:
             self.tables.append(LabelTable.of(pairs.second))
         self._names = list(dict.fromkeys(n for table in self.tables for n in table.schema.names))
         self.notes: list[str] = []
-        self.warnings: list[str] = []
+        self.doubts: list[str] = []
 
     def resolve(self, spec: str, default: Kind | None = None) -> Spec:
         """Find the columns of `age`, `zip:categorical`, `a+b`, `a,b` or `is_*`."""
@@ -194,34 +195,40 @@ class ColumnReader:
         rows = first_rows(ours, theirs)
         unmatched = ours.filter(rows < 0)
         spare = theirs.filter(first_rows(theirs, ours) < 0).drop_null().unique()
-        our_example, their_example = (
-            ids[0].as_py() if len(ids) else "" for ids in (unmatched, spare)
-        )
-        # A spreadsheet keeps 15 digits of a number, and shows fewer.
-        rounded = re.fullmatch(r"\d([.,]\d+)?[eE]\+\d\d|\d{15}0{3,}", their_example)
-        if rounded and 2 * len(unmatched) > len(rows):
-            raise KramError(
-                f"{table.name} has ids such as {their_example!r}, which a spreadsheet has rounded "
-                "as numbers. Export it again from its source, with the ids as text."
-            )
-        contrast = f"The input has {our_example!r}, the labels {their_example!r}, compared as text."
-        if len(unmatched) == len(rows):
-            raise KramError(
-                f"No id of {self._input.name} matches one in {table.name}. {contrast} Check --id, "
-                "and whether a spreadsheet has dropped leading zeros."
-            )
-        counts = (
+        if len(unmatched):
+            self._check_spelling(table.name, unmatched, spare, matched=len(rows) - len(unmatched))
+        self.notes.append(
             f"{table.name}: {len(rows) - len(unmatched):,} rows matched by id and "
             f"{len(unmatched):,} unmatched; {len(spare):,} of its ids are not in the input."
         )
-        if len(unmatched) and len(spare):
-            self.warnings.append(f"{counts} {contrast}")
-        else:
-            self.notes.append(counts)
         return [
             _taken(_one_per_id(labels, theirs, table.name, column.name), rows)
             for column, labels in zip(columns, values, strict=True)
         ]
+
+    def _check_spelling(self, table: str, ours: pa.Array, theirs: pa.Array, matched: int) -> None:
+        """Look among the ids that only one side has for those that a spreadsheet has changed."""
+        example = theirs[0].as_py() if len(theirs) else ""
+        # A spreadsheet keeps 15 digits of a number, and shows fewer.
+        if len(ours) > matched and re.fullmatch(r"\d([.,]\d+)?[eE]\+\d\d|\d{15}0{3,}", example):
+            raise KramError(
+                f"{table} has ids such as {example!r}, which a spreadsheet has rounded as "
+                "numbers. Export it again from its source, with the ids as text."
+            )
+        if not matched:
+            raise KramError(
+                f"No id of {self._input.name} matches one in {table}. Ids are compared as text: "
+                f"the input has {ours[0].as_py()!r}, the labels {example!r}. Check --id, and "
+                "whether a spreadsheet has dropped leading zeros."
+            )
+        twins = first_rows(*(pc.utf8_ltrim(pc.utf8_lower(ids), "0") for ids in (ours, theirs)))
+        if (twins >= 0).any():
+            row = twins.argmax()
+            self.doubts.append(
+                f"{table} spells some ids differently, such as {theirs[twins[row]].as_py()!r} for "
+                f"{ours[row].as_py()!r}, so {(twins >= 0).sum():,} rows lost their labels. Spell "
+                "the ids alike in both files."
+            )
 
 
 def _taken(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:

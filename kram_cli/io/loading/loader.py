@@ -92,7 +92,6 @@ class Loader:
             embedding=self.input.embedding,
             provenance=self.provenance,
             notes=(*self.notes(), *data.notes),
-            warnings=(*data.warnings, *self._reader.warnings),
         )
 
     def columns(self) -> Columns:
@@ -135,11 +134,12 @@ class Loader:
             holds_ids=bool(self._our_id and reader.tables[0].has_id(self._our_id)),
             texts=partial(self._texts, text, values) if text else None,
             original=(lambda rows: pairs.second.gather(pairs.partners[rows])) if pairs else None,
-            has_original=pairs.partners >= 0 if pairs else None,
+            has_original=pairs.partners >= 0 if pairs else True,
             order_confirmed=order.confirmed or bool(pairs and pairs.by_id),
             shuffled_index=order.shuffled_index if self._files and not self._their_id else None,
             doubts=(
                 *(doubt for each in self._inputs for doubt in each.doubts),
+                *reader.doubts,
                 *order.doubts,
                 *_left_out_coordinates(self.input, used),
             ),
