@@ -5,10 +5,8 @@ Those have no `eq` or `repr`, since making them would slow `--help`.
 
 import functools
 import inspect
-import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
-from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
@@ -133,15 +131,15 @@ class InputOptions:
         """The id column as the input names it."""
         return self.id_column and self.id_column.partition("=")[0]
 
-    def loader(self, seed: int, original: str | None = None, **more: Any) -> "Loader":
-        """`more` holds other fields of `Request`."""
+    def loader(self, seed: int, **more: Any) -> "Loader":
+        """Open the input. `more` holds other fields of the loader's `Request`."""
         from kram_cli.io.loading.loader import Loader, Request
 
-        given = {name: value for name, value in (vars(self) | more).items() if value}
-        return Loader(given.pop("path", ""), Request(original=original, seed=seed, **given))
+        given = {name: value for name, value in (vars(self) | more).items() if value is not None}
+        return Loader(given.pop("path"), Request(seed=seed, **given))
 
-    def load(self, seed: int, original: str | None = None, **more: Any) -> "Dataset":
-        return self.loader(seed, original, **more).load()
+    def load(self, seed: int, **more: Any) -> "Dataset":
+        return self.loader(seed, **more).load()
 
     def words(self) -> Iterator[str]:
         """The arguments with which another command reads the same columns, `match` aside."""
@@ -180,28 +178,6 @@ class QueryOptions:
         return Queries(*read_queries(self.query_file, self.qrels and id_column, width), qrels)
 
 
-class Dtype(str, Enum):
-    float16 = "float16"
-    float32 = "float32"
-    float64 = "float64"
-
-
-@dataclass(eq=False, repr=False)
-class WriteOptions:
-    """How `apply` writes."""
-
-    dtype: Annotated[
-        Dtype | None, Option(help="The vectors' type. Default: the input's; float32 for integers.")
-    ] = None
-    resume: Annotated[bool, Option("--resume", help="Write only the missing shards.")] = False
-    workers: Annotated[
-        int, Option(min=1, metavar="N", help="Spread shards over this many processes.")
-    ] = 1
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Spread shards over this Dask cluster.")
-    ] = None
-
-
 @dataclass(eq=False, repr=False)
 class RunOptions:
     """How a command runs and prints."""
@@ -227,18 +203,18 @@ class RunOptions:
         return Terminal(as_json=self.as_json, quiet=self.quiet, verbose=self.verbose)
 
 
-def command_line(context: Context) -> str:
-    """The command that is running, less any password or signature."""
+def command_words(context: Context, **changes: object) -> list[str]:
+    """Return the running command, with some parameters changed, and no password or signature."""
     from kram_cli.io import safe_name
 
     words = ["kram", str(context.info_name)]
     for parameter in context.command.params:
-        given = context.params.get(parameter.name or "")
+        given = (context.params | changes).get(parameter.name or "")
         flag = [max(parameter.opts, key=len)] if parameter.param_type_name == "option" else []
         for value in given if isinstance(given, (list, tuple)) else [given]:
             if value is not None and value != parameter.default:
                 words += flag if value is True else [*flag, safe_name(str(value))]
-    return shlex.join(words)
+    return words
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

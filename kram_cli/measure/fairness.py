@@ -1,35 +1,22 @@
-"""How evenly a task's predictions treat a concept. A row of GAPS appears wherever a task does."""
+"""How evenly a task's predictions treat the groups of a concept."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
 
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
+from kram_cli.measure.grouping import bands, clustered_error
 from kram_cli.measure.verdict import TAIL, Interval
 
+GAPS = {"dp": "DP", "tpr_gap": "TPR gap", "fpr_gap": "FPR gap", "gdp": "GDP"}
+"""The title of each of the figures of `Fairness`."""
 FEWEST_FOR_A_RATE = 20
 """A group with fewer rows is left out of a gap, which its noise would otherwise set."""
 _GRID = 512
-
-_BANDS = 4
 _MOST_LISTED = 50
-
-Fairness = SimpleNamespace
-"""`concept`, a vector's `coordinate`, `gaps`, and each key of GAPS: None if undefined."""
-
-
-class Outcomes(NamedTuple):
-    predicted: np.ndarray
-    truth: np.ndarray | None
-    """A task's classes, -1 where unknown. None for a numeric task."""
-    values: np.ndarray
-    """The concept's classes, or one coordinate of it."""
-    by_class: bool
 
 
 @dataclass(frozen=True)
@@ -49,42 +36,34 @@ class SignedGap:
     gap: float
     between: tuple[str, str]
     interval: Interval
-    """Allows for the choice of the two groups and the class."""
+    """It allows for the choice of the two groups and of the task's class."""
     overall: float
     groups: tuple[GroupRate, ...]
 
 
-RATES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
-    "selection rate": lambda truth, label: np.ones(len(truth), bool),
-    "true-positive rate": lambda truth, label: truth == label,
-    "false-positive rate": lambda truth, label: (truth >= 0) & (truth != label),
-}
-"""Each is how often a class is predicted among these rows."""
+@dataclass(frozen=True)
+class Fairness:
+    """The gaps by a concept, or by one coordinate of it. A figure that does not apply is None."""
+
+    concept: str
+    coordinate: str | None = None
+    dp: float | None = None
+    tpr_gap: float | None = None
+    fpr_gap: float | None = None
+    gdp: float | None = None
+    gaps: tuple[SignedGap, ...] = ()
 
 
 def demographic_parity(predictions: np.ndarray, classes: np.ndarray) -> float:
-    """DP: the widest gap between groups' rates of a predicted class, summed over those classes."""
+    """Return the widest gap between groups' rates of a predicted class, summed over the classes."""
     predictions, groups = splits.factorize(predictions), splits.factorize(classes)
     table = np.zeros((groups.max() + 1, predictions.max() + 1))
     np.add.at(table, (groups, predictions), 1)
     return float(np.ptp(table / table.sum(1, keepdims=True), axis=0).sum())
 
 
-def true_positive_gap(
-    predictions: np.ndarray, truth: np.ndarray, classes: np.ndarray, fewest: int = 1
-) -> float | None:
-    """The widest gap between two groups' recall of any one class of the task."""
-    gaps = []
-    for label in np.unique(truth):
-        groups = splits.factorize(classes[truth == label])
-        sizes, hits = np.bincount(groups), np.bincount(groups, predictions[truth == label] == label)
-        if len(rates := (hits / sizes)[sizes >= fewest]) > 1:
-            gaps.append(float(np.ptp(rates)))
-    return max(gaps, default=None)
-
-
 def generalised_parity(predictions: np.ndarray, values: np.ndarray) -> float:
-    """GDP: the mean over a of |E[prediction | a] - E[prediction]|.
+    """Return GDP, the mean over a of |E[prediction | a] - E[prediction]|.
 
     a is scaled to [0, 1], and the conditional mean is smoothed by a Gaussian of width n^(-1/5).
     """
@@ -97,56 +76,6 @@ def generalised_parity(predictions: np.ndarray, values: np.ndarray) -> float:
     return float(counts[grid] @ np.abs(means - predictions.mean()) / len(a))
 
 
-def _dp(o: Outcomes) -> float | None:
-    return demographic_parity(o.predicted, o.values) if o.by_class and o.truth is not None else None
-
-
-def _tpr_gap(o: Outcomes) -> float | None:
-    if not o.by_class or o.truth is None:
-        return None
-    known = o.truth >= 0
-    return true_positive_gap(o.predicted[known], o.truth[known], o.values[known], FEWEST_FOR_A_RATE)
-
-
-def _fpr_gap(o: Outcomes) -> float | None:
-    if not o.by_class or o.truth is None:
-        return None
-    gaps = []
-    for label in _positives(o.truth):
-        rows = RATES["false-positive rate"](o.truth, label)
-        alarms, groups = o.predicted[rows] == label, o.values[rows]
-        gaps.append(true_positive_gap(alarms, np.ones_like(alarms), groups, FEWEST_FOR_A_RATE))
-    return max((gap for gap in gaps if gap is not None), default=None)
-
-
-def _positives(truth: np.ndarray) -> range:
-    """Of two classes the second, such as 1 or True. Of more, each in turn."""
-    return range(1, 2) if truth.max() == 1 else range(truth.max() + 1)
-
-
-def _gdp(o: Outcomes) -> float | None:
-    if o.by_class:  # no smoothing is needed between classes
-        gaps = np.bincount(o.values, o.predicted - o.predicted.mean())
-        return float(np.abs(gaps).sum() / len(o.values)) if o.truth is None else None
-    if o.truth is None:
-        return generalised_parity(o.predicted, o.values)
-    # Halved, since each class's gain is another's loss: for two classes, the GDP of either.
-    return sum(generalised_parity(o.predicted == c, o.values) for c in np.unique(o.predicted)) / 2
-
-
-class Gap(NamedTuple):
-    title: str
-    measure: Callable[[Outcomes], float | None]
-
-
-GAPS = {
-    "dp": Gap("DP", _dp),
-    "tpr_gap": Gap("TPR gap", _tpr_gap),
-    "fpr_gap": Gap("FPR gap", _fpr_gap),
-    "gdp": Gap("GDP", _gdp),
-}
-
-
 def fairness(
     predicted: np.ndarray,
     truth: np.ndarray | None,
@@ -154,86 +83,98 @@ def fairness(
     concept: Concept,
     units: np.ndarray,
 ) -> Iterator[Fairness]:
-    """`classes` names the task's, and rows with equal `units` are not independent."""
+    """Yield the gaps by each coordinate of the concept. Rows with equal `units` go together.
+
+    `truth` holds codes into the task's `classes`, with -1 for unknown. A numeric task has None.
+    """
     rows = concept.labelled
     if concept.categorical:
         sizes = np.bincount(concept.values[rows], minlength=len(concept.levels))
         rows = rows & (sizes >= FEWEST_FOR_A_RATE)[concept.values]
-    values, truth = concept.values[rows], None if truth is None else truth[rows]
+    values, predicted, units = concept.values[rows], predicted[rows], units[rows]
+    truth = None if truth is None else truth[rows]
     if not len(values) or (values == values[0]).all():
-        yield Fairness(concept=concept.name, coordinate=None, **dict.fromkeys(GAPS), gaps=[])
+        yield Fairness(concept.name)
         return
-    names = concept.levels if concept.kind == "vector" else (None,)
-    for name, column in zip(names, values.reshape(len(values), -1).T, strict=True):
-        outcomes = Outcomes(predicted[rows], truth, column, concept.categorical)
-        figures = {key: gap.measure(outcomes) for key, gap in GAPS.items()}
-        groups, levels = (column, concept.levels) if concept.categorical else _bands(column)
-        signed = list(_signed_gaps(outcomes, classes, groups, levels, units[rows]))
-        yield Fairness(concept=concept.name, coordinate=name, **figures, gaps=signed)
+    coordinates = concept.levels if concept.kind == "vector" else (None,)
+    for coordinate, column in zip(coordinates, values.reshape(len(values), -1).T, strict=True):
+        codes, names = (column, concept.levels) if concept.categorical else bands(column, 4)
+        gaps = {
+            gap.measure: gap for gap in _Groups(codes, names, units).gaps(predicted, truth, classes)
+        }
+        found = Fairness(concept.name, coordinate, gaps=tuple(gaps.values()))
+        if not concept.categorical:
+            # Each class's gain is another's loss, so the sum over a task's classes is halved.
+            shares = [(predicted == c) / 2 for c in np.unique(predicted) if truth is not None]
+            gdp = sum(generalised_parity(each, column) for each in shares or [predicted])
+            yield replace(found, gdp=gdp)
+        elif truth is None:  # no smoothing is needed between classes
+            shifts = np.bincount(column, predicted - predicted.mean())
+            yield replace(found, gdp=float(np.abs(shifts).sum() / len(column)))
+        else:
+            widths = {measure: abs(gap.gap) for measure, gap in gaps.items()}
+            yield replace(
+                found,
+                dp=demographic_parity(predicted, column),
+                tpr_gap=widths.get("true-positive rate"),
+                fpr_gap=widths.get("false-positive rate"),
+            )
 
 
-def _bands(column: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    cuts = np.quantile(column, np.arange(1, _BANDS) / _BANDS, method="lower")
-    codes = splits.factorize(np.searchsorted(np.unique([column.min(), *cuts])[1:], column))
-    codes = codes if codes.any() else splits.factorize(column > column.min())
-    ends = [(column[codes == i].min(), column[codes == i].max()) for i in range(codes.max() + 1)]
-    return codes, tuple(f"{a:.4g} to {b:.4g}" if a < b else f"{a:.4g}" for a, b in ends)
+@dataclass(frozen=True)
+class _Groups:
+    codes: np.ndarray
+    names: tuple[str, ...]
+    units: np.ndarray
+
+    def gaps(
+        self, predicted: np.ndarray, truth: np.ndarray | None, classes: tuple[str, ...]
+    ) -> Iterator[SignedGap]:
+        """Yield each rate's gap at the task's class where it is widest. Of two, the second."""
+        every_row = np.ones(len(predicted), bool)
+        if truth is None:
+            yield from self._gap("mean prediction", None, predicted, every_row, 1)
+            return
+        positives = range(len(classes))[1 if len(classes) == 2 else 0 :]
+        counted_rows = {
+            "selection rate": lambda label: every_row,
+            "true-positive rate": lambda label: truth == label,
+            "false-positive rate": lambda label: (truth >= 0) & (truth != label),
+        }
+        for measure, rows_of in counted_rows.items():
+            found: list[SignedGap] = []
+            for label in positives:
+                flagged = predicted == label
+                found += self._gap(measure, classes[label], flagged, rows_of(label), len(positives))
+            yield from sorted(found, key=lambda each: abs(each.gap))[-1:]
+
+    def _gap(
+        self, measure: str, label: str | None, values: np.ndarray, rows: np.ndarray, tries: int
+    ) -> Iterator[SignedGap]:
+        """Yield the gap in the mean of `values` over `rows`, if two groups are large enough."""
+        values, codes, units = values[rows], self.codes[rows], self.units[rows]
+        sizes = np.bincount(codes)
+        kept = np.flatnonzero(sizes >= FEWEST_FOR_A_RATE)
+        if len(kept) < 2:
+            return
+        rates = np.bincount(codes, values) / sizes.clip(1)
+        first, second = sorted(kept[rates[kept].argsort(kind="stable")[[0, -1]]])
+        is_share = values.dtype == bool
+        top = 1 if is_share else np.inf
+        errors, listed = {}, []
+        for code in np.union1d(kept[np.argsort(-sizes[kept])[:_MOST_LISTED]], [first, second]):
+            error = clustered_error(values[codes == code] - rates[code], units[codes == code])
+            # A share of 0 or 1 shows no variance, and may yet be a row or two away from it.
+            errors[code] = np.sqrt(error**2 + 2 * is_share) / sizes[code]
+            interval = _interval(rates[code], errors[code], 1, 0 if is_share else -top, top)
+            listed.append(GroupRate(self.names[code], int(sizes[code]), rates[code], interval))
+        gap = float(rates[first] - rates[second])
+        tries *= len(kept) * (len(kept) - 1) // 2
+        interval = _interval(gap, np.hypot(errors[first], errors[second]), tries, -top, top)
+        between = self.names[first], self.names[second]
+        yield SignedGap(measure, label, gap, between, interval, float(values.mean()), tuple(listed))
 
 
-def _signed_gaps(
-    o: Outcomes,
-    classes: tuple[str, ...],
-    groups: np.ndarray,
-    names: tuple[str, ...],
-    units: np.ndarray,
-) -> Iterator[SignedGap]:
-    """For each rate, at the class of the task where its gap is widest."""
-    if o.truth is None:
-        yield from _gap("mean prediction", None, o.predicted, groups, names, units, 1)
-        return
-    labels = _positives(o.truth)
-    for measure, among in RATES.items():
-        found: list[SignedGap] = []
-        for label in labels:
-            rows = among(o.truth, label)
-            parts = o.predicted[rows] == label, groups[rows], names, units[rows]
-            found += _gap(measure, classes[label], *parts, len(labels))
-        yield from sorted(found, key=lambda each: abs(each.gap))[-1:]
-
-
-def _gap(
-    measure: str,
-    label: str | None,
-    values: np.ndarray,
-    groups: np.ndarray,
-    names: tuple[str, ...],
-    units: np.ndarray,
-    tries: int,
-) -> Iterator[SignedGap]:
-    sizes = np.bincount(groups, minlength=len(names))
-    if len(kept := np.flatnonzero(sizes >= FEWEST_FOR_A_RATE)) < 2:
-        return
-    rates = np.bincount(groups, values, len(names)) / sizes.clip(1)
-    pairs, pair = np.unique(units.astype(np.int64) * len(names) + groups, return_inverse=True)
-    variances = np.bincount(
-        pairs % len(names), np.bincount(pair, values - rates[groups]) ** 2, len(names)
-    )
-    # A rate of 0 or 1 shows no variance, and may yet be a row or two away from it.
-    extra, lowest, highest = (2, 0, 1) if values.dtype == bool else (0, -np.inf, np.inf)
-    variances = (variances + extra) / sizes.clip(1) ** 2
-
-    def span(value: float, variance: float, tries: int, least: float) -> Interval:
-        margin = -ndtri(TAIL / tries) * variance**0.5
-        return float(max(value - margin, least)), float(min(value + margin, highest))
-
-    ranked = kept[rates[kept].argsort(kind="stable")]
-    first, second = sorted(ranked[[0, -1]])
-    gap, tries = float(rates[first] - rates[second]), tries * len(kept) * (len(kept) - 1) // 2
-    listed = np.union1d(kept[np.argsort(-sizes[kept])[:_MOST_LISTED]], [first, second])
-    each = tuple(
-        GroupRate(names[i], int(sizes[i]), float(rates[i]), span(rates[i], variances[i], 1, lowest))
-        for i in listed
-    )
-    interval = span(gap, variances[first] + variances[second], tries, -highest)
-    between = names[first], names[second]
-    yield SignedGap(measure, label, gap, between, interval, float(values.mean()), each)
+def _interval(value: float, error: float, tries: int, lowest: float, highest: float) -> Interval:
+    margin = -ndtri(TAIL / tries) * error
+    return float(max(value - margin, lowest)), float(min(value + margin, highest))

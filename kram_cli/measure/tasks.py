@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,12 +13,19 @@ from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.data.concepts import Concept
 from kram_cli.measure import probes
 from kram_cli.measure.cross_validation import BLEND, FOLDS, CrossValidation
-from kram_cli.measure.fairness import Fairness, fairness
+from kram_cli.measure.fairness import FEWEST_FOR_A_RATE, Fairness, fairness
 from kram_cli.measure.leakage import check_audit
 from kram_cli.measure.verdict import Interval, Margins
 from kram_cli.measure.views import Views
 
 _TASK_PROBES = [probe for probe in probes.QUICK if probe.name not in ("linear-whitened", "knn")]
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    concept: str
+    value: str
+    score: float
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,9 @@ class TaskResult:
     score: float
     interval: Interval
     fairness: tuple[Fairness, ...]
+    by_class: dict[str, dict[str, float]]
+    """For each concept of classes, the score among the rows of each class that has enough."""
+    worst_class: ClassScore | None
     before: TaskResult | None = None
     deployed: TaskResult | None = None
     """The model that was trained on the rows before erasure, fed the erased ones."""
@@ -99,7 +109,29 @@ def _result(
     gaps = [
         each for c in concepts for each in fairness(predicted, truth, target.names, c, cv.units)
     ]
-    return TaskResult(task.name, metric, score, interval, tuple(gaps))
+    classes = [c for c in concepts if c.categorical]
+    scores = [each for c in classes for each in _class_scores(predicted, truth, task, c)]
+    by_class = {c.name: {s.value: s.score for s in scores if s.concept == c.name} for c in classes}
+    worst = min(scores, key=lambda each: each.score, default=None)
+    return TaskResult(task.name, metric, score, interval, tuple(gaps), by_class, worst)
+
+
+def _class_scores(
+    predicted: np.ndarray, truth: np.ndarray | None, task: Concept, concept: Concept
+) -> Iterator[ClassScore]:
+    """Yield the task's score in each class. An R^2 is against the variance of all the rows."""
+    known = task.labelled if truth is None else truth >= 0
+    sizes = np.bincount(concept.values[known & concept.labelled])
+    for code in np.flatnonzero(sizes >= FEWEST_FOR_A_RATE):
+        rows = known & (concept.values == code)
+        if truth is None:
+            errors = np.square(predicted[rows] - task.values[rows, 0])
+            score = 1 - errors.mean() / task.values[known].var()
+        else:
+            counts = np.bincount(truth[rows])
+            hits = np.bincount(truth[rows], predicted[rows] == truth[rows])
+            score = np.mean(hits[counts > 0] / counts[counts > 0])
+        yield ClassScore(concept.name, concept.levels[code], float(score))
 
 
 def _score(

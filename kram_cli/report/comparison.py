@@ -22,7 +22,6 @@ _MAIN = {
     "task": "Task",
 }
 _DETAILS = {"best_hit": "Best hit", "a10": "A_10", "hit": "Match first", "seconds": "Seconds"}
-_FAIRNESS = {key: gap.title for key, gap in GAPS.items()}
 _JSON_FIGURES = ("leakage", "bound", "recall", "ndcg", "task", *_DETAILS, *GAPS)
 Command = Callable[[Entry], list[str]]
 
@@ -94,7 +93,7 @@ def _kept(entry: Entry) -> str:
 def _grids(result: Comparison) -> list[Grid]:
     """Return the main table, and then the tables of details that have any figures."""
     grids = []
-    for titles in (_MAIN, _DETAILS, _FAIRNESS):
+    for titles in (_MAIN, _DETAILS, GAPS):
         keys = [key for key in titles if _cell(result.entries[0], key)]
         rows = [[entry.name, *(_cell(entry, key) for key in keys)] for entry in result.entries]
         if keys:

@@ -10,8 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
-from kram_cli.api.auditing.words import words_in
-from kram_cli.measure.risk import Scores, known_and_attacked
+from kram_cli.measure.risks.scoring import Scores, known_and_attacked
+from kram_cli.measure.risks.words import words_in
+
+pytestmark = pytest.mark.filterwarnings("ignore:Rows that are alike")
 
 RNG, N, WIDTH = np.random.default_rng(0), 900, 48
 BAGS = np.argsort(RNG.random((N, 150)) * np.linspace(1, 3, 150), axis=1)[:, :6]
@@ -40,7 +42,8 @@ def test_noise_shows_no_risk_and_cannot_pass_unless_the_pairing_is_shown():
     noise = RNG.normal(size=X.shape)
     found = risks(noise, **EVERY, max_risk=0.2).values()
     assert all(each.risk < 0.04 and each.verdict == "inconclusive" for each in found)
-    assert kram_cli.audit(noise + X / 30, **EVERY, max_risk=0.2).verdict == "pass"
+    faint = kram_cli.audit(noise + X / 30, **EVERY, max_risk=0.2, by_position=True)
+    assert faint.verdict == "pass"
 
 
 @pytest.mark.parametrize("given", [["text"], ["original", "text", "groups"]])
@@ -56,10 +59,49 @@ def test_a_shift_by_one_is_found_where_adjacent_rows_are_alike():
     assert found.interval[0] > 0 and "before its own" in found.findings[0]
 
 
-def test_a_swapped_file_never_passes():
-    z = kram_cli.swap(X, RNG.integers(3, size=N)).vectors
-    found = risks(np.float16(z), **EVERY, max_risk=0.9).values()
-    assert all(each.verdict == "inconclusive" and "swap" in each.findings[0] for each in found)
+def test_raw_vectors_of_which_most_have_changed_places_never_pass():
+    order = np.r_[:100, 100 + RNG.permutation(N - 100)]
+    found = risks(np.float16(X[order]), **EVERY, max_risk=0.9).values()
+    assert {each.verdict for each in found} == {"inconclusive"}
+    assert all(any("beside other rows" in text for text in each.findings) for each in found)
+
+
+@pytest.mark.parametrize(("width", "turned"), [(48, False), (48, True), (600, False)])
+def test_a_few_copied_coordinates_single_a_row_out(width, turned):
+    x, z = RNG.normal(size=(2, N, width))
+    z[:, 5:9] = 3 * x[:, :4] + 1
+    if turned:
+        x, z = (each @ np.linalg.qr(RNG.normal(size=(width, width)))[0] for each in (x, z))
+    assert risks(z, original=x)["rows"].risk > 0.95
+
+
+@pytest.mark.parametrize(("copies", "edit", "least"), [(1, 0, 0.9), (8, 0, 0.9), (2, 0.1, 0.2)])
+def test_copies_under_other_accounts_do_not_hide_a_person(copies, edit, least):
+    author = np.arange(400) // 4
+    x = RNG.normal(size=(100, 32))[author] + 0.3 * RNG.normal(size=(400, 32))
+    again = np.tile(x, (copies, 1)) + edit * RNG.normal(size=(400 * copies, 32))
+    found = risks(np.r_[x, again], groups=np.r_[author, 100 + np.arange(len(again))])["people"]
+    assert found.risk > least and found.verdict == "fail"
+
+
+def test_a_vector_that_many_strangers_share_links_nobody():
+    noise = RNG.normal(size=X.shape)
+    noise[:200] = noise[np.arange(200) % 25]
+    assert risks(noise, groups=PEOPLE)["people"].risk < 0.04
+
+
+@pytest.mark.parametrize(
+    ("options", "counted"),
+    [
+        ({}, {"words"}),
+        ({"max_risk": {"people": 0.5}}, {"words", "people"}),
+        ({"max_risk": 0.5}, {"rows", "words", "people"}),
+    ],
+)
+def test_beside_a_concept_only_words_count_unless_a_limit_names_the_others(options, counted):
+    every = {name: values[:300] for name, values in EVERY.items()}
+    found = kram_cli.audit(X[:300], PEOPLE[:300] % 2, **every, **options)
+    assert {each.name for each in found.risks if each.verdict} == counted
 
 
 def test_known_rows_and_their_copies_are_never_scored():
@@ -121,21 +163,22 @@ def test_the_command_gates_shows_evidence_and_keeps_text_off_the_page(kram, tmp_
     pq.write_table(pa.table({"v": list(X), "id": ids, "body": texts}), "x.parquet")
     Path("watch.txt").write_text("W3\nabsent\n")
     command = "audit", "x.parquet", "--text", "body", "--id", "id", "--watch", "watch.txt"
-    assert kram(*command, "--json").json["verdict"] is None
+    assert "of a row's words can be recovered" in kram(*command, code=3).out.splitlines()[0]
     more = "--max-risk", "words=0.1", "--note", "vendor=<i>A=B", "--report", "a.html", "--force"
     evidence = kram(*command, *more, "--json", code=3).json["risks"][0]["evidence"]
     row, (seen, absent) = evidence["exposed_rows"][0], evidence["watched"]
-    assert {*row["recovered"]} <= {*TEXTS[ids.index(row["id"])].split()} and "text" not in row
+    assert set(row) == {"id", "found", "of"}
     assert seen["found"] > 2 * seen["chance"] and absent["found"] is None
     page = Path("a.html").read_text()
-    assert row["id"] in page and f"{row['recovered'][0]} " not in page and "&lt;i&gt;A=B" in page
+    assert row["id"] in page and "surest" not in page and "&lt;i&gt;A=B" in page
     assert "not tested" in page and "--concept" in page and "anonym" not in page
     line = html.unescape(page.split('id="command">')[1].split("</code>")[0])
-    kram(*shlex.split(line)[1:], "--show-text", code=3)
+    shown = kram(*shlex.split(line)[1:], "--show-text", code=3).json["risks"][0]["evidence"]
+    assert {*shown["exposed_rows"][0]["recovered"]} <= {*TEXTS[ids.index(row["id"])].split()}
     assert f"{TEXTS[ids.index(row['id'])]} &lt;b&gt;" in Path("a.html").read_text()
 
 
 def test_python_gets_the_summary_and_the_page():
     found = kram_cli.audit(X, groups=PEOPLE, max_risk=0.01, note={"ticket": "T-7"})
-    assert found.summary().startswith("FAIL") and "floor" in found.summary()
+    assert found.summary().startswith("FAIL") and "risk to people" in found.summary()
     assert "T-7" in found.page() and "max_risk=0.01" in found.page()

@@ -76,3 +76,22 @@ def test_the_demo_shows_its_commands_and_passes_its_own_gate(kram, tmp_path):
     assert done.stdout.index("FAIL") < done.stdout.index("$ kram swap") < done.stdout.index("PASS")
     assert "\x1b" not in done.stdout + done.stderr
     assert "--force" in kram("demo", tmp_path / "d", code=2).err
+
+
+def test_help_lists_the_everyday_options_first(kram):
+    text = kram("audit", "--help").out
+    order = ["--concept", "--report", "The attacker:", "--known", "Running:", "--seed", "--help"]
+    assert sorted(order, key=text.index) == order
+
+
+@pytest.mark.parametrize("from_the_allocator", [True, False])
+def test_running_out_of_gpu_memory_gets_a_message(kram, monkeypatch, from_the_allocator):
+    import torch
+
+    def exhausted(*_):
+        if from_the_allocator:
+            raise torch.cuda.OutOfMemoryError("Tried to allocate 2 GiB")
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")
+
+    monkeypatch.setattr("kram_cli.cli.options.RunOptions.start", exhausted)
+    assert "--device cpu" in kram("audit", "x.parquet", code=1).err

@@ -12,13 +12,12 @@ from kram_cli.measure.fairness import (
     demographic_parity,
     fairness,
     generalised_parity,
-    true_positive_gap,
 )
 from kram_cli.measure.tasks import measure_task
 
 
 @pytest.mark.parametrize(("classes", "groups"), [(2, 2), (2, 4), (3, 3)])
-def test_dp_and_the_tpr_gap_agree_with_fairlearn(classes, groups):
+def test_the_gaps_agree_with_fairlearn(classes, groups):
     rng = np.random.default_rng(0)
     group, truth = rng.integers(groups, size=500), rng.integers(classes, size=500)
     guess = np.where(rng.random(500) < 0.3, group % classes, truth)
@@ -26,9 +25,14 @@ def test_dp_and_the_tpr_gap_agree_with_fairlearn(classes, groups):
     def by_class(metric):
         return [metric(truth == c, guess == c, sensitive_features=group) for c in range(classes)]
 
-    dp, gaps = by_class(demographic_parity_difference), by_class(true_positive_rate_difference)
-    assert demographic_parity(guess, group) == pytest.approx(sum(dp))
-    assert true_positive_gap(guess, truth, group) == pytest.approx(max(gaps))
+    names = tuple(map(str, range(classes)))
+    concept = make_concept("g", group.astype(str))
+    (found,) = fairness(guess, truth, names, concept, np.arange(500))
+    positives = slice(1 if classes == 2 else 0, None)
+    assert found.dp == demographic_parity(guess, group)
+    assert found.dp == pytest.approx(sum(by_class(demographic_parity_difference)))
+    assert found.tpr_gap == pytest.approx(max(by_class(true_positive_rate_difference)[positives]))
+    assert found.fpr_gap == pytest.approx(max(by_class(false_positive_rate_difference)[positives]))
 
 
 def test_gdp_follows_its_definition_in_any_units():
@@ -105,3 +109,15 @@ def test_a_model_that_is_not_retrained_is_scored_on_the_erased_rows(kind):
         assert result.deployed.fairness[0].gaps[2].overall == pytest.approx(0.68, abs=0.08)
     else:
         assert result.deployed.score < 0.25
+
+
+@pytest.mark.parametrize("kind", ["classes", "number"])
+def test_the_class_that_a_task_serves_worst_is_named(kind):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((600, 3), "f4")
+    small = np.arange(600) < 120
+    signal = np.where(small, rng.standard_normal(600), x[:, 0])
+    task = make_concept("t", signal > 0 if kind == "classes" else signal)
+    result = measure_task(x, task, [make_concept("c", np.where(small, "small", "large"))])
+    assert result.worst_class.value == "small"
+    assert result.by_class["c"]["large"] > 0.85 and result.worst_class.score < 0.7

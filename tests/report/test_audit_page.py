@@ -5,8 +5,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kram_cli.measure import probes
-
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = [
     "--disable-gpu",
@@ -26,12 +24,11 @@ def report(kram, tmp_path_factory):
     columns["w"] = columns["w"].astype(float)
     pq.write_table(pa.table({"embedding": list(x), **columns}), folder / "x.parquet")
     np.save(folder / "z.npy", x[:, 2:])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(probes, "FULL", (probes.LINEAR, probes.WHITENED_LINEAR))
-        run = kram(
-            *("audit", folder / "z.npy", "--original", folder / "x.parquet", "--json"),
-            *("--concept", "<script>", "--concept", "<b>,w", "--report", folder / "r.html"),
-        )
+    run = kram(
+        *("audit", folder / "z.npy", "--original", folder / "x.parquet", "--json"),
+        *("--concept", "<script>", "--concept", "<b>,w", "--report", folder / "r.html"),
+        code=3,
+    )
     return folder / "r.html", run.json
 
 
@@ -54,11 +51,13 @@ def test_the_page_in_a_browser(report):
         page.goto(path.as_uri())
         assert (requests, complaints) == ([path.as_uri()], [])
         assert page.title() == "Embedding audit: fail" and not page.locator("script, img").count()
-        assert "recovers '<b>,w' beyond" in page.inner_text("#verdict")
-        assert page.inner_text("h2").startswith("<script>")
-        text = page.inner_text("body")
-        assert CLASS in text and f"{found['concepts'][0]['before']['leakage']:.3f}" in text
-        assert "What a pass does not prove" in text
+        assert "variance in '<b>,w' could be predicted" in page.inner_text("#verdict")
+        page.set_viewport_size({"width": 1000, "height": 800})
+        assert page.get_by_text("Signature").bounding_box()["y"] < 800
+        first_screen = page.inner_text("body").partition("Signature")[0]
+        for said in ("before", "chance 50%", "limit 55%", "What was not tested", "not part of"):
+            assert said in first_screen
+        assert not page.locator("details table").first.is_visible()
 
         def split(title):
             """How far apart the two colours lie, in standard deviations."""
@@ -70,12 +69,12 @@ def test_the_page_in_a_browser(report):
             first = colours == colours[0]
             return abs(across[first].mean() - across[~first].mean()) / across.std()
 
-        assert split("Before, coloured") > 1.5 and split("After, coloured") < 0.8
+        assert split("Before, coloured") > 1.5 and split("Now, coloured") < 0.8
         assert page.get_by_role("img", name="A_k against k").is_visible()
-        assert page.get_by_role("cell", name="shuffled labels").first.is_visible()
-        assert not page.get_by_text("Signature").is_visible()
         page.emulate_media(media="print")
-        assert page.get_by_text("Signature").is_visible()
+        text = page.inner_text("body")
+        assert CLASS in text and f"{found['concepts'][0]['before']['leakage']:.3f}" in text
+        assert "shuffled labels" in text and "SHA-256" in text
         page.emulate_media(media="screen")
         page.set_viewport_size({"width": 360, "height": 640})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360

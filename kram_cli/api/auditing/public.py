@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kram_cli.api.inputs import as_dataset, as_queries, as_texts, public
+from kram_cli.api.fitting.public import load
+from kram_cli.api.inputs import as_dataset, as_queries, public
 from kram_cli.core.criteria import Criteria, Limits, as_limits
+from kram_cli.core.errors import KramError
 
 if TYPE_CHECKING:
     import torch
     from numpy.typing import ArrayLike
 
-    from kram_cli.api.auditing.audit import Audit
+    from kram_cli.api.auditing.job import Audit
     from kram_cli.api.inputs import Labels
+    from kram_cli.erasers.eraser import Eraser
     from kram_cli.measure.search import Qrels
+
+
+def check_one_source(model: object, original: object) -> None:
+    if model is not None and original is not None:
+        raise KramError(
+            "--model and --original cannot go together. Use --model when the rows are not yet "
+            "erased, and --original when they are."
+        )
 
 
 @public
@@ -23,6 +35,7 @@ def audit(
     x: ArrayLike,
     concepts: Labels | None = None,
     *,
+    model: Eraser | str | os.PathLike[str] | None = None,
     original: ArrayLike | None = None,
     text: ArrayLike | None = None,
     ids: ArrayLike | None = None,
@@ -30,6 +43,8 @@ def audit(
     groups: ArrayLike | None = None,
     match: ArrayLike | None = None,
     by: Labels | None = None,
+    missing: Sequence[str] = (),
+    by_position: bool = False,
     max_leakage: Limits | None = None,
     attacker_labels: int | None = None,
     pooled: bool = False,
@@ -40,50 +55,72 @@ def audit(
     query_file: ArrayLike | Mapping[str, ArrayLike] | None = None,
     qrels: Qrels | None = None,
     note: Mapping[str, str] | None = None,
+    verbose: bool = False,
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> Audit:
-    """Find out what rows give away. No eraser may have been trained on them.
+    """Find out what rows give away. Keywords that are not listed are as the command's options.
 
     Args:
         x: The (n, d) rows.
         concepts: One array of labels, or a mapping from names to arrays. None or NaN is no label.
+        model: An eraser, or its file, to erase the rows with first. Rows that it trained on are
+            left out, unless hardly any others remain.
         original: The same rows before erasure. It adds the risk `rows`, and what erasure cost.
         text: Each row's text. It adds the risk `words`.
-        groups: Equal for the rows of one person. It adds the risk `people`.
         ids: What to call the rows in the evidence and in `qrels`.
+        groups: Equal for the rows of one person. The attacker may then pool a person's rows.
         max_leakage, max_risk: A limit, or a mapping from names to limits, with None for the others.
-            Leakage is judged against 0.05 by default, and risks are only reported.
         query_file: Raw query vectors, or a mapping from their ids to them.
         qrels: For each query's id, a mapping from rows' ids to their grades.
-        tasks, match, by, attacker_labels, pooled, known, watch, show_text, note, seed, device:
-            As the options of `kram audit`.
+        verbose: Train every probe, even where the quickest already fail the rows.
 
     Returns:
         An object with `verdict`, `concepts`, `risks`, `summary()`, `page()` and `to_dict()`.
 
     Example:
-        >>> kram_cli.audit(x[:400], {"gender": gender[:400]}, max_leakage=0.1).verdict
+        >>> kram_cli.audit(x[:400], {"gender": gender[:400]}).verdict
         'fail'
     """
-    from kram_cli.api.auditing import audit as checks
-    from kram_cli.api.auditing.section import Subject
-    from kram_cli.data.arrays import as_rows
+    from kram_cli.api.auditing.erasing import training_rows
+    from kram_cli.api.auditing.job import AuditRequest, run_audit
+    from kram_cli.measure.risks.scoring import AttackOptions
 
-    rows = as_dataset(x, concepts, tasks, groups, match, by, ids)
-    before = None if original is None else as_rows(original, "original")
-    subject = Subject(
-        replace(rows, original=before, texts=as_texts(text, "text", len(rows))),
-        Criteria.of(max_leakage, attacker_labels, pooled),
-        as_limits(max_risk, "max_risk"),
-        known,
-        [watch] if isinstance(watch, str) else list(watch),
-        show_text,
-        as_queries(query_file, qrels),
-        seed=seed,
-        device=str(device),
+    check_one_source(model, original)
+    eraser = load(model) if isinstance(model, (str, os.PathLike)) else model
+    if eraser and concepts is None and text is None and max_risk is None:
+        raise KramError("Give the labels of the model's concepts, so that they can be tested.")
+    rows = as_dataset(
+        x,
+        concepts,
+        tasks,
+        groups,
+        match,
+        by,
+        ids,
+        missing=missing,
+        original=original,
+        text=text,
+        skip=training_rows(eraser, "x") if eraser else None,
+        by_position=by_position,
     )
     options = {"max_leakage": max_leakage, "attacker_labels": attacker_labels, "pooled": pooled}
     options |= {"max_risk": max_risk, "known": known}
     given = "".join(f"{name}={value!r}, " for name, value in options.items() if value)
-    return checks.audit(subject, "x", dict(note or {}), f"kram_cli.audit(..., {given}seed={seed})")
+    watched = [watch] if isinstance(watch, str) else list(watch)
+    request = AuditRequest(
+        criteria=Criteria.of(max_leakage, attacker_labels, pooled),
+        risk_limits=as_limits(max_risk, "--max-risk"),
+        attack=AttackOptions(known=known, watch=watched, show_text=show_text, seed=seed),
+        queries=as_queries(query_file, qrels),
+        eraser=eraser,
+        detail="probes" if verbose else "figures",
+        seed=seed,
+        device=str(device),
+        notes=dict(note or {}),
+        command=f"kram_cli.audit(..., {given}seed={seed})",
+    )
+    result = run_audit(rows, request)
+    for message in result.rows.warnings:
+        warnings.warn(message, stacklevel=3)
+    return result
