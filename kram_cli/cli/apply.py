@@ -8,7 +8,6 @@ from typer import Argument
 
 from kram_cli.cli import options
 from kram_cli.cli.options import READING, RUNNING, option, switch
-from kram_cli.cli.startup import speed_up
 from kram_cli.core.wording import counted, listed
 
 
@@ -60,7 +59,6 @@ def apply(
     Example: kram apply emb.kram new.parquet -o clean.parquet
     """
     terminal = run.start(None, [])
-    speed_up()
     from kram_cli.api.applying import Erase, apply_model
     from kram_cli.api.fitting.public import load
     from kram_cli.io.inputs import open_input

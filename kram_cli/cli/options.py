@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
+from kram_cli.cli.startup import speed_up
+
 if TYPE_CHECKING:
     from kram_cli.data.dataset import Dataset
     from kram_cli.io.loading.loader import Loader
@@ -195,6 +197,7 @@ class RunOptions:
         from kram_cli.core.runtime import set_threads
 
         set_threads(self.threads)
+        speed_up()
         from kram_cli.io import check_output
         from kram_cli.report.terminal import Terminal
 
