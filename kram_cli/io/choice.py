@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+import statistics
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import pyarrow as pa
 
@@ -20,6 +20,10 @@ from kram_cli.io.structs import is_inner
 _FIRST_ROWS = 128
 _NARROWEST = 5
 """Fewer numbers than this, beside a wider vector, are a box or a point in a picture."""
+_WHAT_VECTORS_ARE = (
+    " Vectors are a 2-d array (x[None] for a single one), a column of lists, little-endian float32 "
+    "in base64, or number columns named as --embedding 'a,b,c'. Decode bytes with np.frombuffer."
+)
 
 
 class NoEmbedding(KramError):
@@ -48,35 +52,30 @@ class Candidate:
 def candidates(table: Table) -> list[Candidate]:
     """Return everything in a table that looks like vectors."""
     fields = [each for each in table.schema if vectors.layout_of([each])]
-    heads = table.head([f.name for f in fields if not vectors.fixed_shape(f.type)], _FIRST_ROWS)
+    texts = table.head([each.name for each in fields if vectors.is_text(each.type)], _FIRST_ROWS)
     found: list[Candidate] = []
     for field in fields:
-        head = heads.get(field.name)
-        is_part = any(field.name.startswith(f"{each.name}.") for each in found)
-        is_null = head is not None and head.null_count == len(head)
-        if is_inner(field) and (is_part or is_null):
-            continue
-        if not vectors.is_text(field.type) or (head is not None and vectors.text_layout(head)):
-            found.append(_single_column(table, field, head))
+        if is_inner(field) and any(field.name.startswith(f"{each.name}.") for each in found):
+            continue  # It is a part of a struct that is itself a vector.
+        text = texts.get(field.name)
+        if not vectors.is_text(field.type) or (text is not None and vectors.text_layout(text)):
+            found.append(_single_column(table, field))
     return [*found, *_numbered_columns(table, {each.name for each in found})]
 
 
-def _single_column(table: Table, field: pa.Field, head: pa.Array | None) -> Candidate:
+def _single_column(table: Table, field: pa.Field) -> Candidate:
     """Take the width from the type, or else from the first batch of rows that has vectors."""
-    name = field.name
     layout = vectors.layout_of([field])
     assert layout is not None
     shape = vectors.fixed_shape(field.type)
-    if shape or head is None:
-        return Candidate(name, (name,), math.prod(shape or [0]), layout)
-    for rows in chain([head], (batch[0] for batch in table.read([name], _FIRST_ROWS))):
+    for batch in () if shape else table.read([field.name], _FIRST_ROWS):
         if vectors.is_text(field.type):
-            layout = vectors.text_layout(rows) or vectors.TEXT
-        lengths = layout.decode([rows], MAX_WIDTH).lengths
+            layout = vectors.text_layout(batch[0]) or vectors.TEXT
+        lengths = layout.decode(batch.columns, MAX_WIDTH).lengths
         if lengths.any():
-            commonest, _ = Counter(lengths[lengths > 0].tolist()).most_common(1)[0]
-            return Candidate(name, (name,), commonest, layout)
-    return Candidate(name, (name,), 0, layout)
+            shape = (statistics.mode(lengths[lengths > 0].tolist()),)
+            break
+    return Candidate(field.name, (field.name,), math.prod(shape or [0]), layout)
 
 
 def _numbered_columns(table: Table, taken: set[str]) -> Iterator[Candidate]:
@@ -136,19 +135,18 @@ def _named(source: Source, table: Table, embedding: str) -> Candidate:
             raise missing_column(wanted, table, names, source)
         columns.append(name)
     fields = [table.schema.field(name) for name in columns]
-    if len(fields) == 1 and (advice := _advice_on_bytes(table, fields)):
-        raise KramError(f"{source}:{advice}")
-    is_uneven = not table.tabular and len(set(map(table.length, columns))) > 1
-    if is_uneven or vectors.layout_of(fields) is None:
-        kinds = listed(sorted({str(each.type) for each in fields}))
+    layout = vectors.layout_of(fields)
+    is_even = table.tabular or len(set(map(table.length, columns))) == 1
+    if layout == vectors.WIDE and is_even:
+        return Candidate(embedding, tuple(columns), len(columns), layout, named=True)
+    head = table.head(columns, _FIRST_ROWS).get(columns[0]) if layout == vectors.TEXT else None
+    are_bytes = head is not None and vectors.is_base64(head) and not vectors.text_layout(head)
+    if layout is None or are_bytes or not is_even:
         raise KramError(
-            f"{source}: --embedding {embedding} names {listed(columns)}, of type {kinds}, and not "
-            "one vector per row. Name a column of lists, or number columns with a glob."
+            f"{source}: --embedding {embedding} names {listed(columns)}, of type {fields[0].type}, "
+            f"and not one vector per row.{_WHAT_VECTORS_ARE}"
         )
-    if len(columns) > 1:
-        return Candidate(embedding, tuple(columns), len(columns), vectors.WIDE, named=True)
-    heads = {} if vectors.fixed_shape(fields[0].type) else table.head(columns, _FIRST_ROWS)
-    return _single_column(table, fields[0], heads.get(columns[0]))
+    return _single_column(table, fields[0])
 
 
 def _likeliest(
@@ -164,11 +162,12 @@ def _likeliest(
         if option.name.endswith("_mask") or (are_ids and not re.search("(?i)emb|vec", option.name)):
             return False
         is_narrow_run = len(option.columns) > 1 and option.width < widest_list
-        return not (0 < option.width < _NARROWEST or is_narrow_run)
+        return option.width >= _NARROWEST and not is_narrow_run
 
     left = [each for each in options if each.width == width] or options
     left = list(filter(is_plain, left)) or left
     left = [each for each in left if not is_inner(table.schema.field(each.columns[0]))] or left
+    left = [each for each in left if each.layout != vectors.BASE64] or left
     if len(left) == 1:
         others = tuple(each.name for each in options if each is not left[0])
         return replace(left[0], alternatives=others)
@@ -180,27 +179,10 @@ def _likeliest(
     if table.is_empty:
         raise KramError(f"{source} is empty: it has no rows.")
     columns = listed(f"{each.name}: {each.type}" for each in table.schema)
-    causes = table.describe_unread() + _advice_on_bytes(table, table.schema)
-    if source.relative and [pa.types.is_floating(each.type) for each in table.schema] == [True]:
-        causes += " If each file is one vector, save it as one row: np.save(FILE, x[None])."
     raise NoEmbedding(
-        f"{source} has no vectors that kram recognises among {columns}.{causes} Vectors are "
-        "a 2-d array, a column of lists, or number columns named with --embedding 'a,b,c'."
+        f"{source} has no vectors that kram recognises among {columns}.{table.describe_unread()}"
+        f"{_WHAT_VECTORS_ARE}"
     )
-
-
-def _advice_on_bytes(table: Table, fields: Sequence[pa.Field]) -> str:
-    """Return a sentence on the first column of bytes, which do not say what numbers they hold."""
-    heads = table.head([each.name for each in fields if vectors.is_text(each.type)], _FIRST_ROWS)
-    advice = " {!r} holds {}. If they are vectors, decode each with {}, and save the lists."
-    for field in fields:
-        head = heads.get(field.name)
-        if "binary" in str(field.type) and not pa.types.is_nested(field.type):
-            return advice.format(field.name, "raw bytes", "np.frombuffer(cell, DTYPE)")
-        if head is not None and vectors.is_base64(head) and not vectors.text_layout(head):
-            content = "base64 that is not little-endian float32"
-            return advice.format(field.name, content, "np.frombuffer(b64decode(cell), DTYPE)")
-    return ""
 
 
 def missing_column(

@@ -1,5 +1,6 @@
 """The files that a path, a folder or a glob stands for."""
 
+import io
 import os
 import re
 from collections import defaultdict
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, wraps
 from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from kram_cli.core.errors import KramError, TransientError
 from kram_cli.core.wording import listed
@@ -21,7 +24,8 @@ RUN_RECORD = "_kram.json"
 """The file that `apply` writes first into a folder."""
 MARKER = "_SUCCESS"
 """The file that it writes last, under the name that Spark and Hadoop jobs wait for."""
-
+BLOCK = 2 << 20
+"""The characters of text that are read at a time."""
 _TABLE_LOGS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
 
 
@@ -40,9 +44,14 @@ class File:
     def head(self) -> bytes:
         return self.place.read(2056)  # HDF5's signature may end this far in.
 
-    @property
-    def is_gzipped(self) -> bool:
-        return self.head.startswith(b"\x1f\x8b")
+    def line_blocks(self, newline: str = "\n") -> Iterator[list[str]]:
+        """Yield lines of UTF-8 with their endings. With `newline=""`, a lone CR ends one too."""
+        stream = self.place.open()
+        if self.head.startswith(b"\x1f\x8b"):
+            stream = pa.CompressedInputStream(stream, "gzip")
+        with io.TextIOWrapper(stream, "utf-8-sig", newline=newline) as text:
+            while lines := text.readlines(BLOCK):
+                yield lines
 
 
 def once_per_file(scan: Callable[..., T]) -> Callable[..., T]:

@@ -7,19 +7,20 @@ from pathlib import PurePosixPath
 from kram_cli.core.errors import KramError
 from kram_cli.core.wording import listed
 from kram_cli.io.choice import candidates
-from kram_cli.io.files import foreign
+from kram_cli.io.files.foreign import UNKNOWN
 from kram_cli.io.files.listing import File, list_files
-from kram_cli.io.files.source import KINDS, FileSource
+from kram_cli.io.files.source import FileSource
 from kram_cli.io.formats import PARQUET, Format, by_extension, by_signature
 from kram_cli.io.interfaces import Source
 from kram_cli.io.urls import safe_name
 
-__all__ = ["could_be_shard", "missed_shards", "safe_name", "sources", "stem"]
-
 _NOTES = (".json", ".txt")
 """Extensions that notes have as often as data does."""
+_UNREAD_DATA = (".orc", ".avro", ".pkl", ".pickle", ".pt", ".safetensors", ".zip", ".gz", ".zst")
 _NEVER_SHARDS = re.compile(r".*\.(kram|kram\.json|crc|md5|sha256)|cache-[0-9a-f]+(_\w+)?\.arrow")
 """Models, records of erasure, checksums, and Hugging Face's cached results of `map`."""
+_MAYBE_PARQUET = re.compile(r"(?i)[^.]*|.*\.parquet\.(gzip|gz|snappy|zstd|zst|lz4|brotli)")
+"""Hive and Athena give their shards no extension, and pandas' manual adds the codec to it."""
 
 
 def sources(address: str, besides: Sequence[Source]) -> tuple[list[Source], list[File]]:
@@ -31,25 +32,19 @@ def sources(address: str, besides: Sequence[Source]) -> tuple[list[Source], list
     files = [file for file in files if file.place.path not in label_files] or files
     formats = {file: found for file in files if (found := _shard_format(file))}
     ranks = {file: (_is_note(file), found.rank) for file, found in formats.items()}
-    best = min(ranks.values(), default=None)
+    if not ranks:
+        raise KramError(f"{safe_name(address)} has no shards: {files[0]} {UNKNOWN}")
+    best = min(ranks.values())
     shards = [file for file in formats if ranks[file] == best]
-    folder = files[0].place.name.removesuffix(files[0].relative).rstrip("/") or "."
-    if all(map(_is_note, shards)):
-        for name in (folder, *map(str, files)):
-            if other := foreign.by_name(name):
-                raise KramError(f"{name} is {other}.")
-    if not shards:
-        raise KramError(f"None of {listed(files, 'or', 4)} is {KINDS} file. Check the path.")
     examples = {formats[file]: file.relative for file in reversed(shards)}
     if len(examples) > 1:
         raise KramError(
-            f"{folder} mixes formats, such as {listed(sorted(examples.values()))}. Name one set "
-            "of shards with a subfolder or a quoted glob, and give labels with --labels."
+            f"{safe_name(address)} mixes formats, such as {listed(sorted(examples.values()))}. "
+            "Name one set with a subfolder or a quoted glob, and give labels with --labels."
         )
-    others = [file for file in files if ranks.get(file) != best]
     if not formats[shards[0]].signature:  # For an empty partition, Spark writes no text at all.
         shards = [file for file in shards if file.size] or shards
-    return [FileSource(file) for file in shards], others
+    return list(map(FileSource, shards)), [file for file in files if ranks.get(file) != best]
 
 
 def missed_shards(others: Sequence[File], shards: Sequence[Source], width: int) -> tuple[str, ...]:
@@ -60,11 +55,10 @@ def missed_shards(others: Sequence[File], shards: Sequence[Source], width: int) 
     patterns = {_name_pattern(each.relative) for each in shards}
 
     def is_missed(file: File) -> bool:
-        if not file.size or _NEVER_SHARDS.fullmatch(file.place.base):
-            return False
         is_named_alike = _name_pattern(file.relative) in patterns
-        is_data = could_be_shard(file) or file.place.base.lower().endswith(foreign.TABLES)
-        if not (is_data or is_named_alike or _is_note(file)):
+        is_data = could_be_shard(file) or file.relative.lower().endswith(_UNREAD_DATA)
+        is_suspect = is_data or is_named_alike or _is_note(file)
+        if not (is_suspect and file.size) or _NEVER_SHARDS.fullmatch(file.place.base):
             return False
         try:
             with FileSource(file).open() as table:
@@ -91,14 +85,9 @@ def could_be_shard(file: File) -> bool:
 
 
 def _shard_format(file: File) -> Format | None:
-    if _NEVER_SHARDS.fullmatch(file.place.base):
-        return None
-    # Hive and Athena give their shards no extension, and pandas' manual adds the codec to it.
-    if re.fullmatch(
-        r"(?i)[^.]*|.*\.parquet\.(gzip|gz|snappy|zstd|zst|lz4|brotli)", file.place.base
-    ):
+    if _MAYBE_PARQUET.fullmatch(file.place.base):
         return PARQUET if by_signature(file.head) == PARQUET else None
-    return by_extension(file.place.base)
+    return None if _NEVER_SHARDS.fullmatch(file.place.base) else by_extension(file.place.base)
 
 
 def _is_note(file: File) -> bool:

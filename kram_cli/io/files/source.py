@@ -20,7 +20,6 @@ from kram_cli.io.files.location import Location, failing_to
 from kram_cli.io.interfaces import Hints, Source, Table
 from kram_cli.io.urls import without_secrets
 
-KINDS = "a parquet, NumPy, HDF5, Arrow, JSON Lines, CSV or word-vector"
 _TRANSIENT = re.compile(r"AWS Error|google::cloud|Input/output|Permission|Stale|unable to lock")
 _DAMAGE = (
     *(OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, OverflowError),
@@ -54,25 +53,17 @@ class FileSource(Source):
     def format(self) -> formats.Format:
         """The format that the first bytes and the extension tell. They must agree."""
         head = self.file.head
-        name = self.place.base.lower()
         if not head:
             raise KramError(f"{self} is empty (0 bytes). Write or copy it again.")
         found = formats.by_signature(head)
-        stated = formats.by_extension(name)
-        is_packed_text = stated and name.endswith(".gz") and self.file.is_gzipped
-        if found in (None, formats.NPZ) and not is_packed_text:  # Many formats are zip files.
-            other = (None if stated else foreign.by_name(name)) or foreign.by_content(head)
-            if other:
-                raise KramError(f"{self} is {other}.")
+        if (not found or found.name == "npz") and (other := foreign.describe(self.name, head)):
+            raise KramError(f"{self} is {other}.")
+        stated = formats.by_extension(self.place.base)
         if found and stated and found != stated:
-            raise KramError(
-                f"{self} holds {found.name} data, not {stated.name}. Correct its extension."
-            )
-        if not (found or stated) and b"\0" in head:
-            raise KramError(
-                f"{self} is not {KINDS} file. If it is bare numbers, convert it with "
-                "np.save('x.npy', np.fromfile(FILE, DTYPE).reshape(-1, WIDTH))."
-            )
+            raise KramError(f"{self} holds {found.name} data. Correct its extension.")
+        may_be_binary = found or (stated and (stated.signature or head[:2] == b"\x1f\x8b"))
+        if b"\0" in head and not may_be_binary:
+            raise KramError(f"{self} {foreign.UNKNOWN}")
         return found or stated or (formats.JSON_LINES if head[:2] == b'{"' else formats.TEXT)
 
     def open_stored(self, hints: Hints, stack: ExitStack) -> Table:
@@ -84,11 +75,11 @@ class FileSource(Source):
     def reporting_errors(self) -> Iterator[None]:
         try:
             yield
+        except UnicodeDecodeError:
+            raise KramError(f"{self} is not UTF-8 text. Save it with that encoding.") from None
         except _DAMAGE as error:
             cause = without_secrets(str(error), self.place.store).strip()
             shown = None if self.place.store else error  # A traceback would repeat the secrets.
-            if isinstance(error, MemoryError):
-                raise KramError(f"Out of memory ({cause}): {self} is damaged or huge.") from shown
             if isinstance(error, OSError) and _TRANSIENT.search(cause):
                 raise TransientError(f"Cannot read {self}: {cause}.") from shown
             raise KramError(

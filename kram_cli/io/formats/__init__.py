@@ -31,13 +31,12 @@ def _open_text(file: File, hints: Hints, stack: ExitStack) -> Table:
 
 
 PARQUET = Format("parquet", arrow.open_parquet, ".parquet .pq .parq", b"PAR1")
-NPZ = Format("npz", npy.open_npz, ".npz", rb"PK\x03\x04")
 JSON_LINES = Format("jsonl", jsonl.open_table, ".jsonl .ndjson .json", rank=3)
 TEXT = Format("text", _open_text, ".txt .vec", rank=4)
 FORMATS = (
     PARQUET,
     Format("npy", npy.open_npy, ".npy", rb"\x93NUMPY"),
-    NPZ,
+    Format("npz", npy.open_npz, ".npz", rb"PK\x03\x04"),
     Format("hdf5", _open_hdf5, ".h5 .hdf5 .hdf .he5 .h5ad .mat", rb"(.{512}){0,4}\x89HDF\r\n"),
     Format("arrow", arrow.open_ipc, ".arrow .arrows .feather .ipc", rb"ARROW1|\xff{4}", rank=1),
     Format("csv", csv.open_table, ".csv .tsv", rank=2),

@@ -3,31 +3,25 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
-from typing import NamedTuple
 
 import pyarrow as pa
 
 from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File, once_per_file
-from kram_cli.io.formats import text
 from kram_cli.io.formats.csv_header import Header, find_header
 from kram_cli.io.interfaces import Hints, Table
 from kram_cli.io.vectors import UNTYPED
 
-
-class _Contents(NamedTuple):
-    header: Header
-    rows: int
-    characters: int
+_BLOCK = 4 << 20
+"""About so many characters are parsed at a time."""
 
 
 def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
     header, count, characters = _scan(file, hints)
-    rows_in_a_block = 2 * text.BLOCK * count // characters + 1
 
     def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
         rows = _rows(file, header, hints)
-        while block := list(islice(rows, min(size, rows_in_a_block))):
+        while block := list(islice(rows, min(size, _BLOCK * count // characters + 1))):
             yield from header.dialect.parse(block, header.names, columns).to_batches()
 
     metadata = {UNTYPED: header.dialect.delimiter}
@@ -36,62 +30,48 @@ def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
 
 
 def _lines(file: File) -> Iterator[str]:
-    return chain.from_iterable(text.line_blocks(file, newline=""))
+    return chain.from_iterable(file.line_blocks(newline=""))
 
 
 def _rows(file: File, header: Header, hints: Hints) -> Iterator[str]:
     """Yield the rows below the header, without blank rows and comments."""
-    dialect = header.dialect
-    width = len(header.names)
-    for row in islice(dialect.rows(_lines(file)), header.skipped, None):
-        if dialect.is_blank(row):
-            is_data = hints.keep_blank_rows and dialect.count_cells(row) == width
-        elif row[0] == "#":
-            cells = dialect.count_cells(row)
-            is_data = cells == width or (cells > 1 and dialect.separator != " ")
-        else:
-            is_data = True
-        if is_data:
-            yield row
+    dialect, names, skipped = header
+    for row, cells in islice(dialect.rows(_lines(file)), skipped, None):
+        is_blank = dialect.is_blank(row)
+        if cells == len(names):
+            if hints.keep_blank_rows or not is_blank:
+                yield row
+        elif not (is_blank or (row[0] == "#" and (cells == 1 or dialect.separator == " "))):
+            raise KramError(
+                f"{file}: the line {row.strip()[:60]!r} has {cells} cells and the header has "
+                f"{len(names)}. Correct or remove it, or quote cells with {dialect.separator!r}."
+            )
 
 
 @once_per_file
-def _scan(file: File, hints: Hints) -> _Contents:
-    """Count the rows, and check that each has as many cells as the header."""
-    if b"\0" in file.head and not file.is_gzipped:
-        raise KramError(f"{file} has NUL bytes, so it is not UTF-8 text. Save it as 'CSV UTF-8'.")
+def _scan(file: File, hints: Hints) -> tuple[Header, int, int]:
+    """Return the header, and the numbers of rows and characters below it.
+
+    Two stray quote marks can enclose rows, which then look like a cell of several lines. That is
+    taken to be so if every line of the file is a whole row, when quote marks count as plain text.
+    """
     header = find_header(file, _lines(file), required=hints.labels)
-    dialect = header.dialect
-    width = len(header.names)
-    dialect.cells_span_lines = not _quotes_swallow_rows(_rows(file, header, hints), header)
+    delimiters = len(header.names) - 1
     count = 0
     characters = 1
-    for row in _rows(file, header, hints):
-        if dialect.count_cells(row) != width:
-            raise KramError(
-                f"{file}: the line {row.strip()[:60]!r} has {dialect.count_cells(row)} cells and "
-                f"the header has {width}. Correct or remove it, or put quote marks around each "
-                f"cell that has {dialect.separator!r} in it."
-            )
-        count += 1
-        characters += len(row)
-    return _Contents(header, count, characters)
-
-
-def _quotes_swallow_rows(rows: Iterator[str], header: Header) -> bool:
-    """Return whether two stray quote marks enclose rows, which looks like a cell of several lines.
-
-    That is so if every line of the file is a whole row when quote marks are taken as plain text.
-    In a narrow table the two halves of an honest cell can also look so, and two lines are too few.
-    """
-    width = len(header.names)
     most_lines = 1
-    for row in rows:
-        if '"' in row:
-            lines = [line for line in row.split("\n") if line.strip()]
-            if width == 1 or any(
-                line.count(header.dialect.delimiter) != width - 1 for line in lines
-            ):
-                return False
+    lines_are_rows = delimiters > 0
+    for row in _rows(file, header, hints):
+        count += 1  # noqa: SIM113
+        characters += len(row)
+        if lines_are_rows and '"' in row:
+            lines = row.rstrip("\r\n").split("\n")
+            lines_are_rows = {each.count(header.dialect.delimiter) for each in lines} == {
+                delimiters
+            }
             most_lines = max(most_lines, len(lines))
-    return most_lines > (2 if width <= 5 else 1)
+    # In a narrow table, the two halves of an honest cell may well look like rows.
+    if lines_are_rows and most_lines > (2 if delimiters < 5 else 1):
+        header.dialect.most_breaks_in_a_cell = 0
+        count = sum(1 for _ in _rows(file, header, hints))
+    return header, count, characters

@@ -31,7 +31,7 @@ class _Sample:
 
     def __init__(self, separator: str, lines: Iterator[str]) -> None:
         self.dialect = Dialect(separator)
-        rows = enumerate(self.dialect.rows(lines))
+        rows = enumerate(row for row, _ in self.dialect.rows(lines))
         filled = ((n, row) for n, row in rows if not re.match(r"sep=.\s*$|[\s,;|]*$", row))
         self.rows = dict(islice(filled, _SAMPLE_ROWS))
         plain = [row for row in self.rows.values() if not re.match(r"#|\d+\s*$", row)]

@@ -10,17 +10,14 @@ from itertools import chain, islice, tee
 import pyarrow as pa
 from pyarrow import csv
 
-_MOST_LINES_IN_A_CELL = 20_000
-
 
 class Dialect:
-    """How the cells of a row are set apart."""
+    """How cells are set apart: by one character, by any white space (" "), or by two spaces."""
 
     def __init__(self, separator: str) -> None:
-        """Take one character, where a space stands for any white space, or else two spaces."""
         self.separator = separator
         self.delimiter = "\t" if separator == "  " else separator
-        self.cells_span_lines = True
+        self.most_breaks_in_a_cell = 20_000
         mark = re.escape(self.delimiter)
         opening = rf'"(?<![^{mark}]")'
         quoted = rf'{opening}[^"]*(?:""[^"]*)*" *(?![^{mark}\r\n])'
@@ -30,34 +27,28 @@ class Dialect:
         self.is_blank = re.compile(rf'(?:[\s{mark}]|""(?!"))*\Z').match
 
     def count_cells(self, row: str) -> int:
-        return (self._quoted.sub("", row) if '"' in row else row).count(self.delimiter) + 1
+        return self._quoted.sub("", row).count(self.delimiter) + 1
 
-    def rows(self, lines: Iterator[str]) -> Iterator[str]:
-        """Yield the text of each row."""
+    def rows(self, lines: Iterator[str]) -> Iterator[tuple[str, int]]:
+        """Yield the text of each row, with the number of its cells."""
         if self.separator == " ":
             lines = (" ".join(line.split()) + "\n" for line in lines)
         elif self.separator == "  ":
             lines = (re.sub(r"\s{2,}", "\t", line.strip()) + "\n" for line in lines)
         while line := next(lines, ""):
-            if '"' not in line or self._after_open_quote(line) is None:
-                yield line
+            unquoted = self._quoted.sub("", line) if '"' in line else line
+            if '"' not in unquoted or not self._opening.search(unquoted):
+                yield line, unquoted.count(self.delimiter) + 1
                 continue
-            # Spark escapes a quote mark with a backslash, where the standard doubles it.
-            for escaped in ('""', '\\"'):
+            for escaped in ('""', '\\"'):  # The standard doubles a quote mark, and Spark does not.
                 lines, ahead = tee(lines)
-                ahead = islice(ahead, _MOST_LINES_IN_A_CELL if self.cells_span_lines else 0)
-                taken = self._one_row(each.replace(escaped, '""') for each in chain([line], ahead))
-                if taken:
+                ahead = chain([line], islice(ahead, self.most_breaks_in_a_cell))
+                if taken := self._one_row(each.replace(escaped, '""') for each in ahead):
                     break
             for _ in taken[1:]:
                 next(lines)
-            yield "".join(taken) or self._quoted_or_stray.sub(_quoted_whole, line)
-
-    def _after_open_quote(self, text: str) -> str | None:
-        """Return what follows a quote mark that starts a cell and does not end it, if one does."""
-        unquoted = self._quoted.sub("", text)
-        opening = self._opening.search(unquoted)
-        return unquoted[opening.end() :] if opening else None
+            row = "".join(taken) or self._quoted_or_stray.sub(_quoted_whole, line)
+            yield row, self.count_cells(row)
 
     def _one_row(self, lines: Iterator[str]) -> list[str]:
         """Return the first lines that are one well-quoted row, or none if there are no such."""
@@ -65,30 +56,28 @@ class Dialect:
         for line in lines:
             taken.append(line)
             if '"' in line:
-                rest = self._after_open_quote("".join(taken))
-                if rest is None:
+                _, *open_cell = self._opening.split(self._quoted.sub("", "".join(taken)), 1)
+                if not open_cell:
                     return taken
-                if '"' in rest.replace('""', ""):
+                if '"' in open_cell[0].replace('""', ""):
                     break
         return []
 
     def parse(self, rows: list[str], names: Sequence[str], wanted: Sequence[str] = ()) -> pa.Table:
         """Parse rows as text. As for PostgreSQL's COPY, a bare empty cell is null and "" is not."""
         data = "".join(rows).encode()
-        return csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            csv.ParseOptions(
-                delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False
-            ),
-            csv.ConvertOptions(
-                column_types=dict.fromkeys(wanted or names, pa.string()),
-                include_columns=wanted,
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            ),
+        reading = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
+        parsing = csv.ParseOptions(
+            delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False
         )
+        converting = csv.ConvertOptions(
+            column_types=dict.fromkeys(wanted or names, pa.string()),
+            include_columns=wanted,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+        return csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
 
     def columns(self, rows: list[str]) -> list[list[str]]:
         """Return the trimmed cells of each column, for a few rows of one length."""

@@ -11,22 +11,12 @@ from pyarrow import json as arrow_json
 
 from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File, once_per_file
-from kram_cli.io.formats.text import line_blocks
 from kram_cli.io.interfaces import Hints, Table
 
 _LONG_INTEGER = pa.decimal128(38, 0)
 _LONG_FRACTION = pa.decimal256(76, 38)
 _NUMBER_TYPES = [pa.int64(), _LONG_INTEGER, pa.float64(), _LONG_FRACTION]
 _TEXT_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
-_NOT_LINES = (
-    "{} is not JSON Lines, which has one object on each line. Convert a JSON list with "
-    "jq -c '.[]', a service's reply with jq -c '.data[]', and bare lists with "
-    "jq -c '{{embedding: .}}'."
-)
-_MIXED = (
-    "{} has a key whose type differs between lines: {!r} is {} and {}. Give it one type, with null "
-    "where there is no value, or remove it with jq -c 'del(.KEY)'."
-)
 
 
 def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
@@ -38,42 +28,40 @@ def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
     return Table("jsonl", schema, lambda column: rows, read)
 
 
+def _refusal(file: File, cause: str) -> KramError:
+    return KramError(
+        f"{file} is truncated or is not JSON Lines: {cause.rstrip('.')}. It needs an object on "
+        "each line, and one type for each key. Convert a JSON list with jq -c '.[]', and a "
+        "service's reply with jq -c '.data[]'."
+    )
+
+
 def _batches(file: File, schema: pa.Schema | None) -> Iterator[pa.RecordBatch]:
     """Yield a batch for each block of lines. Without a schema, Arrow infers one for each."""
-    first_row = 0
-    for block in line_blocks(file):
-        lines = [line for line in block if not line.isspace()]
-        if lines:
-            yield from _parse(file, first_row, lines, schema).combine_chunks().to_batches()
-        first_row += len(lines)
+    parsing = arrow_json.ParseOptions(schema, False, "infer" if schema is None else "ignore")
+    rows_before = 0
+    for block in file.line_blocks():
+        lines = [_without_nan(line) for line in block if not line.isspace()]
+        data = "".join(lines).encode() or b"\n"
+        reading = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+        try:
+            table = arrow_json.read_json(pa.BufferReader(data), reading, parsing)
+        except pa.ArrowInvalid as error:
+            cause = str(error).partition(" in row ")[0]  # Arrow counts from the block's start.
+            raise _refusal(file, _first_bad_line(lines, rows_before) or cause) from error
+        if len(table) != len(lines):
+            raise _refusal(file, "its lines and its objects differ in number")
+        rows_before += len(lines)
+        yield from table.combine_chunks().to_batches()
 
 
-def _parse(file: File, first_row: int, lines: list[str], schema: pa.Schema | None) -> pa.Table:
-    if first_row == 0 and not re.fullmatch(r"\s*\{.*\}\s*", lines[0]):
-        raise KramError(_NOT_LINES.format(file))
-    data = "".join(map(_without_nan, lines)).encode()
-    try:
-        table = arrow_json.read_json(
-            pa.BufferReader(data),
-            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            arrow_json.ParseOptions(schema, False, "infer" if schema is None else "ignore"),
-        )
-    except pa.ArrowInvalid as error:
-        if change := re.search(r"Column\(/(.*)\) changed from (\w+) to (\w+)", str(error)):
-            key = change[1].replace("/", ".")
-            raise KramError(_MIXED.format(file, key, change[2], change[3])) from error
-        for row, line in enumerate(lines, first_row):
-            try:
-                json.loads(line, parse_int=_short_integer)
-            except ValueError as fault:
-                raise KramError(
-                    f"{file}: row {row:,} (counting from 0) cannot be read: {fault}. Correct it, "
-                    "or if the file is truncated, copy it again."
-                ) from error
-        raise
-    if len(table) != len(lines):
-        raise KramError(_NOT_LINES.format(file))
-    return table
+def _first_bad_line(lines: list[str], rows_before: int) -> str | None:
+    for row, line in enumerate(lines, rows_before):
+        try:
+            json.loads(line)
+        except json.JSONDecodeError as error:
+            return f"row {row:,} (counting from 0) cannot be read: {error.msg}"
+    return None
 
 
 def _without_nan(line: str) -> str:
@@ -81,11 +69,6 @@ def _without_nan(line: str) -> str:
     if "NaN" not in line and "Infinity" not in line:
         return line
     return _TEXT_OR_NAN.sub(lambda found: found[1] or "null", line)
-
-
-def _short_integer(digits: str) -> None:
-    if not -(2**63) <= int(digits) < 2**64:
-        raise ValueError(f"{digits[:40]} needs over 64 bits, so it must be in quotes")
 
 
 @once_per_file
@@ -97,10 +80,9 @@ def _scan(file: File) -> tuple[pa.Schema, int]:
     for batch in _batches(file, None):
         kind = _widened(file, "", kind, batch.to_struct_array(), long_keys)
         rows += len(batch)
-    if rows == 1 and not file.relative:  # It may be one document with a list of all the rows.
-        for column in batch.columns:
-            if re.match("list<.*list<", str(column.type)) and len(column.flatten()) > 1:
-                raise KramError(_NOT_LINES.format(file))
+    for column in batch.columns if rows == 1 and not file.relative else ():
+        if re.match("list<.*list<", str(column.type)) and len(column.flatten()) > 1:
+            raise _refusal(file, "it is one document with a list of rows")
     return pa.schema(kind), rows
 
 
@@ -134,4 +116,4 @@ def _widened(
         return _LONG_FRACTION if kind == pa.float64() and key in long_keys else kind
     if is_new or kind in (known, pa.null()):
         return kind if is_new else known
-    raise KramError(_MIXED.format(file, key[1:], known, kind))
+    raise _refusal(file, f"{key[1:]!r} changed from {known} to {kind}")

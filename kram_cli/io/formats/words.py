@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from kram_cli.core.errors import KramError
 from kram_cli.io.files.listing import File, once_per_file
-from kram_cli.io.formats.text import line_blocks
 from kram_cli.io.interfaces import Hints, Table
 from kram_cli.io.vectors import NUMBER, numbers
 
@@ -21,7 +20,7 @@ def shape_of(file: File) -> tuple[int | None, int] | None:
 
     The result is None for any other text.
     """
-    lines = [line.rstrip(" \r\n") for line in next(line_blocks(file), [""])[:50]]
+    lines = [line.rstrip(" \r\n") for line in next(file.line_blocks(), [""])[:50]]
     counts = re.fullmatch(r"([0-9]{1,12}) ([0-9]{1,6})", lines[0])
     rows = [line.split(" ") for line in lines[1 if counts else 0 :] if line]
     if not rows or "\t" in rows[0][0]:
@@ -48,7 +47,7 @@ def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
 
 
 def _rows(file: File, stated_rows: int | None) -> Iterator[list[str]]:
-    for index, lines in enumerate(line_blocks(file)):
+    for index, lines in enumerate(file.line_blocks()):
         if index == 0 and stated_rows is not None:
             del lines[0]
         yield [row for line in lines if (row := line.rstrip(" \r\n"))]
