@@ -122,13 +122,6 @@ def as_dataset(
     return replace(data, warnings=warnings, blocking_warnings=doubts)
 
 
-def as_texts(values: ArrayLike | None, name: str, rows: int) -> np.ndarray | None:
-    """Return (n,) str, with None where a row has no text."""
-    from kram_cli.data.arguments import ArgumentReader
-
-    return None if values is None else ArgumentReader(rows, ()).texts(values, name)
-
-
 def as_queries(vectors: Any, qrels: Any) -> Queries:
     """`vectors` is a matrix, or a mapping from the queries' ids to their vectors."""
     from kram_cli.data.arrays import as_rows

@@ -26,6 +26,8 @@ def as_column(values: Any, where: str) -> Any:
     import pyarrow as pa  # Erasing rows does not need it.
 
     values = values.to_arrow() if hasattr(values, "to_arrow") else untensored(values)  # polars
+    if str(getattr(values, "dtype", "")) == "category":  # The classes may be intervals.
+        return as_column(np.asarray(values, object), where).dictionary_encode()
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
     if isinstance(values, pa.Array):
@@ -34,23 +36,19 @@ def as_column(values: Any, where: str) -> Any:
         values = values.to_pylist()
     if np.ma.isMaskedArray(values):
         values = np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
-    categories = str(getattr(values, "dtype", "")) == "category"
     try:
-        array = np.asarray(values, None if hasattr(values, "dtype") and not categories else object)
+        array = np.asarray(values, None if hasattr(values, "dtype") else object)
         if array.dtype == object and array.ndim == 1:
             array = _unpacked(array)
         if array.ndim == 2 and array.shape[1] > 1:
             return array.astype(np.float64)
-        array = array[:, 0] if array.ndim == 2 else array
-    except (TypeError, ValueError, IndexError) as error:
-        raise KramError(f"{where} must be labels, or rows of numbers of one length.") from error
-    if array.ndim != 1:
-        raise KramError(f"{where} has shape {array.shape}. Give one value or one vector per row.")
+        array = array.reshape(len(array))
+    except (TypeError, ValueError) as error:
+        raise KramError(f"{where} must have one label, or one vector, for each row.") from error
     try:
-        column = pa.array(array, from_pandas=True)
+        return pa.array(array, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Values of several types are compared as text.
-        column = pa.array([None if _is_absent(cell) else str(cell) for cell in array])
-    return column.dictionary_encode() if categories else column
+        return pa.array([None if _is_absent(cell) else str(cell) for cell in array])
 
 
 def _unpacked(cells: np.ndarray) -> np.ndarray:

@@ -64,15 +64,17 @@ def _stand_apart(values: np.ndarray, counts: np.ndarray, n: int) -> bool:
 def sampled_away(whole: Concept, sample: Concept) -> Iterator[str]:
     """Name the small classes and rare flags of which a sample kept too few rows to judge them."""
     lost = []
-    for prefix, before, after in zip(_prefixes(whole), _lines(whole), _lines(sample), strict=True):
+    lines = (np.atleast_2d(each.values[each.labelled].T) for each in (whole, sample))
+    for coordinate, (before, after) in enumerate(zip(*lines, strict=True)):
         values, sizes = np.unique(before, return_counts=True)
         if not whole.categorical and len(values) > FEW_VALUES:
             continue
         kept = np.bincount(values.searchsorted(after), minlength=len(values))
         small = (sizes >= _ENOUGH_ROWS) & (sizes < sizes.mean() / 2)
         for index in np.flatnonzero(small & (kept < np.minimum(_ENOUGH_ROWS, sizes / 2))):
-            value = whole.levels[values[index]] if whole.categorical else f"{values[index]:g}"
-            lost.append((sizes[index], kept[index], prefix + value))
+            flag = f"{whole.levels[coordinate]} = {values[index]:g}"
+            name = whole.levels[values[index]] if whole.categorical else flag
+            lost.append((sizes[index], kept[index], name))
     if lost:
         sizes, kept, names = zip(*sorted(lost, reverse=True), strict=True)
         needed = min(len(whole), max(2 * len(sample), 2 * _ENOUGH_ROWS * len(whole) // sizes[-1]))
@@ -81,15 +83,6 @@ def sampled_away(whole: Concept, sample: Concept) -> Iterator[str]:
             f"keeps {kept[0]:,} of the {sizes[0]:,} with {names[0]!r}. Raise --max-rows to "
             f"{needed:,}, or leave such classes out with --missing."
         )
-
-
-def _prefixes(concept: Concept) -> list[str]:
-    return [""] if concept.categorical else [f"{level} = " for level in concept.levels]
-
-
-def _lines(concept: Concept) -> np.ndarray:
-    """Return the labelled rows' values, with one line for each coordinate."""
-    return np.atleast_2d(concept.values[concept.labelled].T)
 
 
 def packed_bits(x: np.ndarray, floats: bool) -> Iterator[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -85,8 +85,7 @@ class Loader:
             unpaired = self.pairs.unpaired(self.input, "original")
             columns = replace(columns, doubts=(*columns.doubts, *unpaired))
         data = build_dataset(columns, self._request)
-        for source in (source for file in self._files for source in file.sources):
-            source.check_unchanged()
+        self._check_label_files()
         return replace(
             data,
             embedding=self.input.embedding,
@@ -117,13 +116,13 @@ class Loader:
         values = reader.read(wanted, request.missing, ids, self._their_id)
         order = self._order()
         used = {self._our_id, *(column.name for column in wanted)}
-        layout = self.input.schema.field(self.input.choice.columns[0]).type
+        stored = self.input.schema.field(self.input.choice.columns[0]).type
         pairs = self.pairs
         return Columns(
             rows=self.input.rows,
             vectors=self.input.gather,
             batches=self.input.batches,
-            floats=pa.types.is_floating(vectors.element_type(layout)),
+            floats=pa.types.is_floating(vectors.element_type(stored)),
             concepts=[spec.labels(values) for spec in concepts],
             tasks=[spec.labels(values) for spec in tasks],
             by=[spec.labels(values) for spec in by],
@@ -157,11 +156,14 @@ class Loader:
     def digests(self) -> dict[str, str]:
         """Return the SHA-256 of what was read, by name. A file that has changed is refused."""
         found = {each.name: each.sha256() for each in self._inputs}
+        found |= {file.name: stores.sha256_of(file.sources) for file in self._files}
+        self._check_label_files()
+        return found
+
+    def _check_label_files(self) -> None:
         for file in self._files:
-            found[file.name] = stores.sha256_of(file.sources)
             for source in file.sources:
                 source.check_unchanged()
-        return found
 
     def _join(self, original: Input) -> Join:
         """Pair by id where both inputs have one. Otherwise the id may be for the label files."""
@@ -200,7 +202,6 @@ def _left_out_coordinates(given: Input, used: set[str]) -> Iterator[str]:
     held = given.choice.columns
     if len(held) == 1 or given.choice.named:
         return
-    stem = re.sub(r"[\W\d_]", "", held[0]).casefold()
     unused = [field for field in given.schema if field.name not in {*used, *held}]
     numeric = [field.name for field in unused if vectors.layout_of([field, field])]
     with given.sample.open() as table:
@@ -212,16 +213,10 @@ def _left_out_coordinates(given: Input, used: set[str]) -> Iterator[str]:
         fractional = np.isfinite(values).all() and (values != np.round(values)).any()
         if fractional and scales.min() / 3 < np.sqrt(np.square(values).mean()) < scales.max() * 5:
             alike.add(name)
-    names = given.schema.names
-    start = names.index(held[0])
-    adjoining = {
-        name
-        for side in (names[start:], names[start::-1])
-        for name in takewhile(alike.__contains__, side)
-    }
-    namesakes = {
-        n for n in numeric if n.strip("#") and re.sub(r"[\W\d_]", "", n).casefold() == stem
-    }
+    runs = (set(run) for _, run in groupby(given.schema.names, key=alike.__contains__))
+    adjoining = next(run for run in runs if held[0] in run)
+    stems = {name: re.sub(r"[\W\d_]", "", name).casefold() for name in (held[0], *numeric)}
+    namesakes = {name for name in numeric if name.strip("#") and stems[name] == stems[held[0]]}
     if likely := [name for name in numeric if name in adjoining | namesakes]:
         yield (
             f"The vectors are {given.embedding!r}, without the numbers in {listed(likely)} beside "

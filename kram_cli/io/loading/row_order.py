@@ -60,8 +60,10 @@ class Key:
         self.ascending = bool((np.diff(hashes) >= 0).all())
         name = re.sub(r".*[/.]|[\W_]", "", column).casefold()
         self.name = "index" if _INDEX.fullmatch(name) else name
-        fewest = 1 if _ID.fullmatch(column) else _SEVERAL
-        self.distinct = len(self.values) >= max(self.counts.sum() / 2, fewest)
+        self.is_id = bool(_ID.fullmatch(column))
+        self.distinct = len(self.values) >= max(
+            self.counts.sum() / 2, 1 if self.is_id else _SEVERAL
+        )
 
 
 def check_order(tables: Sequence[LabelTable], by_position: bool) -> Order:
@@ -80,15 +82,17 @@ def check_order(tables: Sequence[LabelTable], by_position: bool) -> Order:
     confirmed = []
     for i, j in combinations(range(len(tables)), 2):
         pairs = list(product(keys[i], keys[j]))
-        agreeing = [(a, b) for a, b in pairs if _agreement(a, b) > 0.99 and not _moved(a, b)]
-        if any(a.distinct and a.name != "index" for a, _ in agreeing):
+        agreeing = [
+            a for a, b in pairs if a.distinct and _agreement(a, b) > 0.99 and not _moved(a, b)
+        ]
+        if any(key.name != "index" for key in agreeing):
             confirmed.append((i, j))
         # Ids in ascending order prove nothing: they may have been numbered after a shuffle.
-        if not any(a.distinct and not a.ascending for a, _ in agreeing):
-            doubts += _conflict(pairs, agreeing, tables[i].name, tables[j].name)
+        if all(key.ascending for key in agreeing):
+            doubts += _conflict(pairs, tables[i].name, tables[j].name)
     shuffled_index = None
     for i in sorted(set(range(len(tables))).difference(*confirmed)):
-        numbered = (key for key in keys[i] if key.name == "index" or _ID.fullmatch(key.column))
+        numbered = (key for key in keys[i] if key.name == "index" or key.is_id)
         if any(is_shuffled_index(key.hashes - 1) for key in numbered):
             shuffled_index = tables[i].name
         if not tables[i].ordered:
@@ -100,14 +104,9 @@ def check_order(tables: Sequence[LabelTable], by_position: bool) -> Order:
     return Order(doubts, (0, len(tables) - 1) in confirmed, shuffled_index)
 
 
-def _conflict(
-    pairs: list[tuple[Key, Key]], agreeing: list[tuple[Key, Key]], ours: str, theirs: str
-) -> Iterator[str]:
+def _conflict(pairs: list[tuple[Key, Key]], ours: str, theirs: str) -> Iterator[str]:
     """Yield a doubt if two columns hold the same values in other rows, or two ids differ."""
-    # A column that agrees with one is not the twin of another, as `id` is not of `parent_id`.
-    taken = {key for a, b in agreeing if a.is_text or a.name == b.name for key in (a, b)}
-    moved = [(a, b) for a, b in pairs if not {a, b} & taken and _moved(a, b)]
-    if moved:
+    if moved := [(a, b) for a, b in pairs if _moved(a, b)]:
         a, b = max(moved, key=lambda pair: (pair[0].distinct, pair[0].name == pair[1].name))
         proof = a.distinct and a.name == b.name
         key = a.column if a.column.casefold() == b.column.casefold() else f"{a.column}={b.column}"
@@ -120,13 +119,10 @@ def _conflict(
         if proof:
             raise KramError(message)
         yield message
-        return
     for a, b in pairs:
-        named_alike = a.name == b.name and _ID.fullmatch(a.column)
         renumbered = a.ascending and (np.abs(a.hashes - b.hashes) <= 1).all()
-        if named_alike and _agreement(a, b) < 0.99 and not renumbered:
+        if a.is_id and a.name == b.name and _agreement(a, b) < 0.99 and not renumbered:
             yield f"{theirs} and {ours} differ in {a.column!r}, as other rows would. {INSIST}"
-            return
 
 
 def _agreement(a: Key, b: Key) -> float:
