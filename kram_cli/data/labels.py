@@ -1,6 +1,7 @@
 """A column's cells as labels: (n,) str or None for classes, and float64 or NaN for numbers."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
@@ -121,6 +122,7 @@ def _number(text: str) -> float:
 def _label(text: str | None, tokens: set[str], codes: list[float]) -> str | None:
     """Return text that looks the same as the same text, or None where it means no label."""
     text = " ".join(unicodedata.normalize("NFKC", text or "").split())
+    text = re.sub(r"^(-?\d+)\.0$", r"\1", text)  # pandas writes whole numbers so beside a gap.
     return None if text.casefold() in tokens or (codes and _number(text) in codes) else text
 
 

@@ -140,6 +140,7 @@ def test_a_stray_word_does_not_turn_numbers_into_classes():
 
 def test_codes_and_doubtful_classes_stay_classes():
     assert names(column(["02134", "2134"] * 2, spec="n").concepts[0]) == ["02134", "2134"] * 2
+    assert column(["1.0", "", "2.0", "1"], spec="n:categorical").concepts[0].levels == ("1", "2")
     data = column(["NA", "EU", "eu", "EU"], spec="n")
     assert names(data.concepts[0]) == ["NA", "EU", "EU", "EU"] and not data.warnings
     look_alike = ["S\xe3o Paulo", "Sa\u0303o\xa0Paulo", "Rio", "Rio"]
