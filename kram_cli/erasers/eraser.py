@@ -123,7 +123,9 @@ class Eraser:
         for stage in self._placed.get(where, self.stages):
             z = stage(z, origin)
         # Not `addcmul`, which may round once or twice by position: a cell's rows must be equal.
-        return (z * scale).add_(mean)
+        erased = (z * scale).add_(mean)
+        # An all-zero row is a failed encoding, which must not become a vector that looks real.
+        return torch.where(block.abs().amax(1, keepdim=True) > 0, erased, 0.0)
 
     @property
     def hashes_rows(self) -> bool:
@@ -137,8 +139,7 @@ class Eraser:
         if width != self.width:
             raise KramError(
                 f"{source} has vectors of width {width}, but the model was fitted on width "
-                f"{self.width}. Use a model fitted on this encoder's vectors, or choose another "
-                "column with --embedding."
+                f"{self.width}. Use a model that was fitted on this encoder's vectors."
             )
 
     def input_warnings(self, sample: np.ndarray) -> list[str]:

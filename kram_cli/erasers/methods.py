@@ -35,15 +35,20 @@ _RATE = {"epsilon": math.sqrt(0.5), "epochs": None, "batch_size": 200, "lr": 3e-
 _CLASSES = {"bins": 8}
 
 DEFAULT_METHOD = "kram"
+WHOLE_WAY = 0.2
+"""Below this strength, the default method moves rows only a part of the way."""
+STRONGEST = 2.0
+NOISE_POWER = 1.75
+"""Up to a strength of 1, the default method's noise grows as this power of the strength."""
 METHODS = {
     "kram": Method(
         "kram.method.fit",
-        {**_KERNEL, "strength": 0.5, "epochs": None, "batch_size": 256, "lr": 2.5e-3},
-        supports=("max_leakage", "preserve", "match"),
+        {**_KERNEL, "strength": None, "epochs": None, "batch_size": 256, "lr": 2.5e-3},
+        supports=("preserve", "match"),
     ),
-    "certified": Method("certified.fit", {"cells": None}, supports=("max_leakage", "preserve")),
+    "certified": Method("certified.fit", {"cells": None}, supports=("preserve",)),
     "kram-paper": Method(
-        "paper.fit", {**_KERNEL, **_RATE, "lambda_": 1.0, "layers": 3, "strength": 0.5}
+        "paper.fit", {**_KERNEL, **_RATE, "lambda_": 1.0, "layers": 3, "strength": 0.5, "lr": None}
     ),
     "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 1.0, "lr": 5e-3}),
     "leace": Method("leace.fit", {}),
@@ -66,7 +71,7 @@ _POSITIVE = (lambda v: 0 < v < math.inf), "a number above 0"
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "kernel": (KERNELS.__contains__, f"one of {', '.join(KERNELS)}"),
     "bandwidth": _POSITIVE,
-    "strength": (lambda v: 0 <= v <= 1, "from 0 to 1"),
+    "strength": (lambda v: 0 <= v <= STRONGEST, "from 0 to 2"),
     "lambda_": (lambda v: 0 <= v < math.inf, "0 or more"),
     "epsilon": (lambda v: 1e-6 <= v <= 1e6, "from 1e-6 to 1e6"),
     "lr": _POSITIVE,

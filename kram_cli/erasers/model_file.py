@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kram_cli.core.errors import KramError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _KEY = "kram"
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from kram_cli.core.limits import MAX_WIDTH
 from kram_cli.data.concepts import Kind
 from kram_cli.erasers.input_statistics import OPTIONAL_SAVED_AS, SAVED_AS, InputStatistics
-from kram_cli.erasers.stages import Affine, Relu, Removal, Stage, Transport
+from kram_cli.erasers.stages import Affine, Relu, Removal, Stage
 
 _METADATA = {
     "format_version": int,
@@ -64,7 +64,7 @@ def assemble(
             widest = torch.promote_types(parts["centre"].dtype, parts["read"].dtype)
             same = widest == parts["read"].dtype == parts["write"].dtype
             _need(same, f"stage {index} mixes two precisions")
-        if kind is Transport:
+        if "owners" in parts:
             known = (parts["owners"] >= 0) & (parts["owners"] < classes)
             _need(known.all(), f"stage.{index}.owners names a class that there is not")
         stages.append(kind(**parts))

@@ -12,6 +12,9 @@ from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import strata_of
 
+FEWEST_IN_A_CLASS = 3
+"""A model holds each class's mean, so a class with fewer distinct rows would show its vectors."""
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:

@@ -119,11 +119,12 @@ class ClassPredictor(Stage, saved_as="Router"):
     def scores(self, rows: Tensor) -> Tensor:
         return torch.addmm(self.second_bias, self.hidden(rows), self.second)
 
-    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+    def assign(self, rows: Tensor) -> Tensor:
         # Weights too small to matter become zero, as denormal floats are very slow.
-        origin.assignments.append(
-            functional.threshold(self.scores(origin.rows).softmax(1), 1e-12, 0.0)
-        )
+        return functional.threshold(self.scores(rows).softmax(1), 1e-12, 0.0)
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        origin.assignments.append(self.assign(origin.rows))
         return z
 
 
@@ -156,8 +157,44 @@ class Transport(Stage):
 
 
 @dataclass(frozen=True, eq=False)
+class Quantiles(Stage):
+    """Move the row within its leading components, by a piecewise linear map for each class.
+
+    Each round cuts a few directions into m pieces in all. Across a piece, a ramp rises from 0 to
+    1, and the row moves along that direction by the ramp times its class's height.
+    """
+
+    axes: Tensor = shaped("d", "k")  # the leading components
+    read: Tensor = shaped("rounds", "k", "m")
+    bias: Tensor = shaped("rounds", "m")
+    heights: Tensor = shaped("rounds", "c", "m")
+    write: Tensor = shaped("rounds", "m", "k")
+    owners: Tensor = shaped("c", dtypes=(torch.int64,))  # the classes that have a map
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        weights = torch.cat(origin.assignments, 1).index_select(1, self.owners)
+        start = z @ self.axes
+        moved = start
+        rounds = zip(self.read, self.bias, self.heights, self.write, strict=True)
+        for read, bias, heights, write in rounds:
+            ramps = torch.addmm(bias, moved, read).clamp_(0, 1)
+            moved = torch.addmm(moved, ramps * (weights @ heights), write)
+        return torch.addmm(z, moved - start, self.axes.T)
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Stage):
+    """Multiply the row by a number."""
+
+    gain: Tensor = shaped()
+
+    def __call__(self, z: Tensor, origin: Origin) -> Tensor:
+        return z * self.gain
+
+
+@dataclass(frozen=True, eq=False)
 class Partner(Stage):
-    """Add a weighted mean of k anchors, chosen by the row's direction and class; scale the sum."""
+    """Add a weighted mean of k anchors, and scale the sum. Only formats 2 and 3 wrote this."""
 
     keys: Tensor = shaped("d", "k")
     affinity: Tensor = shaped("p", "k")

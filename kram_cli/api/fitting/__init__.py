@@ -1,1 +1,1 @@
-"""Jobs that both erase and measure. They take arrays and return values."""
+"""Fitting an eraser, choosing its strength, and checking it on rows that it did not train on."""

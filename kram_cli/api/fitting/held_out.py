@@ -1,7 +1,6 @@
 """Measuring erasers on the rows that were held out from their training."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,23 +11,24 @@ from kram_cli.core.runtime import Progress
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.measure import probes
 from kram_cli.measure.bound import Bound
-from kram_cli.measure.judging import judge
-from kram_cli.measure.leakage import measure_leakage
-from kram_cli.measure.learning_curve import FURTHER
+from kram_cli.measure.judging import estimate_leakage, judge
 from kram_cli.measure.neighbours import align
+from kram_cli.measure.options import Effort, JudgeOptions
 from kram_cli.measure.plain_data import plain_data
-from kram_cli.measure.results import Leakage, Point
+from kram_cli.measure.results import Leakage
 from kram_cli.measure.retrieval import Retrieval, has_partner, retrieval
-from kram_cli.measure.search import Search
-from kram_cli.measure.simulation import Simulation
 from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.tasks import measure_task
+from kram_cli.measure.verdict import worst
 
 _NEIGHBOURS = 10
-_BEFORE = (probes.LINEAR, probes.WHITENED_LINEAR, probes.QUICK_MLP)
-"""Enough for raw rows, in which a concept is easy to read."""
+_FURTHER = 10
+"""The leakage is also projected to this many times the input's labels."""
+_COPIED = (
+    "name", "verdict", "attacker_labels", "rows_needed", "curve", "pooled", "by", "bound",
+    "split_bound", "question", "findings",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,53 +46,34 @@ class HeldOutCheck:
         return sum(int(rows.concepts[index].labelled.sum()) for rows in (self.train, self.held))
 
     def most_labels(self, index: int) -> int:
-        return self.criteria.attacker_labels or FURTHER * self.input_labels(index)
-
-    @cached_property
-    def how(self) -> dict[str, Any]:
-        return {"seed": self.seed, "device": self.device}
+        return self.criteria.attacker_labels or _FURTHER * self.input_labels(index)
 
     def leakages(
-        self, eraser: Eraser | None, *, simulate: bool = True, attempts: int = 1, **probing: Any
+        self,
+        eraser: Eraser | None,
+        effort: Effort = "verdict",
+        attempts: int = 1,
+        bounds: dict[str, Bound] | None = None,
     ) -> list[Leakage]:
-        """Of the untouched rows, if there is no eraser. `probing` is for `judge`."""
+        """Judge each concept in the erased rows, or in the raw ones if there is no eraser."""
         z = eraser.transform(self.held.vectors, self.device) if eraser else self.held.vectors
         found = []
         for index, concept in enumerate(self.held.concepts):
-            labels = max(self.criteria.attacker_labels or 0, self.input_labels(index))
-            points = self._simulated(eraser, z, index, attempts) if eraser and simulate else []
-            more: dict = {"attacker_labels": labels, "simulated": points, "attempts": attempts}
-            more |= self.how | probing | {"progress": self.progress, "every_class": True}
-            found.append(judge(z, self.held, concept, self.criteria, **more))
+            options = JudgeOptions(
+                seed=self.seed,
+                device=self.device,
+                progress=self.progress,
+                effort=effort,
+                attempts=attempts,
+                attacker_labels=max(self.criteria.attacker_labels or 0, self.input_labels(index)),
+                every_class=True,
+            )
+            found.append(judge(z, self.held, concept, self.criteria, options, bounds=bounds))
         return found
 
     def of_cells(self, eraser: Eraser, bounds: dict[str, Bound]) -> list[Leakage]:
-        """With few distinct rows, the table probe is the best there is."""
-        only = [probes.WHITENED_LINEAR]
-        return self.leakages(eraser, simulate=False, only=only, careful=True, bounds=bounds)
-
-    @cached_property
-    def _simulations(self) -> list[Simulation | None]:
-        units = self.held.units
-        # Mixtures take a third of a fit's time, and count only beyond the input's own labels.
-        how: dict = self.how | {
-            "mixing": self.criteria.stated or bool(self.criteria.attacker_labels)
-        }
-        return [
-            Simulation.of(
-                self.train.vectors, known, self.held.concepts[i], units, self.most_labels(i), **how
-            )
-            for i, known in enumerate(self.train.concepts)
-        ]
-
-    def _simulated(self, eraser: Eraser, z: np.ndarray, index: int, attempts: int) -> list[Point]:
-        self.progress("Simulating the attacker", 0)
-        if not (simulation := self._simulations[index]):
-            return []
-        erase, labels = partial(eraser.transform, device=self.device), self.input_labels(index)
-        return simulation.attack(
-            lambda rows: erase(self.train.vectors[rows]), z, erase, labels, attempts
-        )
+        """Judge the output of the certified method, whose verdict rests on its bounds."""
+        return self.leakages(eraser, bounds=bounds)
 
     def retrieval(self, z: np.ndarray, before: bool = True) -> Retrieval | None:
         held = self.held
@@ -102,49 +83,56 @@ class HeldOutCheck:
         return retrieval(VectorSpace.of(z), held.matches, held.concepts, before=raw, seed=self.seed)
 
     def figures(self, eraser: Eraser, after: list[Leakage], gated: bool) -> dict[str, Any] | None:
-        """As the model file records them. None where the rows are too few to measure."""
+        """Return the figures as the model file has them, or None if the rows are too few."""
         held = self.held
         if len(held) <= _NEIGHBOURS or not any(found.tested_rows for found in after):
             return None
         z = eraser.transform(held.vectors, self.device)
-        search = Search(VectorSpace.of(held.vectors), concepts=held.concepts, seed=self.seed)
         tasks = [
             {"name": t.name, "before": self._score(held.vectors, t), "score": self._score(z, t)}
             for t in held.tasks
         ]
         return {
             "rows": len(held),
-            "max_leakage": self.criteria.limit if gated else None,
+            "verdict": worst([found.verdict for found in after]),
+            "max_leakage": max(found.limit for found in after) if gated else None,
             "a10": align(held.vectors, z, [_NEIGHBOURS], seed=self.seed).scores[0].score,
-            "search": plain_data(search.of(VectorSpace.of(z), eraser.transform)),
-            "concepts": [self._concept(i, found, gated) for i, found in enumerate(after)],
+            "concepts": [self._concept(index, found) for index, found in enumerate(after)],
             "tasks": tasks,
             "retrieval": plain_data(self.retrieval(z)),
         }
 
-    def _concept(self, index: int, found: Leakage, gated: bool) -> dict[str, Any]:
-        held, labels = self.held, self.input_labels(index)
-        how: dict = self.how | {"groups": held.together, "records": held.records, "quick": True}
-        before = measure_leakage(held.vectors, held.concepts[index], only=_BEFORE, **how)
+    def _concept(self, index: int, found: Leakage) -> dict[str, Any]:
+        labels = self.input_labels(index)
+        options = JudgeOptions(self.seed, self.device, attacker_labels=labels)
+        before = estimate_leakage(self.held.vectors, self.held, self.held.concepts[index], options)
         closing = found.at(labels)
-        figures: dict[str, Any] = {
+        figures = {
+            "before": before and max(before.projected, 0),
             "leakage": closing.leakage if found.tested_rows else None,
             "interval": closing.interval,
             "labels": labels,
-            "limit": found.limit if gated else None,
+            "limit": found.limit,
             "projected": found.at(self.most_labels(index)),
+            "parts": found.parts and [_part(part, labels) for part in found.parts],
         }
-        same = "name", "attacker_labels", "curve", "pooled", "by", "bound", "exposure"
-        figures |= {key: getattr(found, key) for key in (*same, "split_bound", "question")}
-        figures["parts"] = found.parts and [_part(part, labels) for part in found.parts]
-        return plain_data(figures) | {"before": before.leakage if before.tested_rows else None}
+        return plain_data(figures | {key: getattr(found, key) for key in _COPIED})
 
     def _score(self, x: np.ndarray, task: Concept) -> float | None:
+        held = self.held
         try:
-            how = self.how | {"groups": self.held.together, "records": self.held.records}
-            return measure_task(x, task, (), **how).score
-        except KramError:  # a vector, or too few labels: it was preserved but has no single score
+            result = measure_task(
+                x,
+                task,
+                (),
+                groups=held.together,
+                records=held.records,
+                seed=self.seed,
+                device=self.device,
+            )
+        except KramError:  # A vector has no single score, and too few labels give none.
             return None
+        return result.score
 
 
 def _part(found: Leakage, labels: int) -> dict[str, Any]:

@@ -12,8 +12,10 @@ from kram_cli import __version__
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_FIT_WIDTH
 from kram_cli.core.runtime import Progress, resolve_device
+from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers import training_rows
+from kram_cli.erasers.binning import without_lone_labels
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.kernels import kernel_name
@@ -29,7 +31,7 @@ _DRIFT_ROWS = 4000
 
 
 class Trainer:
-    """One method on one set of rows. Their `tasks` are preserved, and their `matches` used."""
+    """Trains one method on one set of rows, preserving their `tasks` and using their `matches`."""
 
     def __init__(
         self,
@@ -41,19 +43,29 @@ class Trainer:
         device: str,
         progress: Progress,
     ) -> None:
-        _check(train, settings)
-        self._train, self._method, self._settings, self._seed = train, method, settings, seed
-        self._statistics = statistics = InputStatistics.of(train.vectors)
+        _check_options(train, settings)
+        self._seen = training_rows.remember(train.vectors)
+        self._rows = len(train)
+        nonzero = np.count_nonzero(train.vectors, axis=1) > 0
+        if nonzero.any() and not nonzero.all():  # An eraser leaves all-zero rows as they are.
+            train = train.take(nonzero)
+        for concept in (*train.concepts, *train.tasks):
+            _check_labels(concept)
+        self._statistics = InputStatistics.of(train.vectors)
+        self._train = train
+        self._method = method
+        self._settings = settings
+        self._seed = seed
         where = resolve_device(device)
         self._problem = Problem(
-            statistics.standardise(train.vectors).to(where),
-            (-statistics.mean / statistics.scale).to(where),
-            train.concepts,
-            torch.Generator().manual_seed(seed),
-            train.records,
-            train.tasks,
-            train.together,
-            progress,
+            x=self._statistics.standardise(train.vectors).to(where),
+            zero=(-self._statistics.mean / self._statistics.scale).to(where),
+            concepts=tuple(without_lone_labels(each, train.records) for each in train.concepts),
+            generator=torch.Generator().manual_seed(seed),
+            records=train.records,
+            preserve=tuple(without_lone_labels(each, train.records) for each in train.tasks),
+            groups=train.together,
+            progress=progress,
             matches=train.matches,
         )
 
@@ -62,11 +74,18 @@ class Trainer:
         return self._freeze(stages, self._settings)
 
     def at_strength(self, strength: float) -> Eraser:
-        """What `eraser` gives at that strength, reusing shared work."""
+        """Return what `eraser` gives at that strength. The training is done only once."""
         return self._freeze(self._prepared(strength), self._settings | {"strength": strength})
 
     def at_cells(self, cells: int) -> Eraser:
         return self._freeze(self._prepared(cells), self._settings | {"cells": cells})
+
+    def finished(self, eraser: Eraser) -> Eraser:
+        """Add what an eraser needs to notice rows of another kind. Trial erasers go without."""
+        vectors = self._train.vectors
+        rows = vectors[:: max(1, len(vectors) // max(_DRIFT_ROWS, 8 * eraser.width))]
+        statistics = self._statistics.with_drift_direction(rows, eraser.transform(rows))
+        return replace(eraser, statistics=statistics)
 
     @cached_property
     def _prepared(self) -> Callable[[float], list[Stage]]:
@@ -74,7 +93,7 @@ class Trainer:
         return METHODS[self._method].load("prepare")(self._problem, **settings)
 
     def _kernels(self) -> list[str] | None:
-        """For each concept. The default method compares classes by the delta kernel alone."""
+        """Return each concept's kernel. The default method compares classes by delta alone."""
         if (asked := self._settings.get("kernel")) is None:
             return None
         return [
@@ -83,33 +102,48 @@ class Trainer:
         ]
 
     def _freeze(self, stages: list[Stage], settings: dict[str, Any]) -> Eraser:
-        if not all(t.isfinite().all() for stage in stages for t in stage.tensors().values()):
-            raise diverged()
         train = self._train
+        settings = {name.rstrip("_"): value for name, value in settings.items()}
+        settings |= {"seed": self._seed, "preserve": [task.name for task in train.tasks]}
+        if train.matches is not None:
+            settings["match"] = True
         info = {
             "format_version": FORMAT_VERSION,
             "method": self._method,
-            "settings": {name.rstrip("_"): value for name, value in settings.items()}
-            | {"seed": self._seed, "preserve": [task.name for task in train.tasks]}
-            | ({} if train.matches is None else {"match": True}),
+            "settings": settings,
             "concepts": [concept.described() for concept in train.concepts],
             "width": train.vectors.shape[1],
-            "training_rows": len(train),
+            "training_rows": self._rows,
             "versions": {"kram": __version__, "numpy": np.__version__, "torch": torch.__version__},
             "training": self._problem.notes | {"kernels": self._kernels()},
             "held_out": None,
         }
         frozen = tuple(stage.to("cpu") for stage in stages)
-        eraser = Eraser(info, self._statistics, frozen, training_rows.remember(train.vectors))
-        rows = train.vectors[:: max(1, len(train) // max(_DRIFT_ROWS, 8 * eraser.width))]
+        if not all(t.isfinite().all() for stage in frozen for t in stage.tensors().values()):
+            raise diverged()
+        eraser = Eraser(info, self._statistics, frozen, self._seen)
         try:
-            erased = eraser.transform(rows)
+            eraser.transform(train.vectors[:100])
         except KramError as overflow:
             raise diverged() from overflow
-        return replace(eraser, statistics=self._statistics.with_drift_direction(rows, erased))
+        return eraser
 
 
-def _check(train: Dataset, settings: dict[str, Any]) -> None:
+def _check_labels(concept: Concept) -> None:
+    values = concept.values[concept.labelled]
+    if len(values) < FEWEST_ROWS:
+        raise KramError(
+            f"Only {len(values)} training rows have a label for {concept.name!r}, and fit needs "
+            f"at least {FEWEST_ROWS}. Label more rows, or lower --holdout."
+        )
+    if (values == values[0]).all():
+        raise KramError(
+            f"{concept.name!r} is constant on the training rows. "
+            "Use more rows or more groups, or lower --holdout."
+        )
+
+
+def _check_options(train: Dataset, settings: dict[str, Any]) -> None:
     width = train.vectors.shape[1]
     if not 2 <= width <= MAX_FIT_WIDTH:
         raise KramError(
@@ -122,18 +156,6 @@ def _check(train: Dataset, settings: dict[str, Any]) -> None:
             raise KramError(f"{task.name!r} is both to erase and to preserve. Choose one.")
     if train.matches is not None:
         check_matches(train.matches)
-    for concept in (*train.concepts, *train.tasks):
-        values = concept.values[concept.labelled]
-        if len(values) < FEWEST_ROWS:
-            raise KramError(
-                f"Only {len(values)} training rows have a label for {concept.name!r}, and fit "
-                f"needs at least {FEWEST_ROWS}. Label more rows, or lower --holdout."
-            )
-        if (values == values[0]).all():
-            raise KramError(
-                f"{concept.name!r} is constant on the training rows. "
-                "Use more rows or more groups, or lower --holdout."
-            )
     by_class = all(concept.categorical for concept in train.concepts)
     kernel = settings.get("kernel")
     if settings.get("bandwidth") and (kernel == "delta" or (kernel == "auto" and by_class)):

@@ -1,45 +1,46 @@
-"""What a step knows besides its rows: the settings, and the concepts as predicted."""
+"""What every step of the default method knows besides its rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from kram_cli.erasers.kram.matches import Matches
 from kram_cli.erasers.kram.predictor import Predictor, fit_predictor
-from kram_cli.erasers.kram.targets import Target, make_target
+from kram_cli.erasers.kram.targets import Target, as_classes, make_target
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Origin, Sphere, Stage
 
 _BLOCK_VALUES = 2**23
-Table = tuple[tuple[float, float], ...]
-"""Points of a function that is linear between them and flat beyond."""
-
-
-def look_up(table: Table, at: float) -> float:
-    return float(np.interp(at, *np.transpose(table)))
+_VALIDATION_SHARE = 0.125
+_READABLE_CODES = 0.05
+"""Whole numbers are erased as classes too, if the predictor of those classes has this R^2."""
+_MOST_CLASSES = 32
+_FEWEST_ROWS = 20
+"""Only the largest classes, and only those with this many rows, get a map of their own."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What the user chooses, and then what benchmarks/ablation.py changes."""
-
     kernel: str = "auto"
     bandwidth: float | None = None
     epochs: int | None = None
-    batch_size: int = 256  # the terms on distances cost 5 times as much at 512, for 0.02 at most
+    batch_size: int = 256
     lr: float = 2.5e-3
-    without: tuple[str, ...] = ()  # steps to leave out, by name
-    steps: Table = ((6000, 200), (12_000, 400))  # by rows: longer training gained nothing
-    neighbour_weight: float = 1.0
-    rate_weight: float = 7.0  # times the erasure weight; 10 gains under 0.01
-    marginal_weight: float = 200.0  # likewise; large, as HSIC is of the order of 0.01
-    stay_weight: float = 2.5  # without it a small table loses a fifth of its neighbours
-    match_weight: float = 3.0  # more gains 0.01 at most
+    without: tuple[str, ...] = ()
+    """The steps and loss terms that benchmarks/ablation.py leaves out, by name."""
+
+
+class Classes(NamedTuple):
+    """The classes of one concept that are large enough for a map of their own."""
+
+    owners: Tensor  # (c,) their columns in `Context.assignments`
+    members: Tensor  # (n, c) how far each row is in each class, by its label where it has one
+    assignments: Tensor  # (n, c) the same as predicted, which is all that `apply` will know
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,56 +49,71 @@ class Context:
     settings: Settings
     targets: list[Target]
     predictors: list[Predictor]
-    assignments: Tensor  # (n, r) every concept's soft class assignments, side by side
-    labels: Tensor  # (n, c) the classes and numbers themselves, likewise
-    predictions: Tensor  # (n, m) the targets as predicted, likewise
-    tasks: Tensor | None  # (n, t) the tasks to preserve, as predicted
-    sphere: Sphere | None  # that the input lies on, and so the output must
+    assignments: Tensor  # (n, r) the predicted classes of every concept, side by side
+    predictions: Tensor  # (n, m) the predicted targets, side by side
+    tasks: Tensor | None  # (n, t) the predicted tasks that are to be preserved
+    sphere: Sphere | None  # the sphere that the input lies on, if there is one
     matches: Matches | None
-    strength: float = 0.0
-    noise: float = 0.0  # at that strength, in units of the rows' RMS scale
 
     @staticmethod
     def of(problem: Problem, settings: Settings) -> Context:
-        checked, kernel = problem.validation_slice(0.125), (settings.kernel, settings.bandwidth)
-        targets = [make_target(problem, concept, *kernel) for concept in problem.concepts]
+        """Train a predictor for each concept and each task."""
+        checked = problem.validation_slice(_VALIDATION_SHARE)
+        targets = [
+            make_target(problem, concept, settings.kernel, settings.bandwidth)
+            for concept in problem.concepts
+        ]
         predictors = [fit_predictor(problem, target, checked) for target in targets]
-        wanted = (make_target(problem, task, "auto", None) for task in problem.preserve)
-        tasks = [fit_predictor(problem, task, checked).predictions for task in wanted]
         problem.notes["validation_r2"] = [predictor.validation_r2 for predictor in predictors]
-        origin = Origin(problem.x, torch.empty(0), [])
-        for predictor in predictors:
-            predictor.classifier(problem.x, origin)
+        for codes in filter(None, map(as_classes, problem.concepts)):
+            target = make_target(problem, codes, "auto", None)
+            predictor = fit_predictor(problem, target, checked)
+            if predictor.validation_r2 > _READABLE_CODES:
+                targets.append(target)
+                predictors.append(predictor)
+        tasks = [
+            fit_predictor(problem, make_target(problem, task, "auto", None), checked).predictions
+            for task in problem.preserve
+        ]
         return Context(
-            problem, settings, targets, predictors, torch.cat(origin.assignments, 1),
-            torch.cat([target.values[:, : target.plain] for target in targets], 1),
-            torch.cat([predictor.predictions for predictor in predictors], 1),
-            torch.cat(tasks, 1) if tasks else None, _sphere(problem), Matches.of(problem.matches),
-        )  # fmt: skip
+            problem=problem,
+            settings=settings,
+            targets=targets,
+            predictors=predictors,
+            assignments=torch.cat([predictor.assignments for predictor in predictors], 1),
+            predictions=torch.cat([predictor.predictions for predictor in predictors], 1),
+            tasks=torch.cat(tasks, 1) if tasks else None,
+            sphere=_sphere(problem),
+            matches=Matches.of(problem.matches),
+        )
 
     @property
-    def validation_r2(self) -> float:
-        return max(predictor.validation_r2 for predictor in self.predictors)
+    def labels(self) -> Tensor:
+        """Return the (n, c) classes and ranks of every concept, side by side."""
+        return torch.cat([target.values[:, : target.plain] for target in self.targets], 1)
 
-    def assignments_by_concept(self) -> Iterator[tuple[int, Tensor]]:
-        """The index of each concept's first class, and its own columns of `assignments`."""
+    def large_classes(self, rows: Tensor | slice = slice(None)) -> Iterator[Classes]:
+        """Yield each concept's large classes among the given rows."""
         first = 0
         for predictor in self.predictors:
-            count = len(predictor.classifier.second_bias)
-            yield first, self.assignments[:, first : first + count]
-            first += count
+            members = predictor.members[rows]
+            counts, largest = members.sum(0).topk(min(members.shape[1], _MOST_CLASSES))
+            large = largest[counts >= _FEWEST_ROWS]
+            if len(large):
+                assignments = predictor.assignments[rows]
+                yield Classes(large + first, members[:, large], assignments[:, large])
+            first += members.shape[1]
 
-    def apply(self, stage: Stage, z: Tensor) -> Tensor:
-        """Pass z through a stage in place and in blocks, as the memory limit needs."""
-        size = _BLOCK_VALUES // z.shape[1]
+    def apply(self, stage: Stage, z: Tensor) -> None:
+        """Pass z through a stage in place. It goes in blocks, which bounds the memory."""
+        size = _BLOCK_VALUES // max(z.shape[1], 512)
         blocks = (each.split(size) for each in (z, self.problem.x, self.assignments))
-        for part, x, assignments in zip(*blocks, strict=True):
-            part.copy_(stage(part, Origin(x, torch.empty(0), [assignments])))
-        return z
+        for block, x, assignments in zip(*blocks, strict=True):
+            block.copy_(stage(block, Origin(x, torch.empty(0), [assignments])))
 
 
 def _sphere(problem: Problem) -> Sphere | None:
-    """The sphere about the input's origin that the rows lie on, if they all have one length."""
+    """Return the sphere about the input's origin, if the rows all have one length."""
     lengths = torch.linalg.vector_norm(problem.x - problem.zero, dim=1)
     radius = lengths.median()
     scatter = (lengths - radius).abs().quantile(0.99)

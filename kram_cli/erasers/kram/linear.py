@@ -9,15 +9,18 @@ from kram_cli.core.linalg import RIDGE, gram, power
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.stages import Removal, Shift, Stage
 
-_CHEAP = 16  # losing up to one direction in this many costs few neighbours
+_CHEAP = 16
+"""Losing up to one direction in this many costs few neighbours."""
 
 
 def remove_linear(z: Tensor, context: Context) -> Iterator[Stage]:
-    """LEACE, for as many of the labels' directions as are cheap or clearly needed.
+    """Apply LEACE, for as many of the labels' directions as are cheap or clearly needed.
 
     With hundreds of classes or a narrow input, all of LEACE would leave nothing of the rows.
     """
-    (count, width), mean, labels = z.shape, z.mean(0), context.labels
+    count, width = z.shape
+    labels = context.labels
+    mean = z.mean(0)
     centred = z - mean
     covariance = gram(centred, centred) / count
     covariance.diagonal().add_(RIDGE)
@@ -25,23 +28,27 @@ def remove_linear(z: Tensor, context: Context) -> Iterator[Stage]:
     scales, axes = torch.linalg.eigh(gram(labels, labels) / count)
     whitening = (axes / scales.clamp_min(1e-12).sqrt())[:, scales > 1e-5 * scales[-1]]
     cross = gram(centred, labels) @ whitening / count
-    basis, correlations, _ = torch.linalg.svd(
-        torch.linalg.solve_triangular(factor, cross, upper=False), full_matrices=False
-    )
-    by_chance = (width**0.5 + cross.shape[1] ** 0.5 + 2) / count**0.5
-    needed = min(int((correlations > by_chance).sum()), width // 2)
-    rank = len(correlations) if len(correlations) <= width // _CHEAP else needed
+    whitened_cross = torch.linalg.solve_triangular(factor, cross, upper=False)
+    basis, correlations, _ = torch.linalg.svd(whitened_cross, full_matrices=False)
+    rank = len(correlations)
+    if rank > width // _CHEAP:
+        by_chance = (width**0.5 + cross.shape[1] ** 0.5 + 2) / count**0.5
+        rank = min(int((correlations > by_chance).sum()), width // 2)
     if rank:
         read = torch.linalg.solve_triangular(factor.T, basis[:, :rank], upper=True)
         yield Removal(mean, read.float(), (factor @ basis[:, :rank]).T.float())
 
 
-def decorrelate(z: Tensor, context: Context) -> Iterator[Stage]:
-    yield balance(z, context.assignments, context.labels)
+def match_means(z: Tensor, context: Context) -> Iterator[Stage]:
+    """Shift the predicted classes, so that no linear trace of the labels is left.
+
+    It removes what `remove_linear` could not afford to, and what the steps since have put back.
+    """
+    yield least_shift(z, context.assignments, context.labels)
 
 
-def balance(z: Tensor, assignments: Tensor, labels: Tensor) -> Shift:
-    """The least shift of the classes after which z is centred and uncorrelated with the labels.
+def least_shift(z: Tensor, assignments: Tensor, labels: Tensor) -> Shift:
+    """Return the least shift of the classes that centres z and decorrelates it from the labels.
 
     It does LEACE's job without losing rank. What the assignments hardly predict is left alone.
     """

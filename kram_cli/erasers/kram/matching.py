@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kram_cli.core.linalg import gram, power, principal_axes
 from kram_cli.erasers.kram.context import Context
-from kram_cli.erasers.kram.transport import AXES, class_maps, large_classes
+from kram_cli.erasers.kram.transport import AXES, class_maps
 from kram_cli.erasers.stages import Removal, Stage
 
 _RIDGE = 100  # in rows; 1,000 retrieves worse, by up to 0.07 of nDCG@10
@@ -21,20 +21,18 @@ def regress_on_matches(z: Tensor, context: Context) -> Iterator[Stage]:
         return
     context.problem.progress("Matching", 0)
     rows = matches.rows.to(z.device)
-    for first, assignments in context.assignments_by_concept():
-        if not len(large := large_classes(assignments[rows])):
-            continue
+    for classes in context.large_classes(rows):
         axes = principal_axes(z, AXES, context.problem.randn)
         y = (z @ axes)[rows]
         gaps = matches.others(y).sub_(y).mul_(matches.trust(y.shape[1]))
         penalty = _RIDGE * torch.eye(y.shape[1], device=z.device)
         moves, moments = [], []
-        for weights in assignments[rows][:, large].T:
+        for weights in classes.assignments.T:
             on = weights > 1e-3
             weighted = y[on] * weights[on, None]
             moments.append(gram(weighted, y[on]) + penalty)
             moves.append(torch.linalg.solve(moments[-1], gram(weighted, gaps[on])))
-        yield class_maps(axes, moves, moments, large + first, _RANK)
+        yield class_maps(axes, moves, moments, classes.owners, _RANK)
 
 
 def weigh_directions(z: Tensor, context: Context) -> Iterator[Stage]:

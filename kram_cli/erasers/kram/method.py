@@ -1,35 +1,31 @@
-"""The default method as a list of steps, each a function from the rows so far to stages."""
+"""The default method: a list of steps that match the classes to one another, and then noise.
+
+The steps are fitted once. The strength only sets the noise, so trying another costs no training.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from kram_cli.erasers.kram import linear, matching, mixing, noise, residual, transport
-from kram_cli.erasers.kram.context import Context, Settings, look_up
+from kram_cli.erasers.kram import linear, matching, network, noise, quantiles, transport
+from kram_cli.erasers.kram.context import Context, Settings
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Stage
 
 Step = Callable[[Tensor, Context], Iterator[Stage]]
-"""The rows have been through each stage that a step yields by the time it resumes."""
+"""A step is given the rows so far. Each stage that it yields is applied to them at once."""
 
-SHARED: Sequence[Step] = (
+STEPS: Sequence[Step] = (
     matching.regress_on_matches,
     matching.weigh_directions,
-    transport.move_covariances,
     linear.remove_linear,
-)
-BY_STRENGTH: Sequence[Step] = (
-    mixing.mix_neighbours,
-    residual.refine,
-    linear.decorrelate,
-    residual.move_covariances_again,
+    transport.match_covariances,
+    network.train_network,
+    linear.match_means,
+    transport.match_covariances_again,
+    quantiles.match_quantiles,
     transport.equalise_lengths,
-    noise.blend,
-    noise.add_noise,
-    noise.restore_length,
 )
 
 
@@ -38,28 +34,19 @@ def fit(problem: Problem, *, strength: float, **settings: Any) -> list[Stage]:
 
 
 def prepare(problem: Problem, **settings: Any) -> Callable[[float], list[Stage]]:
-    """Do the work that every strength shares. The result finishes an eraser of any strength."""
+    """Fit the steps, and return a function that gives the eraser's stages at any strength."""
     return prepare_from(Context.of(problem, Settings(**settings)))
 
 
 def prepare_from(context: Context) -> Callable[[float], list[Stage]]:
-    """`prepare`, once the predictors are trained."""
-    problem, rows = context.problem, context.problem.x.clone()
-    shared = [*(p.classifier for p in context.predictors), *_run(SHARED, rows, context)]
-    noises, seed = noise.levels(context), problem.new_seed()
-
-    def finish(strength: float) -> list[Stage]:
-        fresh, z = replace(problem, generator=torch.Generator().manual_seed(seed)), rows.clone()
-        sigma = look_up(noises, strength)
-        now = replace(context, problem=fresh, strength=strength, noise=sigma)
-        return [*shared, *_run(BY_STRENGTH, z, now)]
-
-    return finish
-
-
-def _run(steps: Sequence[Step], z: Tensor, context: Context) -> Iterator[Stage]:
-    for step in steps:
-        if step.__name__ not in context.settings.without:
-            for stage in step(z, context):
-                context.apply(stage, z)
-                yield stage
+    """Do what `prepare` does, with predictors that are already trained."""
+    rows = context.problem.x.clone()
+    stages: list[Stage] = [predictor.classifier for predictor in context.predictors]
+    for step in STEPS:
+        if step.__name__ in context.settings.without:
+            continue
+        for stage in step(rows, context):
+            context.apply(stage, rows)
+            stages.append(stage)
+    dial = noise.Dial.of(rows, context)
+    return lambda strength: [*stages, *dial.stages(strength)]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kram_cli.core.linalg import k_means, squared_distances
+from kram_cli.core.linalg import k_means, ridge, squared_distances
 from kram_cli.erasers.kram.targets import Target, class_columns
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import ClassPredictor
@@ -29,6 +29,8 @@ _PATIENCE = 6
 @dataclass(frozen=True, eq=False)
 class Predictor:
     classifier: ClassPredictor
+    assignments: Tensor  # (n, r) what the classifier gives for the training rows
+    members: Tensor  # (n, r) the same, with a row's true class in its place where that is known
     predictions: Tensor  # (n, m) the target's columns, moved a little toward the labels
     validation_r2: float  # the share of the target's variance that it explains on validation rows
 
@@ -51,7 +53,28 @@ def fit_predictor(problem: Problem, target: Target, checked: np.ndarray) -> Pred
     truth = target.values
     validation_r2 = 1 - (predictions - truth)[test].square().sum() / truth[test].square().sum()
     predictions = torch.lerp(predictions, truth, _LABEL_SHARE * target.labelled[:, None])
-    return Predictor(classifier, predictions - predictions.mean(0), max(0.0, float(validation_r2)))
+    assignments = torch.cat([classifier.assign(block) for block in problem.x.split(8192)])
+    return Predictor(
+        classifier=classifier,
+        assignments=assignments,
+        members=_members(target, assignments),
+        predictions=predictions - predictions.mean(0),
+        validation_r2=max(0.0, float(validation_r2)),
+    )
+
+
+def _members(target: Target, assignments: Tensor) -> Tensor:
+    """Return each row's classes as its label tells them, or as predicted where it has none.
+
+    The predicted classes always differ, since they are cut from the rows. The labels show what
+    really differs. For a number, they give the assignments that rows with that value usually get.
+    """
+    if target.codes is None:
+        usual = assignments.mean(0) + target.values @ ridge(target.values, assignments)
+        known = functional.normalize(usual.clamp_min(0), p=1)
+    else:
+        known = torch.zeros_like(assignments).scatter_(1, target.codes[:, None], 1)
+    return torch.where(target.labelled[:, None], known, assignments)
 
 
 def _train(problem: Problem, target: Target, train: Tensor, test: Tensor) -> ClassPredictor:

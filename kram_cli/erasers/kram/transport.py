@@ -6,23 +6,25 @@ import torch
 from torch import Tensor
 
 from kram_cli.core.linalg import gram, power, principal_axes, ridge
-from kram_cli.erasers.kram.context import Context
-from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.kram.context import Classes, Context
 from kram_cli.erasers.stages import Shift, Sphere, Stage, Transport
 
 AXES = 384  # maps act on this many principal axes at most, as their cost is cubic
 _RANK = 512  # of all the classes' maps together, so that size does not grow with the classes
 _SHRINKAGE = 0.3  # toward the pooled covariance; less loses neighbours to sampling error
 _LEAKY_LENGTHS = 0.1  # lengths that explain less of the concept stay, since neighbours need them
-_MOST_CLASSES = 32
-_FEWEST_ROWS = 20
 
 
-def move_covariances(z: Tensor, context: Context) -> Iterator[Stage]:
-    context.problem.progress("Transporting", 0)
-    for first, assignments in context.assignments_by_concept():
-        if stage := match_covariances(context.problem, z, assignments, first):
-            yield stage
+def match_covariances(z: Tensor, context: Context) -> Iterator[Stage]:
+    context.problem.progress("Matching the classes' covariances", 0)
+    for classes in context.large_classes():
+        yield to_barycentre(z, principal_axes(z, AXES, context.problem.randn), classes)
+
+
+def match_covariances_again(z: Tensor, context: Context) -> Iterator[Stage]:
+    """Repeat the transport after the network, whose batches are too small to show covariances."""
+    if context.problem.notes.get("network_trained"):
+        yield from match_covariances(z, context)
 
 
 def match_means(z: Tensor, assignments: Tensor) -> Shift:
@@ -30,35 +32,19 @@ def match_means(z: Tensor, assignments: Tensor) -> Shift:
     return Shift(ridge(assignments, z))
 
 
-def match_covariances(
-    problem: Problem, z: Tensor, assignments: Tensor, first: int
-) -> Transport | None:
-    """Optimal transport of each class's Gaussian to their Wasserstein barycentre.
-
-    `assignments` is one concept's (n, r) weights and `first` is the index of its first class.
-    """
-    if not len(large := large_classes(assignments)):
-        return None
-    axes = principal_axes(z, AXES, problem.randn)
+def to_barycentre(z: Tensor, axes: Tensor, classes: Classes) -> Transport:
+    """Return the optimal transport of each class's Gaussian to their Wasserstein barycentre."""
     y = z @ axes
     pooled = gram(y, y) / len(y)
     identity = torch.eye(len(pooled), device=z.device)
     covariances = []
-    for index in large:
-        on = assignments[:, index] > 1e-3
-        covariances.append(
-            _shrunk(y[on], assignments[on, index], pooled, _SHRINKAGE) + 1e-3 * identity
-        )
-    counts = assignments.sum(0)[large].double()
+    for weights in classes.members.T:
+        inside = weights > 1e-3
+        covariances.append(_shrunk(y[inside], weights[inside], pooled) + 1e-3 * identity)
+    counts = classes.members.sum(0).double()
     root = power(barycentre(covariances, counts / counts.sum()), 0.5)
     moves = [root @ power(root @ own @ root, -0.5) @ root - identity for own in covariances]
-    return class_maps(axes, moves, covariances, large + first, _RANK)
-
-
-def large_classes(assignments: Tensor) -> Tensor:
-    """The indexes of the classes with enough rows for a map of their own."""
-    counts, largest = assignments.sum(0).topk(min(assignments.shape[1], _MOST_CLASSES))
-    return largest[counts >= _FEWEST_ROWS]
+    return class_maps(axes, moves, covariances, classes.owners, _RANK)
 
 
 def class_maps(
@@ -73,14 +59,14 @@ def class_maps(
     return Transport(torch.cat(reads, 1), torch.cat(writes), owners.repeat_interleave(rank))
 
 
-def _shrunk(rows: Tensor, weights: Tensor, pooled: Tensor, most: float) -> Tensor:
+def _shrunk(rows: Tensor, weights: Tensor, pooled: Tensor) -> Tensor:
     """A class's covariance, moved toward the pooled one by the share of their gap that is noise."""
     count, width = float(weights.sum()), len(pooled)
     own = gram(rows * weights[:, None], rows) / count
     noise = (weights * rows.square().sum(1)).square().sum() / count**2
     share = float(2 * noise / ((own - pooled).square().sum() + 1e-12))
     # Keeping the maps to a low rank removes noise too, so only a thin class is shrunk further.
-    return torch.lerp(own, pooled, max(min(share, most), width / (width + 4 * count)))
+    return torch.lerp(own, pooled, max(min(share, _SHRINKAGE), width / (width + 4 * count)))
 
 
 def share_in_lengths(z: Tensor, predictions: Tensor) -> float:

@@ -1,0 +1,143 @@
+"""The two ways in which `fit` chooses a strength: by default, and under `--max-leakage`."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from kram_cli.api.fitting.entanglement import revealed
+from kram_cli.api.fitting.held_out import HeldOutCheck
+from kram_cli.api.fitting.options import FitOptions
+from kram_cli.api.fitting.strength import STRENGTHS, UNMEASURED, Goal, StrengthSearch
+from kram_cli.api.fitting.trainer import Trainer
+from kram_cli.core.errors import GateFailed, GateUndecided, KramError
+from kram_cli.data.dataset import Dataset
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.erasers.methods import STRONGEST
+from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.results import Leakage
+
+_TRIAL_ROWS = 12_000
+"""The most rows that the trial eraser is trained and measured on, half for each."""
+_AUDIT_MARGIN = 3.0
+"""An audit passes a leakage that is about this many of its standard errors under the limit."""
+_GATE_MARGIN = 2.0
+_RETRIES = (0, 0.08, 0.2, 0.45, 1)
+"""The strengths that the held-out rows judge in turn, as shares of the way from the first to 2."""
+
+
+class Choice(NamedTuple):
+    eraser: Eraser
+    after: list[Leakage]
+    """What the held-out rows show of it. The list is empty if there are none."""
+    search: StrengthSearch | None
+    """It is None if the labels were too few to try one."""
+
+
+def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Choice:
+    """Choose with a trial eraser, which is trained on half of the training rows.
+
+    The other half measures it. They are more rows than are held out, so the choice is less noisy,
+    and the held-out rows remain an independent check.
+    """
+    search = _trial_search(check, options)
+    strength = search.choose() if search else UNMEASURED[1]
+    if not len(check.held):
+        return Choice(trainer.at_strength(strength), [], search)
+    stops_early = {goal.concept.name for goal in (search.goals if search else ()) if goal.allowed}
+    # The full panel of probes may find a leak that the search's quick ones did not.
+    for retry in _retries(strength)[:-1] or [strength]:
+        eraser = trainer.at_strength(retry)
+        after = check.leakages(eraser)
+        if all(found.verdict != "fail" or found.name in stops_early for found in after):
+            break
+    return Choice(eraser, after, search)
+
+
+def _trial_search(check: HeldOutCheck, options: FitOptions) -> StrengthSearch | None:
+    rows = check.train
+    if len(rows) > _TRIAL_ROWS:
+        rows = rows.take(rows.held_out(_TRIAL_ROWS / len(rows), options.seed))
+    is_measured = rows.held_out(0.5, options.seed)
+    measured = rows.take(is_measured)
+    try:
+        trial = Trainer(
+            rows.take(~is_measured),
+            options.method,
+            options.settings,
+            seed=options.seed,
+            device=options.device,
+            progress=check.progress,
+        )
+    except KramError:  # Half of the rows have too few labels, or no two that match.
+        return None
+    margin = _AUDIT_MARGIN * (len(measured) / (len(check.train) + len(check.held))) ** 0.5
+    goals = _goals(measured, check.train, options)
+    return _search(trial.at_strength, measured, goals, margin, check)
+
+
+def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Choice:
+    """Return the gentlest eraser that passes on the held-out rows, or raise an error.
+
+    Those rows also suggest where to start. Neighbouring strengths share their noise and so err
+    together, and the intervals are widened for every strength that may be judged.
+    """
+    goals = _goals(check.held, check.train, options)
+    for goal in goals:
+        if goal.allowed > goal.limit:
+            raise GateFailed(
+                f"The preserved task's own labels give {goal.concept.name!r} a leakage of "
+                f"{goal.allowed:.2f}, over the limit of {goal.limit:g}, so no model was written. "
+                "Allow more leakage, or drop --preserve."
+            )
+    search = _search(trainer.at_strength, check.held, goals, _GATE_MARGIN, check)
+    for strength in _retries(search.choose()):
+        eraser = trainer.at_strength(strength)
+        after = check.leakages(eraser, attempts=len(_RETRIES))
+        if all(found.verdict == "pass" for found in after):
+            return Choice(eraser, after, search)
+    raise no_pass(after, "Even at the greatest strength")
+
+
+def _goals(measured: Dataset, train: Dataset, options: FitOptions) -> list[Goal]:
+    goals = []
+    for concept, whole in zip(measured.concepts, train.concepts, strict=True):
+        parts = zip(options.criteria.with_parts(concept), (whole, *whole.parts), strict=True)
+        for (part, limit), known in parts:
+            allowed = max((revealed(task, known) for task in train.tasks), default=0.0)
+            goals.append(Goal(part, limit, allowed if allowed > limit else 0.0))
+    return goals
+
+
+def _search(
+    eraser_at: Callable[[float], Eraser],
+    rows: Dataset,
+    goals: Sequence[Goal],
+    margin: float,
+    check: HeldOutCheck,
+) -> StrengthSearch:
+    labels = max(check.input_labels(index) for index in range(len(rows.concepts)))
+    labels = max(labels, check.criteria.attacker_labels or 0)
+    options = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
+    return StrengthSearch(eraser_at, rows, goals, margin, options)
+
+
+def _retries(first: float) -> list[float]:
+    wanted = (first + share * (STRONGEST - first) for share in _RETRIES)
+    return sorted({min(STRENGTHS, key=lambda each: abs(each - strength)) for strength in wanted})
+
+
+def no_pass(after: Sequence[Leakage], setting: str) -> KramError:
+    """Return the error for an eraser that did not pass. `setting` opens a sentence about it."""
+    short = [found for found in after if found.verdict != "pass"]
+    found = short[0]
+    low, high = found.at(found.attacker_labels).interval
+    sentences = [
+        "The leakage is not shown to be under its limit, so no model was written.",
+        f"{setting}, the held-out rows show that {found.name!r} leaks between "
+        f"{low:.2f} and {high:.2f}, against a limit of {found.limit:g}.",
+        *(finding.message for finding in found.findings if finding.blocks_pass),
+    ]
+    if needed := max(each.rows_needed or 0 for each in short):
+        sentences.append(f"About {needed:,} held-out labelled rows would decide it.")
+    sentences.append("Label more rows, or allow more leakage.")
+    failed = any(each.verdict == "fail" for each in short)
+    return (GateFailed if failed else GateUndecided)(" ".join(sentences))

@@ -1,0 +1,97 @@
+"""Choosing the gentlest strength whose leakage is under the limit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from kram_cli.api.fitting.curve import LeakageCurve, Measured
+from kram_cli.data.concepts import Concept
+from kram_cli.data.dataset import Dataset
+from kram_cli.erasers.eraser import Eraser
+from kram_cli.erasers.methods import STRONGEST, WHOLE_WAY
+from kram_cli.measure.judging import estimate_leakage
+from kram_cli.measure.options import JudgeOptions
+
+STRENGTHS = tuple(step / 20 for step in range(round(20 * WHOLE_WAY), round(20 * STRONGEST) + 1))
+"""The strengths to choose from. The gentlest of them removes the whole linear trace."""
+UNMEASURED = (1.0, 1.3)
+"""The range in which the strength stays, when the labels are too few to measure a leak."""
+_FIRST_MEASURED = (0.5, 1.0)
+_MORE_MEASURED = 2
+_NEAR = 0.12
+
+
+class Goal(NamedTuple):
+    concept: Concept
+    limit: float
+    allowed: float = 0.0
+    """The leakage of the preserved tasks' own labels, under which erasing would lose the tasks."""
+
+
+@dataclass(eq=False)
+class StrengthSearch:
+    """Measures an eraser at a few strengths, on rows that it was not trained on."""
+
+    eraser_at: Callable[[float], Eraser]
+    rows: Dataset
+    goals: Sequence[Goal]
+    """One for each concept of `rows`, and for each part of one."""
+    margin: float
+    """How far under the limit to aim, in standard errors of a measurement on these rows."""
+    options: JudgeOptions
+    measured: list[dict[float, Measured]] = field(init=False)
+
+    def choose(self) -> float:
+        """Return the gentlest strength at which every concept is expected to pass an audit."""
+        self.measured = [{} for _ in self.goals]
+        for strength in _FIRST_MEASURED:
+            self._measure(strength)
+        for _ in range(_MORE_MEASURED):
+            strength = self._gentlest()
+            if min(abs(strength - other) for other in self._tried) > _NEAR:
+                self._measure(strength)
+        return self._gentlest()
+
+    def expected(self, strength: float) -> dict[str, float]:
+        """Return the leakage of each concept that could be measured, by its name."""
+        return {
+            goal.concept.name: _curve(goal.concept, points).at(strength).leakage
+            for goal, points in zip(self.goals, self.measured, strict=True)
+            if points
+        }
+
+    @property
+    def _tried(self) -> set[float]:
+        return {*_FIRST_MEASURED}.union(*self.measured)
+
+    def _measure(self, strength: float) -> None:
+        self.options.progress("Choosing the strength", len(self._tried) / 5)
+        z = self.eraser_at(strength).transform(self.rows.vectors, self.options.device)
+        for goal, points in zip(self.goals, self.measured, strict=True):
+            if found := estimate_leakage(z, self.rows, goal.concept, self.options):
+                points[strength] = Measured(found.projected, found.projected_error)
+
+    def _gentlest(self) -> float:
+        return max(map(self._gentlest_for, self.goals, self.measured))
+
+    def _gentlest_for(self, goal: Goal, points: dict[float, Measured]) -> float:
+        if not points:
+            return UNMEASURED[1]
+        error = points[max(points)].error
+        aim = max(goal.limit - self.margin * error, goal.limit / 2)
+        curve = _curve(goal.concept, points)
+
+        def is_enough(strength: float) -> bool:
+            expected = curve.at(strength)
+            return expected.leakage + expected.error <= aim or expected.leakage <= goal.allowed
+
+        strength = next(filter(is_enough, STRENGTHS), STRONGEST)
+        if error > max(goal.limit, goal.allowed) / 2:
+            return float(np.clip(strength, *UNMEASURED))
+        return strength
+
+
+def _curve(concept: Concept, points: dict[float, Measured]) -> LeakageCurve:
+    return LeakageCurve(points, is_r2=not concept.categorical)

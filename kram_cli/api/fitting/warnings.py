@@ -1,0 +1,77 @@
+"""What a user should be told about a fit, beyond its figures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kram_cli.data.concepts import Concept
+from kram_cli.data.dataset import Dataset
+from kram_cli.erasers.eraser import Eraser
+
+_RARE = 20
+_ALIKE = 0.9
+_COLLAPSED = 0.01
+
+
+def about_rows(train: Dataset) -> Iterator[str]:
+    width = train.vectors.shape[1]
+    for concept in train.concepts:
+        values = concept.values[concept.labelled]
+        if len(values) < width:
+            yield (
+                f"{concept.name!r} has fewer labelled training rows ({len(values):,}) than the "
+                f"vectors have dimensions ({width:,}), so much of it will survive in new rows. "
+                "Label more rows."
+            )
+        if concept.categorical:
+            counts = np.bincount(values, minlength=len(concept.levels))
+            if rare := int((counts < _RARE).sum()):
+                yield (
+                    f"{rare:,} of the classes of {concept.name!r}, such as "
+                    f"{concept.levels[counts.argmin()]!r}, have under {_RARE} training rows and "
+                    "may stay recoverable. Label more of them, or merge them."
+                )
+        alike = 0 if train.matches is None else _alike_in_matches(concept, train.matches)
+        if alike > _ALIKE:
+            yield (
+                f"Matching rows nearly always agree in {concept.name!r} ({alike:.0%}), so pulling "
+                "them together protects it. Match rows that differ in it, or leave out --match."
+            )
+
+
+def about_held_out(train: Dataset, held: Dataset) -> Iterator[str]:
+    for known, concept in zip(train.concepts, held.concepts, strict=True):
+        if concept.kind == "vector" and known.labelled.any() and concept.labelled.any():
+            varies, tested = (np.ptp(c.values[c.labelled], axis=0) > 0 for c in (known, concept))
+            for index in np.flatnonzero(varies & ~tested)[:1]:
+                yield (
+                    f"{concept.levels[index]!r} is constant on the held-out rows, so they say "
+                    "nothing of it. Label more rows or groups in which it varies, or leave it out."
+                )
+
+
+def about_collapse(eraser: Eraser, x: np.ndarray) -> Iterator[str]:
+    rows = x[:: max(1, len(x) // 1000)]
+    left = eraser.transform(rows).var(0).sum() / (rows.var(0).sum() + 1e-30)
+    if left < _COLLAPSED:
+        yield (
+            "The erased rows have collapsed to under 1% of the input's variance, so they will be "
+            "of little use. Try the default method or, if training, a lower --lr."
+        )
+
+
+def _alike_in_matches(concept: Concept, matches: np.ndarray) -> float:
+    """Return 1 less how much matching rows differ in the concept, against how much any two do."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(concept.labelled & (matches >= 0)))
+    values = concept.values[rows].astype(float).reshape(len(rows), concept.values[:1].size)
+    order = matches[rows].argsort(kind="stable")
+    paired = np.diff(matches[rows][order]) == 0
+    if not paired.any():
+        return 0.0
+
+    def difference(gaps: np.ndarray) -> np.ndarray:
+        return (gaps != 0 if concept.categorical else gaps**2).mean(0)
+
+    within = difference(np.diff(values[order], axis=0)[paired])
+    overall = difference(np.diff(values, axis=0))
+    return float(1 - (within[overall > 0] / overall[overall > 0]).mean()) if overall.any() else 1.0
