@@ -96,9 +96,7 @@ def fit(
     like = known.concepts if known else ()
     rows = source.load(run.seed, tasks=preserve, whole_groups=pooled, like=like)
     for data in filter(None, [known, rows]):
-        for note in data.notes:
-            terminal.detail(note)
-        terminal.tell((), [each for each in data.warnings if each not in data.blocking_warnings])
+        terminal.tell(data.notes, [w for w in data.warnings if w not in data.blocking_warnings])
 
     from kram_cli.api.fitting.fitting import fit_eraser
     from kram_cli.report.fitting import FitReport

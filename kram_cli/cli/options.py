@@ -220,20 +220,6 @@ def command_words(context: Context, **changes: object) -> list[str]:
     return words
 
 
-def command_words(context: Context, **changes: object) -> list[str]:
-    """Return the running command, with some parameters changed, and no password or signature."""
-    from kram_cli.io import safe_name
-
-    words = ["kram", str(context.info_name)]
-    for parameter in context.command.params:
-        given = (context.params | changes).get(parameter.name or "")
-        flag = [max(parameter.opts, key=len)] if parameter.param_type_name == "option" else []
-        for value in given if isinstance(given, (list, tuple)) else [given]:
-            if value is not None and value != parameter.default:
-                words += flag if value is True else [*flag, safe_name(str(value))]
-    return words
-
-
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each dataclass parameter, and give the command the object."""
     own = inspect.signature(command).parameters.values()
