@@ -34,10 +34,6 @@ class AuditResult:
     """In how many directions the rows vary, `before` and `after` erasure."""
 
     @property
-    def counted_risks(self) -> list[Risk]:
-        return [risk for risk in self.risks if risk.verdict]
-
-    @property
     def verdict(self) -> Verdict:
         """The worst verdict among the concepts and the risks that count."""
         verdicts = [risk.verdict for risk in self.risks if risk.verdict]

@@ -196,7 +196,7 @@ def test_verbose_prints_the_probes_and_every_table(kram):
     np.save("z.npy", X[:, 1:])
     options = "--original", "x.parquet", "--concept", "gender", "--task", "topic", "--by", "coin"
     run = kram("audit", "z.npy", *options, "--match", "person", "-v", "--exit-zero")
-    for said in ("shuffled labels", "within coin heads", "nDCG@10", "[female]: 0.", "Risk to rows"):
+    for said in ("shuffled labels", "within coin heads", "nDCG@10", "is [female]", "Risk to rows"):
         assert said in run.out
     assert "…" not in run.out and "'gender' is categorical" in run.err
 

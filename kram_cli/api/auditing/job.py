@@ -102,15 +102,7 @@ class Audit(AuditResult):
         """Return a self-contained HTML page. `files` maps each input's name to its SHA-256."""
         from kram_cli.report.audit.views import page
 
-        request = self.request
-        return page(
-            self,
-            name=request.name,
-            notes=request.notes,
-            command=request.command,
-            files=files or {},
-            show_text=request.attack.show_text,
-        )
+        return page(self, request=self.request, files=files or {})
 
 
 def run_audit(rows: Dataset, request: AuditRequest) -> Audit:

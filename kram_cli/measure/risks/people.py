@@ -6,15 +6,8 @@ import numpy as np
 
 from kram_cli.data import splits
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure.risks.scoring import (
-    EVIDENCE_ROWS,
-    Attack,
-    AttackOptions,
-    Evidence,
-    Features,
-    Scores,
-    unit,
-)
+from kram_cli.measure.risks import scoring
+from kram_cli.measure.risks.scoring import Attack, AttackOptions, Evidence, Features, Scores
 from kram_cli.measure.space import VectorSpace
 
 _RANKS = 10
@@ -64,11 +57,11 @@ class PeopleAttack(Attack):
         if len(gaps) >= z.shape[1] / 4:
             _, sizes, axes = np.linalg.svd(gaps, full_matrices=False)
             floor = np.square(sizes).sum() / z.shape[1] * min(1, z.shape[1] / len(gaps)) + 1e-12
-            yield unit(z - (z @ axes.T * (1 - np.sqrt(floor / (sizes**2 + floor)))) @ axes)
+            yield scoring.unit(z - (z @ axes.T * (1 - np.sqrt(floor / (sizes**2 + floor)))) @ axes)
 
     def evidence(self, best: Scores) -> Evidence:
         linked = []
-        for index in np.flatnonzero(best.hits)[:EVIDENCE_ROWS]:
+        for index in np.flatnonzero(best.hits)[: scoring.EVIDENCE_ROWS]:
             row = self.attacked[index]
             holders = np.flatnonzero(self._records == best.detail[index])
             partner = holders[(self._people[holders] == self._people[row]) & (holders != row)][0]

@@ -6,16 +6,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure.risks.scoring import (
-    EVIDENCE_ROWS,
-    Attack,
-    AttackOptions,
-    Evidence,
-    Features,
-    Scores,
-    kernel_ridge,
-    unit,
-)
+from kram_cli.measure.risks import scoring
+from kram_cli.measure.risks.scoring import Attack, AttackOptions, Evidence, Features, Scores
 
 _SHARPNESS = 20
 _PAIRS_KEPT = 32
@@ -46,9 +38,9 @@ class RowsAttack(Attack):
         z, x = vectors.centred[rows], self._originals[rows]
         guesses = [z[count:]] if z.shape == x.shape else []
         for features in (z, vectors.whitened[rows]):
-            guesses.append(kernel_ridge(features @ features[:count].T, x[:count]))
+            guesses.append(scoring.kernel_ridge(features @ features[:count].T, x[:count]))
         for guess in guesses:
-            cosines = unit(guess) @ unit(x[count:]).T
+            cosines = scoring.unit(guess) @ scoring.unit(x[count:]).T
             # An original that is near to many rows is the original of only one.
             yield cosines - logsumexp(_SHARPNESS * cosines, 0) / _SHARPNESS
         z, x = _standardised(z, count), _standardised(x, count)
@@ -59,7 +51,7 @@ class RowsAttack(Attack):
 
     def evidence(self, best: Scores) -> Evidence:
         leads = best.detail
-        surest = [row for row in (-leads).argsort()[:EVIDENCE_ROWS] if leads[row] > 0]
+        surest = [row for row in (-leads).argsort()[: scoring.EVIDENCE_ROWS] if leads[row] > 0]
         return {"exposed_rows": [{"id": self.row_name(row)} for row in self.attacked[surest]]}
 
 

@@ -11,15 +11,8 @@ import pyarrow.compute as pc
 
 from kram_cli.core.limits import MAX_VOCABULARY
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure.risks.scoring import (
-    EVIDENCE_ROWS,
-    Attack,
-    AttackOptions,
-    Evidence,
-    Features,
-    Scores,
-    kernel_ridge,
-)
+from kram_cli.measure.risks import scoring
+from kram_cli.measure.risks.scoring import Attack, AttackOptions, Evidence, Features, Scores
 
 _UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+)")
 """Thai, Lao, Burmese, Khmer, Japanese and Chinese, which put no spaces between words."""
@@ -60,7 +53,7 @@ class WordsAttack(Attack):
         rows = np.r_[known, self.attacked]
         linear = vectors.centred[rows] @ vectors.centred[known].T
         for kernel in (linear, np.exp(2 * vectors.whitened[rows] @ vectors.whitened[known].T)):
-            scores = kernel_ridge(kernel, taught.astype(np.float32))
+            scores = scoring.kernel_ridge(kernel, taught.astype(np.float32))
             scores += 1e-7 * np.linspace(1, 0, len(vocabulary), dtype=np.float32)  # breaks ties
             guessed = scores >= np.take_along_axis(np.sort(scores), last_guess, 1)
             detail = np.array(vocabulary), truth, guessed, kernel
@@ -80,7 +73,7 @@ class WordsAttack(Attack):
         shares = truth.mean(0)
         information = right @ -np.log(shares.clip(1e-9))
         exposed = []
-        for index in (-information).argsort()[:EVIDENCE_ROWS]:
+        for index in (-information).argsort()[: scoring.EVIDENCE_ROWS]:
             row: dict[str, Any] = {"id": self.row_name(self.attacked[index])}
             if self.options.show_text:
                 row["recovered"] = vocabulary[right[index]][::-1][:_RAREST_SHOWN].tolist()
@@ -89,7 +82,7 @@ class WordsAttack(Attack):
         rows, guesses, hits = truth.sum(0), guessed.sum(0), right.sum(0)
         surest = [
             {"word": str(vocabulary[i]), "rows": rows[i], "guesses": guesses[i], "right": hits[i]}
-            for i in (shares - hits / (guesses + 5)).argsort()[:EVIDENCE_ROWS]
+            for i in (shares - hits / (guesses + 5)).argsort()[: scoring.EVIDENCE_ROWS]
             if hits[i]
         ]
         watched = list(self._watched(kernel)) if self.options.watch else []
@@ -102,7 +95,7 @@ class WordsAttack(Attack):
             [[bool(each) and each <= words for each in phrases] for words in self._words.values()]
         )
         taught, truth = np.split(has_phrase, [len(self.known)])
-        scores = kernel_ridge(kernel, taught.astype(np.float32))
+        scores = scoring.kernel_ridge(kernel, taught.astype(np.float32))
         for column, word in enumerate(self.options.watch):
             present = truth[:, column]
             named = present[(-scores[:, column]).argsort()[: present.sum()]]

@@ -1,10 +1,10 @@
 """Every figure of an audit, in sections of tables, for --verbose and for the page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kram_cli.measure.audit_result import AuditResult
-from kram_cli.measure.fairness import GAPS, Fairness
+from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.risks.assessment import Risk
 from kram_cli.measure.tasks import TaskResult
@@ -14,17 +14,16 @@ from kram_cli.report.retrieval import retrieval_grid
 from kram_cli.report.search import search_grid, search_sentences
 from kram_cli.report.tables import Grid, figure, span
 
-_CLASSES_SHOWN = 12
-_COORDINATES_SHOWN = 6
-_RISK = (
-    "A risk is the share of the way from the control, which has no vectors, to a perfect attack."
-)
-_GAPS = (
+_MOST_SHOWN = 12
+_RISK = "A risk is how far an attack gets from guessing without the vectors, 0, to perfection, 1."
+_TASK = (
     "DP (demographic parity) is the gap between groups in how often each prediction is made. The "
     "TPR gap is the widest gap in how often a true case is found, and the FPR gap in how often a "
-    "false one is flagged. GDP is how far the mean prediction moves with a number. 0 is even."
+    "false one is flagged. GDP is how far the mean prediction moves with a number. 0 is even. A "
+    "model that is not retrained has learned from the raw rows, and is fed the erased ones."
 )
-_NOT_RETRAINED = "'Not retrained' is the model that learned from the raw rows, fed the erased ones."
+
+Rows = Iterator[tuple[str, str]]
 
 
 class Section(NamedTuple):
@@ -36,14 +35,13 @@ class Section(NamedTuple):
 def sections(audit: AuditResult, *, with_words: bool) -> Iterator[Section]:
     """Without `with_words`, no table holds a word that was recovered from the vectors."""
     for concept in audit.concepts:
-        tables = [_attackers(concept), _probes(concept)] if concept.probes else []
+        tables = [_compared("attacker", concept, _attackers), _compared("probe", concept, _probes)]
         yield Section(f"Leakage of {concept.name}", list(_about_concept(concept)), tables)
     for risk in audit.risks:
-        tables = [] if risk.risk is None else [_known_rows(risk), *_evidence(risk, with_words)]
+        tables = [_compared("attacker", risk, _attacks), *_evidence(risk, with_words)]
         yield Section(f"Risk to {risk.name}", [finding(risk), _RISK, *risk.findings], tables)
     for task in audit.tasks:
-        sentences = [_GAPS] * bool(task.fairness) + [_NOT_RETRAINED] * bool(task.deployed)
-        yield Section(f"The task {task.name}", sentences, list(_task_tables(task)))
+        yield Section(f"The task {task.name}", [_TASK], [_compared(task.metric, task, _scores)])
     if audit.search:
         yield Section("Search", list(search_sentences(audit.search)), [search_grid(audit.search)])
     if audit.retrieval:
@@ -63,57 +61,53 @@ def _about_concept(concept: Leakage) -> Iterator[str]:
     yield f"{concept.labelled_rows:,} of {concept.rows:,} rows are labelled."
     if concept.classes:
         counts = [f"{name!r} {count:,}" for name, count in concept.classes.items()]
-        if len(counts) > _CLASSES_SHOWN:  # the rarest are the likeliest to be misspellings
-            counts[_CLASSES_SHOWN - 5 : -4] = [f"({len(counts) - _CLASSES_SHOWN + 1:,} more)"]
+        if len(counts) > _MOST_SHOWN:  # the rarest are the likeliest to be misspellings
+            counts[_MOST_SHOWN - 5 : -4] = [f"({len(counts) - _MOST_SHOWN + 1:,} more)"]
         yield f"The classes, which count equally, are {', '.join(counts)}."
     if concept.question and concept.probed_classes != 2:
         yield f"At worst, {concept.question.sentence}."
     yield from (each.message for each in concept.findings)
 
 
-def _cells(reading: Any) -> tuple[str, str]:
-    measured = reading and reading.interval
-    return (figure(reading.leakage), span(reading.interval)) if measured else ("", "")
+def _compared(title: str, found: Any, rows_of: Callable[[Any], Rows]) -> Grid:
+    """Return a result's rows, with a column for each version of the vectors."""
+    sides = {
+        "before": found.before,
+        "now": found,
+        "not retrained": getattr(found, "deployed", None),
+    }
+    columns = {name: dict(rows_of(side)) for name, side in sides.items() if side}
+    rows = [(row, *(cells.get(row, "") for cells in columns.values())) for row in columns["now"]]
+    return Grid((title, *columns), rows)
 
 
-def _attackers(concept: Leakage) -> Grid:
-    """Return the leakage by what the attacker has."""
-    rows = [(f"{point.labels:,} labels", *_cells(point)) for point in concept.curve]
+def _reading(reading: Any) -> str:
+    return f"{figure(reading.leakage)} ({span(reading.interval)})" if reading.interval else ""
+
+
+def _attackers(concept: Leakage) -> Rows:
+    yield from ((f"with {point.labels:,} labels", _reading(point)) for point in concept.curve)
     if (more := concept.projected) and more.labels > concept.labelled_rows:
-        rows.append((f"{more.labels:,} labels, projected", *_cells(more)))
+        yield f"with {more.labels:,} labels, projected", _reading(more)
     if pooled := concept.pooled:
-        rows.append((f"{pooled.groups:,} groups, pooled", *_cells(pooled)))
+        yield f"with {pooled.groups:,} groups pooled", _reading(pooled)
     for each in concept.by:
-        about = f"{each.rows:,} rows, {each.verdict or 'one label'}"
-        rows.append((f"within {each.column} {each.value} ({about})", *_cells(each)))
+        yield f"within {each.column} {each.value} ({each.verdict or 'one label'})", _reading(each)
     if concept.bound is not None:
         bins = "" if concept.classes else ", by quantile bins"
-        rows.append((f"any attacker with one row{bins}", "", f"at most {figure(concept.bound)}"))
-    return Grid(("attacker", "leakage", "95% interval"), rows)
+        yield f"any who sees one row{bins}", f"at most {figure(concept.bound)}"
 
 
-def _probes(concept: Leakage) -> Grid:
-    sides = {"before": concept.before, "now": concept}
-    readings = {
-        title: {probe.name: probe for probe in side.probes} | {"shuffled labels": side.control}
-        for title, side in sides.items()
-        if side
-    }
-    rows = [
-        (name, *(cell for side in readings.values() for cell in _cells(side.get(name))))
-        for name, reading in readings["now"].items()
-        if reading
-    ]
-    return Grid(("probe", *(each for title in readings for each in (title, "95% interval"))), rows)
+def _probes(concept: Leakage) -> Rows:
+    yield from ((probe.name, _reading(probe)) for probe in concept.probes)
+    if concept.control:
+        yield "shuffled labels", _reading(concept.control)
 
 
-def _known_rows(risk: Risk) -> Grid:
-    rows = []
-    for each, when in ((risk.tenth, ""), (risk, ""), (risk.before, ", before erasure")):
+def _attacks(risk: Risk) -> Rows:
+    for each in (risk.tenth, risk):
         if each and each.risk is not None:
-            figures = map(figure, (each.attack, each.control, each.risk))
-            rows.append((f"{each.known:,} rows{when}", *figures, span(each.interval)))
-    return Grid(("the attacker knows", "attack", "control", "risk", "95% interval"), rows)
+            yield f"who knows {each.known:,} rows", f"{figure(each.risk)} ({span(each.interval)})"
 
 
 def _evidence(risk: Risk, with_words: bool) -> Iterator[Grid]:
@@ -129,35 +123,18 @@ def _evidence(risk: Risk, with_words: bool) -> Iterator[Grid]:
             yield Grid(headers, [[*map(cell, row.values())] for row in rows], labels)
 
 
-def _task_tables(task: TaskResult) -> Iterator[Grid]:
-    """Yield the scores and the size of each gap, and then the groups that each gap is between."""
-    named = {"before": task.before, "now": task, "not retrained": task.deployed}
-    sides = {title: side for title, side in named.items() if side}
-    rows = [
-        (task.metric, *(figure(side.score) for side in sides.values())),
-        ("  95% interval", *(span(side.interval) for side in sides.values())),
-    ]
+def _scores(task: TaskResult) -> Rows:
+    yield "all rows", figure(task.score)
+    yield "  95% interval", span(task.interval)
     for concept, scores in task.by_class.items():
-        for value in sorted(scores, key=scores.__getitem__)[:_CLASSES_SHOWN]:
-            cells = [figure(side.by_class[concept].get(value)) for side in sides.values()]
-            rows.append((f"  where {concept} is {value}", *cells))
-    entries = list(zip(*(side.fairness for side in sides.values()), strict=True))
-    uneven = sorted(entries, key=lambda entry: -max(each.gdp or 0 for each in entry))
-    entries = [e for e in entries if not e[0].coordinate or e in uneven[:_COORDINATES_SHOWN]]
-    for entry in entries:
+        for value in list(scores)[:_MOST_SHOWN]:
+            yield f"where {concept} is {value}", figure(scores[value])
+    for fairness in sorted(task.fairness, key=lambda each: -(each.gdp or 0))[:_MOST_SHOWN]:
+        name = fairness.coordinate or fairness.concept
         for key, title in GAPS.items():
-            if any(cells := [figure(getattr(each, key)) for each in entry]):
-                rows.append((f"{title} by {entry[0].coordinate or entry[0].concept}", *cells))
-    yield Grid((f"task {task.name}", *sides), rows)
-    for entry in entries:
-        if gaps := [row for side in zip(sides, entry, strict=True) for row in _gap_rows(*side)]:
-            title = f"widest gap by {entry[0].coordinate or entry[0].concept}"
-            yield Grid((title, "groups' rates", "gap", "95% interval"), gaps, labels=2)
-
-
-def _gap_rows(when: str, fairness: Fairness) -> Iterator[tuple[str, ...]]:
-    for gap in fairness.gaps:
-        of_class = "" if gap.task_class is None else f" of {gap.task_class!r}"
-        rates = {each.group: figure(each.rate) for each in gap.groups}
-        between = ", ".join(f"{name}: {rates[name]}" for name in gap.between)
-        yield f"{gap.measure}{of_class}, {when}", between, f"{gap.gap:+.3f}", span(gap.interval)
+            if (gap := getattr(fairness, key)) is not None:
+                yield f"{title} by {name}", figure(gap)
+        for gap in fairness.gaps:
+            rate = gap.measure + ("" if gap.task_class is None else f" of {gap.task_class!r}")
+            for each in (group for group in gap.groups if group.group in gap.between):
+                yield f"{rate} where {name} is {each.group}", figure(each.rate)

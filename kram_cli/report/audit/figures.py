@@ -11,27 +11,11 @@ from kram_cli.measure.grouping import bands
 from kram_cli.measure.neighbours import Alignment
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.views import Views
-from kram_cli.report.audit.summary import RISKS, classes_of
 from kram_cli.report.charts import GREY, PALETTE, Axis, Chart
 
 _MEASURED, _LIMIT, _BOUND, *_, _PROJECTED = PALETTE
 _RAMP = ("#440154", "#3b528b", "#21918c", "#5ec962", "#e3c800")
 _POINTS = 700
-
-
-class Gauge(NamedTuple):
-    """Bars for a leakage or a risk, drawn as the attacker's success from 0 to 100%."""
-
-    title: str
-    verdict: str | None
-    chance: float
-    limit: float | None
-    before: float | None
-    now: float
-    interval: tuple[float, float]
-
-    def percent(self, value: float) -> float:
-        return round(100 * (self.chance + max(value, 0) * (1 - self.chance)), 2)
 
 
 class Figure(NamedTuple):
@@ -40,25 +24,6 @@ class Figure(NamedTuple):
     charts: dict[str, Chart]
     legend: dict[str, str]
     caption: str
-
-
-def gauges(audit: AuditResult) -> Iterator[Gauge]:
-    """Yield one for each measured concept and each risk that counts."""
-    for each in (concept for concept in audit.concepts if concept.probes):
-        classes = classes_of(each)
-        title = f"How often {each.name} is guessed rightly"
-        if not classes:
-            title = f"How much of the variance in {each.name} is predicted"
-        chance = 1 / classes if classes else 0
-        before = each.before.leakage if each.before else None
-        yield Gauge(title, each.verdict, chance, each.limit, before, each.leakage, each.interval)
-    for risk in audit.counted_risks:
-        if risk.risk is not None and risk.control is not None:
-            title = f"How often an attacker can {RISKS[risk.name].test}"
-            before = risk.before.risk if risk.before else None
-            yield Gauge(
-                title, risk.verdict, risk.control, risk.limit, before, risk.risk, risk.interval
-            )
 
 
 def figures(audit: AuditResult) -> Iterator[Figure]:

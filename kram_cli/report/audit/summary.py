@@ -1,13 +1,14 @@
 """An audit in one table and a few sentences, for someone who must decide on a release."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from kram_cli.core.criteria import Criteria
 from kram_cli.core.wording import accuracy, guessed
 from kram_cli.measure.audit_result import AuditResult
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.risks.assessment import Risk
-from kram_cli.measure.verdict import Interval
+from kram_cli.measure.verdict import Interval, decide
 from kram_cli.report.tables import Grid, figure, span
 
 
@@ -49,7 +50,7 @@ class Commands(NamedTuple):
     sample_more: Sequence[str] = ()
 
 
-def classes_of(concept: Leakage) -> int | None:
+def _classes(concept: Leakage) -> int | None:
     return concept.probed_classes if concept.classes else None
 
 
@@ -69,7 +70,7 @@ def finding(found: Leakage | Risk) -> str:
     if not found.probes:
         return f"There are too few labels to measure {found.name!r}."
     before = found.before.leakage if found.before and found.before.probes else None
-    return guessed(found.name, classes_of(found), found.leakage, before)
+    return guessed(found.name, _classes(found), found.leakage, before)
 
 
 def explanation(audit: AuditResult) -> Iterator[str]:
@@ -83,8 +84,8 @@ def explanation(audit: AuditResult) -> Iterator[str]:
         findings.sort(key=lambda each: not each.blocks_pass)
         reasons = [] if found.verdict == "pass" or clear_fail else [f.message for f in findings]
         if found.probes:
-            allowed = f"limit allows {accuracy(found.limit, classes_of(found))}"
-            top = accuracy(found.interval[1], classes_of(found))
+            allowed = f"limit allows {accuracy(found.limit, _classes(found))}"
+            top = accuracy(found.interval[1], _classes(found))
             yield f"The {allowed}." if clear_fail else f"It may be up to {top}, and the {allowed}."
     yield from [reason for reason in reasons if reason not in audit.rows.warnings][:2]
     if audit.on_training_rows:
@@ -96,31 +97,31 @@ def scope(audit: AuditResult) -> str:
     rows = audit.rows
     share = f" of {rows.total_rows:,}" if len(rows) < rows.total_rows else ""
     unseen = " that the model never trained on" if rows.skipped_rows else ""
-    named = {"leakage": audit.concepts, "risk": audit.counted_risks}
-    measures = " or ".join(name for name, found in named.items() if found)
-    meaning = f"A {measures} of 0 is chance, and 1 is certainty."
+    meaning = f"A {'leakage' if audit.concepts else 'risk'} of 0 is chance, and 1 is certainty."
     return f"Tested on {len(rows):,}{share} rows{unseen}. {meaning}"
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
+    """A row of the summary's table. One that counts in the verdict is also drawn on the page."""
+
     title: str
-    before: float | None
     now: float | None
     interval: Interval | None = None
+    before: float | None = None
     limit: float | None = None
     verdict: str | None = None
+    chance: float = 0
+    """This is how often the attacker succeeds at a figure of 0."""
+    caption: str = ""
+
+    def percent(self, value: float) -> float:
+        """Return how often the attacker succeeds at this figure."""
+        return round(100 * (self.chance + max(value, 0) * (1 - self.chance)), 2)
 
 
 def overview(audit: AuditResult) -> Grid:
     """Return one table of what counts in the verdict, and of what erasure cost."""
-    return _grid([*_verdict_lines(audit), *_cost_lines(audit)])
-
-
-def costs(audit: AuditResult) -> Grid:
-    return _grid(list(_cost_lines(audit)))
-
-
-def _grid(lines: list[_Line]) -> Grid:
+    lines = [*verdict_lines(audit), *cost_lines(audit)]
     columns = {
         "": [line.title for line in lines],
         "before": [figure(line.before) for line in lines],
@@ -133,49 +134,72 @@ def _grid(lines: list[_Line]) -> Grid:
     return Grid(list(filled), list(zip(*filled.values(), strict=True)))
 
 
-def _verdict_lines(audit: AuditResult) -> Iterator[_Line]:
-    for whole in audit.concepts:
-        for each in (whole, *(whole.parts or ())):
-            before = each.before.leakage if each.before else None
-            now = each.leakage if each.probes else None
-            title = f"leakage of {each.name}"
-            yield _Line(title, before, now, each.interval, each.limit, each.verdict)
-        if (more := whole.projected) and (
-            audit.criteria.attacker_labels or 0
-        ) > whole.labelled_rows:
-            yield _Line(f"  with {more.labels:,} labels", None, more.leakage, more.interval)
-        if (pooled := whole.pooled) and audit.criteria.pooled:
-            title = "  with each group pooled"
-            yield _Line(title, None, pooled.leakage, pooled.interval, whole.limit, pooled.verdict)
-        if measured := [each for each in whole.by if each.interval]:
-            most = max(measured, key=lambda each: (each.verdict != "pass", each.leakage))
-            title = f"  where {most.column} is {most.value}"
-            yield _Line(title, None, most.leakage, most.interval, whole.limit, most.verdict)
-    for risk in audit.counted_risks:
-        before = risk.before.risk if risk.before else None
-        yield _Line(
-            f"risk to {risk.name}", before, risk.risk, risk.interval, risk.limit, risk.verdict
+def verdict_lines(audit: AuditResult) -> Iterator[Line]:
+    for concept in audit.concepts:
+        line = _leakage_line(concept)
+        yield line
+        for attacker, found in _stronger_attackers(concept, audit.criteria):
+            yield line._replace(
+                title=f"  {attacker}",
+                now=found.leakage,
+                interval=found.interval,
+                before=None,
+                verdict=decide(found.interval, concept.limit),
+                caption=f"The same, {attacker}",
+            )
+        yield from map(_leakage_line, concept.parts or ())
+    for risk in (each for each in audit.risks if each.verdict):
+        line = Line(f"risk to {risk.name}", risk.risk, risk.interval)
+        yield line._replace(
+            before=risk.before.risk if risk.before else None,
+            limit=risk.limit,
+            verdict=risk.verdict,
+            chance=risk.control or 0,
+            caption=f"How often an attacker can {RISKS[risk.name].test}",
         )
 
 
-def _cost_lines(audit: AuditResult) -> Iterator[_Line]:
+def _leakage_line(found: Leakage) -> Line:
+    classes = _classes(found)
+    told = "How often {} is guessed" if classes else "How much of the variance in {} is predicted"
+    return Line(
+        title=f"leakage of {found.name}",
+        now=found.leakage if found.probes else None,
+        interval=found.interval,
+        before=found.before.leakage if found.before else None,
+        limit=found.limit,
+        verdict=found.verdict,
+        chance=1 / classes if classes else 0,
+        caption=told.format(found.name),
+    )
+
+
+def _stronger_attackers(concept: Leakage, criteria: Criteria) -> Iterator[tuple[str, Any]]:
+    if concept.projected and (criteria.attacker_labels or 0) > concept.labelled_rows:
+        yield f"with {concept.projected.labels:,} labels", concept.projected
+    if concept.pooled and criteria.pooled:
+        yield "with each group pooled", concept.pooled
+    if measured := [each for each in concept.by if each.interval]:
+        most = max(measured, key=lambda each: (each.verdict != "pass", each.leakage))
+        yield f"where {most.column} is {most.value}", most
+
+
+def cost_lines(audit: AuditResult) -> Iterator[Line]:
     if audit.search:
         found = audit.search.raw_queries
-        yield _Line("top ten still found", None, found.recall, found.recall_interval)
-        yield _Line("  in the top hundred", None, found.recall_in_100)
+        yield Line("search: top ten kept", found.recall, found.recall_interval)
+        yield Line("  within the top 100", found.recall_in_100)
         if worst := found.worst_class:
-            yield _Line(f"  worst class: {worst.value}", None, worst.recall)
+            yield Line(f"  worst class: {worst.value}", worst.recall)
     if matches := audit.retrieval:
         before = matches.before.hit if matches.before else None
-        yield _Line("a match comes first", before, matches.hit, matches.hit_interval)
+        yield Line("a match comes first", matches.hit, matches.hit_interval, before)
     for task in audit.tasks:
         before = task.before.score if task.before else None
-        yield _Line(f"score of task {task.name}", before, task.score, task.interval)
+        yield Line(f"task score: {task.name}", task.score, task.interval, before)
         if lowest := task.worst_class:
-            earlier = (
-                task.before.by_class[lowest.concept].get(lowest.value) if task.before else None
-            )
-            yield _Line(f"  worst class: {lowest.value}", earlier, lowest.score)
+            before = task.before.by_class[lowest.concept].get(lowest.value) if task.before else None
+            yield Line(f"  worst class: {lowest.value}", lowest.score, None, before)
 
 
 def next_step(audit: AuditResult, commands: Commands) -> tuple[str, Sequence[str]]:
@@ -203,15 +227,3 @@ def next_step(audit: AuditResult, commands: Commands) -> tuple[str, Sequence[str
     more = f"About {needed:,} labelled rows" if needed else "More rows"
     unseen = " that the model never saw" if rows.skipped_rows else ""
     return f"Do not release these vectors yet. {more}{unseen} would decide it.", ()
-
-
-def not_tested(audit: AuditResult) -> Iterator[str]:
-    """Name each attack that the audit had no columns for."""
-    if not audit.concepts:
-        yield "guess a concept, such as age (--concept)"
-    elif not audit.criteria.pooled and audit.rows.groups is None:
-        yield "guess more from several rows of one person (--group)"
-    tested = {risk.name for risk in audit.risks}
-    yield from (
-        f"{each.test} ({each.option})" for name, each in RISKS.items() if name not in tested
-    )

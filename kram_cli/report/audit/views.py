@@ -1,7 +1,7 @@
 """An audit for the terminal, as plain text and as a page."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import date
 
 from rich.console import Console, RenderableType
@@ -22,7 +22,7 @@ def terminal_views(
     for section in sections(audit, with_words=True) if verbose else ():
         yield plain(f"\n{section.title}", "bold")
         yield plain(" ".join(section.sentences))
-        for grid in section.tables:
+        for grid in (each for each in section.tables if each.rows):
             yield from ("", table(*grid))
     sentence, command = summary.next_step(audit, commands)
     if sentence:
@@ -37,28 +37,10 @@ def summary_text(audit: AuditResult) -> str:
     return text.getvalue().rstrip()
 
 
-def page(
-    audit: AuditResult,
-    *,
-    name: str,
-    notes: Mapping[str, str],
-    command: str,
-    files: Mapping[str, str],
-    show_text: bool,
-) -> str:
-    from kram_cli.report.audit.figures import figures, gauges
+def page(audit: AuditResult, **about: object) -> str:
+    """`about` holds the user's `request`, and the `files` that were read with their digests."""
+    from kram_cli.report.audit.figures import figures
     from kram_cli.report.page import render
 
-    return render(
-        "audit.html",
-        audit=audit,
-        summary=summary,
-        gauges=gauges(audit),
-        figures=figures(audit),
-        sections=sections(audit, with_words=show_text),
-        day=date.today(),
-        name=name,
-        notes=notes,
-        command=command,
-        files=files,
-    )
+    helpers = {"summary": summary, "sections": sections, "figures": figures}
+    return render("audit.html", audit=audit, day=date.today(), **helpers, **about)
