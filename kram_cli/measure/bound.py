@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.sparse import csr_array
 from scipy.special import rel_entr
 
@@ -135,6 +134,8 @@ def mean_bound(seen: float, weights: np.ndarray, risk: float) -> float:
     Each of Hoeffding's two inequalities rules out the means under some threshold, so the better
     one may be taken at no further risk.
     """
+    from scipy.optimize import brentq  # it is slow to import, and most audits need no bound
+
     log_risk = math.log(1 / risk)
     high = min(seen + math.sqrt(log_risk * (weights**2).sum() / 2), 1 - 1e-12)
 

@@ -4,135 +4,113 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kram_cli.measure import faiss_client
-from kram_cli.measure.cross_validation import FEWEST_UNITS, FOLDS, CrossValidation
-from kram_cli.measure.probe_scores import BINS, ProbeScores
-from kram_cli.measure.probes import WHITENED_LINEAR
-from kram_cli.measure.results import Finding, Point, Question
+from kram_cli.measure.cross_validation import FEWEST_UNITS, CrossValidation
+from kram_cli.measure.probes.kernels import squared_distances
+from kram_cli.measure.repeats import Repeats
+from kram_cli.measure.results import Finding, Leakage
+from kram_cli.measure.scores import Scores
 from kram_cli.measure.targets import Numbers
+from kram_cli.measure.verdict import FOLDS
 
 _TELLING = 0.05
 _NEAR = 0.3
 """Rows nearer than this share of a neighbourhood's radius are near-duplicates."""
 
 
-def too_few(rows: int, units: int, classes: dict[str, int] | None) -> Finding:
-    counted = f"{rows:,} labelled rows"
-    if units < rows:
+def too_few(result: Leakage, units: int) -> Finding:
+    counted = f"{result.labelled_rows:,} labelled rows"
+    if units < result.labelled_rows:
         counted += f", which count as {units:,} once groups and identical vectors are joined"
-    varied = f"two classes with {FOLDS} or more each" if classes else "values that vary"
+    varied = f"two classes with {FOLDS} or more each" if result.classes else "values that vary"
     needs = f"A probe needs {FEWEST_UNITS} independent rows, and {varied}"
     return Finding("too-few-rows", f"{needs}. There are {counted}.", blocks_pass=True)
 
 
-def rare_classes(names: Sequence[str]) -> Iterator[Finding]:
-    if names:
-        listed = ", ".join(map(repr, names[:5]))
-        if len(names) > 5:
-            listed += f" and {len(names) - 5} more"
-        yield Finding(
-            "rare-classes",
-            f"Too rare to probe, with under {FOLDS} independent rows each: {listed}. The top of "
-            "the interval assumes that they can be recovered. Merge them with other classes, "
-            "label more rows, or leave them out with --missing.",
+def about_figures(result: Leakage) -> Iterator[Finding]:
+    """Yield the reasons to withhold a pass that the concept's own figure does not show."""
+    main, limit = result.main_classes, result.limit
+    if main and result.is_diluted:
+        message = (
+            f"Among the main classes, {main.name}, the leakage is {main.leakage:.2f}, which the "
+            "other classes dilute. If those stand for no answer, name them with --missing."
         )
-
-
-def failed(names: Sequence[str]) -> Iterator[Finding]:
-    if names:
-        yield Finding(
-            "probe-failed",
-            f"The {' and '.join(names)} probe gave no finite answer, so what it would have read is "
-            "unknown. Look for extreme values in the vectors, or try another --seed.",
-            blocks_pass=True,
+        yield Finding("diluted", message, blocks_pass=True)
+    if result.question and result.question.exposed:
+        message = (
+            f"The concept's figure is an average, which hides that {result.question.sentence}. "
+            "Erase and audit that question as a concept of its own."
         )
-
-
-def copies(recurring: float, lookup: float, grouped: bool) -> Iterator[Finding]:
-    """`recurring` is the share of rows whose vector many hold; `lookup`, what they give away."""
-    if lookup > _TELLING:
-        advice = "" if grouped else " If they are one person's or document's, say so with --group."
-        yield Finding(
-            "copies",
-            f"{recurring:.0%} of the labelled rows are identical to many others, as the zero "
-            f"vectors of a failed encoding are, and looking them up gives a leakage of up to "
-            f"{lookup:.2f}. No eraser can part identical rows: mend or remove them.{advice}",
+        yield Finding("exposed-class", message, blocks_pass=True)
+    projected = result.at(result.attacker_labels)
+    if result.leakage <= limit < projected.leakage:
+        message = (
+            f"This was measured with {result.labelled_rows:,} labels. An attacker with "
+            f"{projected.labels:,} is expected to reach a leakage of {projected.leakage:.2f}."
         )
+        yield Finding("more-labels", message, blocks_pass=True)
 
 
-def more_labels(leakage: float, projected: Point, limit: float) -> Iterator[Finding]:
-    if projected.leakage > leakage and projected.interval[1] >= limit:
-        yield Finding(
-            "more-labels",
-            f"This pass would not survive ten times the labels: with {projected.labels:,}, the "
-            f"leakage is projected to be {projected.leakage:.2f}, and up to "
-            f"{projected.interval[1]:.2f}. To judge against such an attacker, add "
-            f"--attacker-labels {projected.labels}.",
+def about_probes(scores: Scores) -> Iterator[Finding]:
+    if failed := sorted({name for trial in scores.trials for name in trial.failed}):
+        message = (
+            f"The {' and '.join(failed)} probe gave no finite answer, so what it would have read "
+            "is unknown. Look for extreme values in the vectors, or try another --seed."
         )
-
-
-def about(scores: ProbeScores) -> Iterator[Finding]:
-    """Findings in the probes' predictions."""
-    target, linear = scores.cv.target, scores.of_probe(WHITENED_LINEAR.name)
-    margin = scores.margins.errors(len(linear.signal), tail=0.001) * linear.signal_error
-    if (linear.signal < -margin).any():
-        yield Finding(
-            "below-chance",
-            "A linear probe scores well below chance, so an eraser was probably fitted on these "
-            "very rows. Their scores say nothing of new rows: audit rows that it never saw.",
-            blocks_pass=True,
+        yield Finding("probe-failed", message, blocks_pass=True)
+    if any(name.endswith("-reversed") for name in scores.by_probe):
+        message = (
+            "A probe is reliably wrong, as happens on the rows that an eraser was fitted on. An "
+            "attacker can turn its answers round, so that counts as a leak."
         )
+        yield Finding("below-chance", message)
+    target = scores.cv.target
     if isinstance(target, Numbers):
-        column, plain = scores.leader[1], scores.estimate.value[:, ~scores.binned].max()
-        if scores.best.name == BINS:
-            meaning = {
-                "order": "whether a value is high or low",
-                "spread": "how far a value lies from the middle",
-                "pattern": "which bands a value may lie in",
-            }[target.aspects[column]]
-            yield Finding(
-                "quantile-bins",
-                f"The {target.aspects[column]} of {target.names[column]!r} is more recoverable "
-                f"than its value (R² {max(plain, 0):.2f}): the vectors tell {meaning}. The leakage "
-                "given is that of its quantile bins.",
+        by_value = scores.reading("", scores.estimate.at((..., np.equal(target.aspects, "value"))))
+        if scores.best.interval[0] > by_value.leakage:
+            message = (
+                f"The {target.aspects[scores.column]} of {target.names[scores.column]!r} can be "
+                f"read better than its value, whose R² is {by_value.leakage:.2f}. The leakage "
+                "given is that of its ranks."
             )
+            yield Finding("quantile-bins", message)
 
 
-def exposed(question: Question | None) -> Iterator[Finding]:
-    if question and question.exposed:
-        yield Finding(
-            "exposed-class",
-            f"The concept's figure is an average, which hides that {question.sentence}. Erase and "
-            "audit that question as a concept of its own.",
-            blocks_pass=True,
+def about_rows(rare: Sequence[str], repeats: Repeats, grouped: bool) -> Iterator[Finding]:
+    if rare:
+        listed = ", ".join(map(repr, rare[:5])) + (f" and {len(rare) - 5} more" if rare[5:] else "")
+        message = (
+            f"These classes have under {FOLDS} independent rows each, which is too few to probe: "
+            f"{listed}. The upper bound assumes that they can be recovered. Merge them with other "
+            "classes, label more rows, or leave them out with --missing."
         )
-
-
-def _twinned(z: np.ndarray, test: np.ndarray, train: np.ndarray) -> float:
-    """The share of test rows that are far nearer to one training row than to the nearest 5%."""
-    k = min(1 + len(train) // 20, 500)
-    squares, _ = faiss_client.nearest(z[test], [(z[train], train)], k)
-    products = (z[test] @ z[test].T).astype(np.float64)
-    dimensions = np.trace(products) ** 2 / (np.square(products).sum() + 1e-30)
-    # In few dimensions unrelated rows come close too: by chance, one test row in 1,000 may.
-    chance = (1e-3 / k) ** (2 / max(dimensions, 1))
-    return float((squares[:, 0] < min(_NEAR**2, chance) * squares[:, -1]).mean())
+        yield Finding("rare-classes", message)
+    if repeats.lookup > _TELLING:
+        advice = "" if grouped else " If they are one person's or document's, say so with --group."
+        message = (
+            f"{repeats.share:.0%} of the labelled rows are identical to many others, as the zero "
+            f"vectors of a failed encoding are, and looking them up gives a leakage of up to "
+            f"{repeats.lookup:.2f}. No eraser can part identical rows: mend or remove them.{advice}"
+        )
+        yield Finding("copies", message)
 
 
 def near_duplicates(cv: CrossValidation, grouped: bool) -> Iterator[Finding]:
-    """Whether test rows have close twins among the training rows, whose labels they give away."""
+    """Tell whether test rows have close twins among the training rows, which give labels away."""
     test, train = np.flatnonzero(cv.folds == 0), np.flatnonzero(cv.folds > 0)
     # Identical rows lie in several folds only if they are known to be no one record's copies.
-    test = test[~np.isin(cv.views.cells[test], cv.views.cells[train])]
-    if not len(test):
-        return
-    test = test[:: 1 + len(test) // 400]
-    share = max(_twinned(z, test, train) for z in (cv.views.scaled, cv.views.whitened))
-    if share * len(test) >= max(0.03 * len(test), 3):
+    test = test[~np.isin(cv.views.cells[test], cv.views.cells[train])][:: 1 + len(test) // 400]
+    z, count = cv.views.scaled, min(len(train) // 20, 500)
+    squares = np.partition(squared_distances(z[test], z[train]), count)[:, : count + 1]
+    products = (z[test] @ z[test].T).astype(np.float64)
+    dimensions = np.trace(products) ** 2 / (np.square(products).sum() + 1e-30)
+    # In few dimensions unrelated rows come close too: by chance, one test row in 1,000 may.
+    chance = (1e-3 / (count + 1)) ** (2 / max(dimensions, 1))
+    twins = np.count_nonzero(squares.min(1) < min(_NEAR**2, chance) * squares[:, -1])
+    if twins >= max(0.03 * len(test), 3):
         advice = "Check that --group covers" if grouped else "Use --group with a column that marks"
-        yield Finding(
-            "near-duplicates",
-            f"{share:.0%} of test rows have a near-duplicate among the training rows, so a probe "
-            f"may be recognising a person or document, not the concept. {advice} rows that belong "
-            "together.",
+        message = (
+            f"{twins / len(test):.0%} of test rows have a near-duplicate among the training rows, "
+            f"so a probe may be recognising a person or document, not the concept. {advice} rows "
+            "that belong together."
         )
+        yield Finding("near-duplicates", message)

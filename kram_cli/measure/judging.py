@@ -1,25 +1,26 @@
 """One concept's leakage and verdict, as `audit`, `fit` and `compare` all measure it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from kram_cli.core.criteria import Criteria
+from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure import findings, probes, side_knowledge
+from kram_cli.measure import side_knowledge
 from kram_cli.measure.bound import Bound
-from kram_cli.measure.leakage import measure_leakage
-from kram_cli.measure.learning_curve import FURTHER
+from kram_cli.measure.cross_validation import CrossValidation
+from kram_cli.measure.leakage import FURTHER, Setting, measure_leakage, run_probes
+from kram_cli.measure.learning_curve import LearningCurve
+from kram_cli.measure.main_classes import main_classes
 from kram_cli.measure.options import JudgeOptions
-from kram_cli.measure.results import Finding, Leakage, Point
-from kram_cli.measure.simulation import Simulation
+from kram_cli.measure.results import Finding, Leakage, Point, Pooled, Subgroup
 from kram_cli.measure.verdict import worst
 
-_SIMULATION_TEST_ROWS = 3000
+_ROWS_PER_CODE = 20
+_MOST_CODES = 250
 
 
 @dataclass(frozen=True)
@@ -35,24 +36,26 @@ class QuickEstimate:
 def estimate_leakage(
     z: np.ndarray, rows: Dataset, concept: Concept, options: JudgeOptions
 ) -> QuickEstimate | None:
-    """Estimate what `judge` would find. Return None if the labelled rows are too few."""
-    found = measure_leakage(
-        z,
-        concept,
-        groups=rows.together,
-        records=rows.records,
-        attacker_labels=options.attacker_labels,
-        every_fold=True,
-        seed=options.seed,
-        device=options.device,
-        only=probes.CONTROL,
-    )
-    if not found.probes:
+    """Estimate what `judge` would find. Return None if the labelled rows are too few.
+
+    This scores the blend of the cheap probes, so no lucky probe raises it, and it may be negative.
+    """
+    units = splits.units(rows.records, rows.together, [concept])
+    cv = CrossValidation.of(z, concept, units, options)
+    if cv is None:
         return None
-    blend = next(probe for probe in found.probes if probe.name == "blend")
-    error = (blend.interval[1] - blend.interval[0]) / 4
-    gain = found.at(found.attacker_labels).leakage - found.leakage
-    return QuickEstimate(blend.leakage, error, blend.leakage + gain, 1.5 * error)
+    scores = next(run_probes(cv, concept.name, Setting(1, replace(options, effort="quick"))))
+    labels = int(concept.labelled.sum())
+    curve = LearningCurve(Point(labels, 0, (0, 1)), scores.by_size, cv.target.leakage)
+    signal, error = map(float, scores.by_size.at(0))
+    main = main_classes(scores)
+    if main and main.interval[0] > max(signal, 0):
+        signal, error = main.leakage, (main.interval[1] - main.leakage) / 1.645
+    figures = []
+    for count in (labels, options.attacker_labels or labels):
+        low, middle, high = (curve.expected(signal + each, count) for each in (-error, 0, error))
+        figures += [middle, (high - low) / 2]
+    return QuickEstimate(*figures)
 
 
 def judge(
@@ -60,81 +63,96 @@ def judge(
     rows: Dataset,
     concept: Concept,
     criteria: Criteria,
-    options: JudgeOptions | None = None,
+    options: JudgeOptions,
     *,
     bounds: Mapping[str, Bound] | None = None,
-    simulated: Sequence[Point] = (),
-    **probing: Any,
+    hints: np.ndarray | None = None,
 ) -> Leakage:
-    """Judge one concept in z, and each of its parts, against every attacker that counts."""
-    if options:
-        probing |= {
-            "seed": options.seed,
-            "device": options.device,
-            "progress": options.progress,
-            "attempts": options.attempts,
-            "attacker_labels": options.attacker_labels or criteria.attacker_labels,
-            "quick": options.effort == "quick",
-            "every_class": options.every_class,
-        }
-    results = []
-    for each, limit in criteria.with_parts(concept):
-        probing["bound"] = bounds[each.name] if bounds else None
-        probing["simulated"] = simulated if each is concept else ()
-        results.append(_judge_one(z, rows, each, limit, criteria, **probing))
-    whole, *parts = results
-    verdict = worst([each.verdict for each in results])
-    return replace(whole, parts=tuple(parts) or None, verdict=verdict)
+    """Judge one concept in z, and each of its parts, against every attacker that counts.
+
+    `bounds` holds those that a search among erasers has proved, by concept. `hints` holds other
+    models' predictions for the rows.
+    """
+
+    def judged(each: Concept, limit: float, options: JudgeOptions) -> Leakage:
+        labels = max(criteria.attacker_labels or 0, options.attacker_labels or 0)
+        usual = min(max(rows.total_rows, len(rows)), FURTHER * int(each.labelled.sum()))
+        setting = Setting(
+            limit=limit,
+            options=replace(options, attacker_labels=labels or usual),
+            by_interval=criteria.attacker_labels is not None,
+            groups=rows.together,
+            records=rows.records,
+            side={} if hints is None else {"task": hints},
+            bound=bounds[each.name] if bounds else None,
+            every_fold=criteria.pooled or bool(rows.by),
+        )
+        return _with_side_knowledge(z, rows, each, setting, criteria.pooled)
+
+    whole, *parts = (judged(each, limit, options) for each, limit in criteria.with_parts(concept))
+    if whole.verdict != "fail" and not bounds and (codes := _as_classes(concept)):
+        limit = criteria.limit_of(replace(codes, name=concept.name))
+        as_classes = judged(codes, limit, replace(options, effort="quick"))
+        if worst([whole.verdict, as_classes.verdict]) != whole.verdict:
+            parts.append(as_classes)
+    doubts = [Finding("doubtful-input", text, blocks_pass=True) for text in rows.blocking_warnings]
+    whole = replace(whole, parts=tuple(parts) or None)
+    found = (*whole.findings, *_other_attackers(whole, criteria.pooled), *doubts)
+    verdict = worst([whole.verdict, *(part.verdict for part in parts)])
+    verdict = worst([verdict, "inconclusive"]) if doubts else verdict
+    return replace(whole, verdict=verdict, findings=found)
 
 
-def _judge_one(
-    z: np.ndarray,
-    rows: Dataset,
-    concept: Concept,
-    limit: float,
-    criteria: Criteria,
-    *,
-    pooling: bool = True,
-    **probing: Any,
+def _with_side_knowledge(
+    z: np.ndarray, rows: Dataset, concept: Concept, setting: Setting, pooling: bool
 ) -> Leakage:
-    groups, records = rows.together, rows.records
-    probing = {"attacker_labels": criteria.attacker_labels} | probing
-    whole = criteria.pooled or bool(rows.by)
-    found = measure_leakage(
-        z, concept, groups=groups, records=records, limit=limit, every_fold=whole, **probing
-    )
-    how = {k: v for k, v in probing.items() if k in ("seed", "device", "attempts")}
-    if rows.groups is not None and (pooling or criteria.pooled):
-        found = side_knowledge.with_pooling(found, z, concept, rows.groups, criteria.pooled, **how)
-    if rows.by:
-        found = side_knowledge.with_subgroups(found, z, concept, rows.by, groups, records, **how)
-    more = [Finding("doubtful-input", text, blocks_pass=True) for text in rows.blocking_warnings]
-    verdict = worst([found.verdict, "inconclusive"]) if more else found.verdict
-    if verdict == "pass" and found.projected and not probing["attacker_labels"]:
-        more += findings.more_labels(found.leakage, found.projected, limit)
-    return replace(found, verdict=verdict, findings=(*found.findings, *more))
+    """Measure single rows, and then groups and subgroups. `pooling` makes groups count."""
+    found = measure_leakage(z, concept, setting)
+    if not found.blend:
+        return found
+    verdicts = [found.verdict]
+    if rows.groups is not None and (pooling or setting.options.effort != "quick"):
+        quick = replace(setting, options=replace(setting.options, effort="quick"))
+        pooled = side_knowledge.pooled(
+            found, z, concept, rows.groups, setting if pooling else quick
+        )
+        found = replace(found, pooled=pooled)
+        verdicts += [pooled.verdict] if pooling else []
+    by = tuple(side_knowledge.subgroups(found, z, concept, rows.by, setting))
+    verdicts += [each.verdict for each in by if each.verdict]
+    return replace(found, by=by, verdict=worst(verdicts))
 
 
-def simulated_attack(
-    rows: Dataset,
-    concept: Concept,
-    eraser: Any,
-    criteria: Criteria,
-    seed: int,
-    device: str,
-) -> Sequence[Point]:
-    """Some rows are the test, and the attacker's extra labels are made from the others."""
-    given, original = int(concept.labelled.sum()), rows.original
-    labels = criteria.attacker_labels or FURTHER * given
-    if original is None or labels <= given or (eraser is None and given == len(rows)):
-        return ()
-    share = min(0.4, _SIMULATION_TEST_ROWS / max(given, 1))
-    held = replace(rows, concepts=(concept,)).held_out(share, seed)
-    simulation = Simulation.of(
-        original[~held], concept.take(~held), concept.take(held), rows.units[held], labels,
-        mixing=eraser is not None, seed=seed, device=device,
-    )  # fmt: skip
-    if not simulation:
-        return ()
-    erase = partial(eraser.transform, device=device) if eraser else None
-    return simulation.attack(rows.vectors[~held].__getitem__, rows.vectors[held], erase)
+def _as_classes(concept: Concept) -> Concept | None:
+    """Return the whole numbers that repeat as classes, since they may be codes."""
+    if concept.kind != "continuous" or (concept.values % 1 > 0).any():
+        return None
+    values, codes, counts = np.unique(concept.values[:, 0], return_inverse=True, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:_MOST_CODES]
+    common = common[(counts[common] >= _ROWS_PER_CODE) & ~np.isnan(values[common])]
+    if len(common) < 2 or counts[common].sum() < concept.labelled.sum() / 2:
+        return None
+    position = np.full(len(values), -1)
+    position[common] = np.arange(len(common))
+    levels = tuple(f"{value:.0f}" for value in values[common])
+    name = f"{concept.name} as classes"
+    return Concept(name, "categorical", position[codes], levels, concept.columns)
+
+
+def _other_attackers(found: Leakage, pooling: bool) -> Iterator[Finding]:
+    """Name each part, pool or subgroup that does not pass where single rows would."""
+    if found.interval[1] >= found.limit:
+        return
+    others: list[tuple[str, str, Leakage | Subgroup | Pooled]] = []
+    others += [("part", repr(part.name), part) for part in found.parts or ()]
+    others += [
+        ("subgroup", f"the rows whose {each.column} is {each.value}", each) for each in found.by
+    ]
+    if pooling and found.pooled and found.pooled.interval[1] >= found.limit:
+        others.append(("pooled", "an attacker who pools the rows of each group", found.pooled))
+    for kind, subject, each in others:
+        if each.interval and each.verdict != "pass":
+            low, high = each.interval
+            outcome = "is too high" if each.verdict == "fail" else "may be too high"
+            message = f"For {subject}, the leakage {outcome}: it is from {low:.2f} to {high:.2f}."
+            yield Finding(kind, message, blocks_pass=True)

@@ -1,112 +1,81 @@
-"""How much of a concept can be recovered from rows, with an interval and a verdict."""
+"""How much of a concept can be recovered from single rows, with an interval and a verdict."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_FIT_WIDTH
-from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
-from kram_cli.measure import exposure, faiss_client, findings, probes, verdict
+from kram_cli.measure import exposure, findings, probes, verdict
 from kram_cli.measure.bound import ROWS_PER_VALUE, Bound, leakage_bound
-from kram_cli.measure.cross_validation import BLEND, CrossValidation
-from kram_cli.measure.learning_curve import FURTHER, THINNINGS, LearningCurve
-from kram_cli.measure.probing import Folds, control, fold_by_fold
-from kram_cli.measure.question import allowed, worst_question
+from kram_cli.measure.cross_validation import CrossValidation
+from kram_cli.measure.learning_curve import LearningCurve
+from kram_cli.measure.main_classes import main_classes
+from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.question import worst_question
 from kram_cli.measure.repeats import Repeats
-from kram_cli.measure.results import Blend, Leakage, Point
-from kram_cli.measure.verdict import FOLDS, Estimate, Interval
+from kram_cli.measure.results import Blend, Leakage, Point, Reading
+from kram_cli.measure.scores import THINNINGS, Scores, Trial
+from kram_cli.measure.shift import linear_upper_bound
+from kram_cli.measure.verdict import FOLDS
 
-_ENOUGH_TESTED = {False: 2500, True: 1300}
-"""Test rows after which the full panel, or the quick one, may leave the other folds unused."""
+FURTHER = 10
+"""Unless the user states more, a leakage is projected to at most this many times the labels."""
+_WIDE_MARGIN = 0.1
 
 
-def measure_leakage(
-    x: np.ndarray,
-    concept: Concept,
-    *,
-    groups: np.ndarray | None = None,
-    records: np.ndarray | None = None,
-    limit: float = 0.05,
-    attacker_labels: int | None = None,
-    simulated: Sequence[Point] = (),
-    bound: Bound | None = None,
-    attempts: int = 1,
-    subgroups: int = 1,
-    every_fold: bool = False,
-    every_class: bool = False,
-    seed: int = 0,
-    device: str = "cpu",
-    quick: bool = False,
-    careful: bool = False,
-    only: Sequence[probes.Probe] = (),
-    hints: np.ndarray | None = None,
-    progress: Progress = no_progress,
-) -> Leakage:
-    """Probe (n, d) rows for a concept.
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What a measurement knows besides the rows and the concept."""
 
-    `records` marks copies of one record, `hints` holds other models' predictions for the rows, and
-    `attempts` and `subgroups` are as in `Margins`. With `every_class`, one that has no row counts
-    as too rare to probe. A caller that searched among erasers gives the `bound` of its search.
+    limit: float
+    options: JudgeOptions = field(default_factory=JudgeOptions)
+    by_interval: bool = False
+    """Whether the verdict goes by the interval at the attacker's labels, and not the estimate."""
+    groups: np.ndarray | None = None
+    records: np.ndarray | None = None
+    """Codes that are equal for copies of one record. By default they are found in the rows."""
+    side: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Other features of the rows that the attacker has, by the name of the probe to read them."""
+    bound: Bound | None = None
+    subgroups: int = 1
+    every_fold: bool = False
+    """Whether to test every row even if a part of them gives a clear verdict."""
 
-    `quick` takes a smaller panel and, unless `careful`, few test rows however near the limit is.
-    `only` takes a panel of the caller's, which must hold the whitened linear probe, and skips the
-    curve unless the verdict needs it. Both skip the control and the search for near-duplicates.
-    """
-    check_audit(x, [concept], limit)
-    if thorough := not (quick or only):
-        faiss_client.start()
-    labels = int(concept.labelled.sum())
-    records = duplicates.records(x) if records is None else records
+
+def measure_leakage(x: np.ndarray, concept: Concept, setting: Setting) -> Leakage:
+    """Probe (n, d) rows for a concept."""
+    check_audit(x, [concept])
+    options, groups = setting.options, setting.groups
+    records = duplicates.records(x) if setting.records is None else setting.records
     units = splits.units(records, groups, [concept])
-    cells = duplicates.identical(x)
-    if bound is None and len(np.unique(cells[concept.labelled])) * ROWS_PER_VALUE <= labels:
-        bound = leakage_bound(cells, concept, units, risk=verdict.RISK / attempts)
-    result = Leakage(
-        concept.name, concept.kind, "inconclusive", 0.0, (0.0, 1.0), len(x), labels, limit,
-        max(attacker_labels or 0, labels), classes=class_counts(concept, every_class),
-    )  # fmt: skip
-    if bound:
-        result = replace(result, bound=bound.leakage, split_bound=bound.split)
-    how: dict[str, Any] = {"groups": groups, "seed": seed, "device": device, "records": records}
-    if (cv := CrossValidation.of(x, concept, task=hints, **how)) is None:
-        return _unmeasured(result, units[concept.labelled])
-    panel = [*(only or (probes.QUICK if quick else probes.FULL))]
-    if hints is not None:
-        panel.append(probes.TASK)
-    if not cv.labelled.all():
-        panel.append(probes.SPREADING)
+    result = _unmeasured(x, concept, units, setting)
+    cv = CrossValidation.of(x, concept, units, options, side=setting.side)
+    if cv is None:
+        return _with_too_few_rows(result, len(np.unique(units[concept.labelled])))
     repeats = Repeats.of(cv, records[cv.rows], None if groups is None else groups[cv.rows])
-    if result.bound is not None or repeats.share > 0:
-        panel.append(probes.TABLE)
-
-    curve = not only or result.attacker_labels > labels
-    for done, folds in enumerate(fold_by_fold(cv, panel, curve, attempts, subgroups), 1):
-        progress(f"Probing for {concept.name}", done / FOLDS)
-        if done < FOLDS and (every_fold or len(folds.rows) < _ENOUGH_TESTED[quick]):
-            continue
-        growth = _growth(folds, result, repeats.unseen, simulated)
-        if (quick and not careful) or _clear_of(growth.at(result.attacker_labels), limit):
+    rare = [name for name in result.classes or () if name not in cv.target.names]
+    recurring = result.bound is not None or repeats.share > 0
+    for scores in run_probes(cv, concept.name, setting, recurring):
+        curve = _learning_curve(scores, result, repeats.unseen, len(rare))
+        judged = curve.at(result.attacker_labels if setting.by_interval else 0)
+        if not setting.every_fold and _is_clear(judged, setting.limit):
             break
 
-    result = _with_figures(result, folds, growth, attacker_labels or FURTHER * labels)
-    found = [*findings.failed(folds.failed), *findings.rare_classes(_unprobed(result, cv))]
-    result = replace(result, question=worst_question(folds.scores, folds.blend, concept, limit))
-    found += [*findings.about(folds.scores), *findings.exposed(result.question)]
-    found += findings.copies(repeats.share, repeats.lookup, groups is not None)
-    if thorough:
-        found += findings.near_duplicates(cv, grouped=groups is not None)
-        result = replace(result, control=control(cv, done))
-    return _with_verdict(replace(result, findings=tuple(found)))
+    result = _with_figures(result, scores, curve, concept)
+    found = [*findings.about_figures(result), *findings.about_probes(scores)]
+    found += findings.about_rows(rare, repeats, grouped=groups is not None)
+    if options.effort != "quick":
+        result = replace(result, control=_control(cv))
+        if scores.best.interval[0] > 0 and judged.interval[1] >= setting.limit:
+            found += findings.near_duplicates(cv, grouped=groups is not None)
+    return _with_verdict(replace(result, findings=tuple(found)), judged)
 
 
-def check_audit(x: np.ndarray, concepts: Sequence[Concept], limit: float = 0.05) -> None:
-    if not 0 <= limit <= 1:
-        raise KramError(f"The leakage limit is {limit}. Give a number from 0 to 1.")
+def check_audit(x: np.ndarray, concepts: Sequence[Concept]) -> None:
     if x.shape[1] > MAX_FIT_WIDTH:
         raise KramError(
             f"The vectors have width {x.shape[1]:,} and an audit's limit is {MAX_FIT_WIDTH:,}. "
@@ -116,86 +85,135 @@ def check_audit(x: np.ndarray, concepts: Sequence[Concept], limit: float = 0.05)
         concept.check_rows(len(x))
 
 
-def class_counts(concept: Concept, every: bool) -> dict[str, int] | None:
-    """The rows of `every` class, or of those that have any, most first."""
-    if not concept.categorical:
-        return None
-    counts = np.bincount(concept.values[concept.labelled], minlength=len(concept.levels))
-    order = np.argsort(-counts, kind="stable")
-    return {concept.levels[i]: int(counts[i]) for i in order if counts[i] or every}
+def run_probes(
+    cv: CrossValidation, name: str, setting: Setting, recurring: bool = False
+) -> Iterator[Scores]:
+    """Yield the scores so far after each batch of folds. `recurring` adds the table probe."""
+    options = setting.options
+    cheap = [*probes.QUICK, *map(probes.side_probe, cv.views.side)]
+    if not cv.labelled.all():
+        cheap.append(probes.SPREADING)
+    if recurring:
+        cheap.append(probes.TABLE)
+    thorough = options.effort != "quick"
+    trials: list[Trial] = []
+    for batch in cv.batches():
+        options.progress(f"Probing for {name}", batch[0] / FOLDS)
+        trial = Trial(cv, batch)
+        trial.add(probes.LINEAR)
+        if options.effort == "verdict" and not trials:
+            thorough = Scores(cv, [trial]).best.interval[0] <= setting.limit + _WIDE_MARGIN
+        options.progress(f"Probing for {name}", (batch[0] + 0.1 * len(batch)) / FOLDS)
+        trial.add([*cheap, *probes.THOROUGH] if thorough else cheap)
+        options.progress(f"Probing for {name}", (batch[0] + 0.9 * len(batch)) / FOLDS)
+        trial.add_curve([*cheap, *probes.LINEAR])
+        trials.append(trial)
+        yield Scores(cv, tuple(trials), options.attempts, setting.subgroups)
 
 
-def _unprobed(result: Leakage, cv: CrossValidation) -> list[str]:
-    probed = set(cv.target.names)
-    return [name for name in result.classes or () if name not in probed]
-
-
-def _growth(
-    folds: Folds, result: Leakage, lookup: float, simulated: Sequence[Point]
-) -> LearningCurve:
-    scores, target = folds.scores, folds.scores.cv.target
-    rare = len(_unprobed(result, scores.cv))
-    low, high = verdict.with_unprobed(
-        verdict.with_lookup(scores.interval, lookup), len(target.names), rare
+def _unmeasured(x: np.ndarray, concept: Concept, units: np.ndarray, setting: Setting) -> Leakage:
+    """Return what is known before any probe is trained."""
+    labels, bound, options = int(concept.labelled.sum()), setting.bound, setting.options
+    cells = duplicates.identical(x)
+    if bound is None and len(np.unique(cells[concept.labelled])) * ROWS_PER_VALUE <= labels:
+        bound = leakage_bound(cells, concept, units, risk=verdict.RISK / options.attempts)
+    classes = None
+    if concept.categorical:
+        counts = np.bincount(concept.values[concept.labelled], minlength=len(concept.levels))
+        order = np.argsort(-counts, kind="stable")
+        classes = {
+            concept.levels[i]: int(counts[i]) for i in order if counts[i] or options.every_class
+        }
+    return Leakage(
+        name=concept.name,
+        kind=concept.kind,
+        verdict="inconclusive",
+        leakage=0.0,
+        interval=(0.0, 1.0),
+        rows=len(x),
+        labelled_rows=labels,
+        limit=setting.limit,
+        attacker_labels=max(options.attacker_labels or 0, labels),
+        probed_classes=len(classes or ()),
+        classes=classes,
+        bound=bound.leakage if bound else None,
+        split_bound=bound.split if bound else None,
     )
+
+
+def _with_too_few_rows(result: Leakage, units: int) -> Leakage:
+    rows = verdict.ROWS_FOR_A_LIMIT / max(result.limit, 0.005) ** (2 if result.classes else 1)
+    rows = max(rows, 2 * result.labelled_rows, 2 * FOLDS * result.probed_classes)
+    finding = findings.too_few(result, units)
+    return replace(result, rows_needed=verdict.round_up(rows), findings=(finding,))
+
+
+def _learning_curve(scores: Scores, result: Leakage, lookup: float, rare: int) -> LearningCurve:
+    """Raise the best probe's upper bound by what the probes could not learn from these rows."""
+    target, best = scores.cv.target, scores.best
+    high = max(best.interval[1], linear_upper_bound(scores))
+    # Recurring vectors that stay in one fold, and rare classes, count as fully recoverable.
+    high = lookup + (1 - lookup) * high
+    if rare:
+        high = ((len(target.names) - 1) * high + rare) / (len(target.names) - 1 + rare)
     # A number's bound is about its bins, which is another scale than its R^2.
     bound = result.bound if result.bound is not None and target.categorical else 1.0
-    interval: Interval = low, max(min(high, bound), scores.best.leakage)
-    blends = Estimate(*np.stack([each.of_probe(BLEND) for each in (scores, *folds.thinned)], 1))
-    measured = Point(result.labelled_rows, scores.best.leakage, interval)
-    best = scores.estimate.signal.max(0)
-    return LearningCurve(measured, best, blends, scores.margins, target.leakage, simulated, bound)
+    interval = best.interval[0], max(min(high, bound), best.leakage)
+    measured = Point(result.labelled_rows, best.leakage, interval)
+    return LearningCurve(measured, scores.by_size, target.leakage, bound)
 
 
-def _clear_of(point: Point, limit: float) -> bool:
-    """Whether the verdict would stand with an interval half as wide again."""
+def _is_clear(point: Point, limit: float) -> bool:
+    """Tell whether the verdict would stand with an interval half as wide again."""
     low, high = point.leakage + 1.5 * (np.array(point.interval) - point.leakage)
     return not low <= limit <= high
 
 
-def _with_figures(result: Leakage, folds: Folds, growth: LearningCurve, labels: int) -> Leakage:
-    scores = folds.scores
-    fewer = [
-        Point(result.labelled_rows // part, each.best.leakage, each.best.interval)
-        for part, each in zip(THINNINGS, folds.thinned, strict=False)
-    ]
+def _with_figures(
+    result: Leakage, scores: Scores, curve: LearningCurve, concept: Concept
+) -> Leakage:
+    labels, fewer = result.labelled_rows, []
+    for thinning, estimate in zip(THINNINGS, scores.thinned, strict=False):
+        reading = scores.reading("", estimate)
+        fewer.append(Point(labels // thinning, reading.leakage, reading.interval))
+    further = result.attacker_labels if result.attacker_labels > labels else FURTHER * labels
     return replace(
         result,
-        leakage=growth.measured.leakage,
-        interval=growth.measured.interval,
-        tested_rows=len(folds.rows),
+        leakage=curve.measured.leakage,
+        interval=curve.measured.interval,
+        tested_rows=len(scores.tested.rows),
+        probed_classes=len(scores.cv.target.names) if concept.categorical else 0,
         best_probe=scores.best.name,
-        probes=scores.readings,
-        worst=exposure.worst_part(scores, allowed(result.limit)),
-        auc=scores.auc,
-        curve=(*reversed(fewer), growth.measured),
-        projected=growth.at(labels),
+        probes=tuple(scores.reading(*each) for each in scores.by_probe.items()),
+        worst=exposure.worst_part(scores),
+        main_classes=main_classes(scores),
+        question=worst_question(scores, concept, result.limit),
+        auc=exposure.area_under_curve(scores),
+        curve=(*reversed(fewer), curve.measured),
+        projected=curve.at(further),
         exposure=exposure.surest_rows(scores),
-        growth=growth.at,
-        blend=Blend(scores.cv.rows[folds.rows], folds.blend),
+        growth=curve.at,
+        blend=Blend(scores.cv.rows[scores.tested.rows], scores.blend),
     )
 
 
-def _with_verdict(result: Leakage) -> Leakage:
-    judged, limit = result.at(result.attacker_labels), result.limit
-    blocked = any(finding.blocks_pass for finding in result.findings)
-    result = replace(result, verdict=verdict.decide(judged.interval, limit, blocked))
-    question = result.question
+def _control(cv: CrossValidation) -> Reading:
+    """Return what the linear probes read when the labels are shuffled."""
+    cv = replace(cv, target=replace(cv.target, values=cv.rng.permutation(cv.target.values)))
+    trial = Trial(cv, cv.batches()[0])
+    trial.add(probes.LINEAR)
+    return Scores(cv, [trial]).best
+
+
+def _with_verdict(result: Leakage, judged: Point) -> Leakage:
+    limit, question, main = result.limit, result.question, result.main_classes
     if question and question.exposed and question.interval[0] > question.allowed:
         return replace(result, verdict="fail")
+    if main and main.interval[0] > limit:
+        return replace(result, verdict="fail")
+    blocked = any(finding.blocks_pass for finding in result.findings)
+    result = replace(result, verdict=verdict.decide(judged.interval, limit, blocked))
     if result.verdict != "inconclusive" or blocked:
         return result
-    # Probes that fell below chance by luck leave an upper bound that other rows would not repeat.
-    noise = max(probe.interval[1] - probe.leakage for probe in result.probes)
-    margin = judged.interval[0], max(judged.interval[1], judged.leakage + 1.5 * noise)
-    needed = verdict.rows_to_decide(result.labelled_rows, judged.leakage, margin, limit)
+    needed = verdict.rows_to_decide(result.labelled_rows, judged.leakage, judged.interval, limit)
     return replace(result, rows_needed=needed)
-
-
-def _unmeasured(result: Leakage, units: np.ndarray) -> Leakage:
-    rows = verdict.ROWS_FOR_A_LIMIT / max(result.limit, 0.005) ** (
-        2 if result.kind == "categorical" else 1
-    )
-    rows = max(rows, 2 * result.labelled_rows, 2 * FOLDS * len(result.classes or ()))
-    finding = findings.too_few(result.labelled_rows, len(np.unique(units)), result.classes)
-    return replace(result, rows_needed=verdict.round_up(rows), findings=(finding,))

@@ -7,8 +7,8 @@ from kram_cli.core.runtime import Progress, no_progress
 
 Effort = Literal["quick", "verdict", "full"]
 """`quick` trains only the cheap probes. It is for a figure, and must never grant a pass.
-`verdict` trains the others too, unless the cheap ones already fail the rows by a wide margin.
-`full` trains every probe whatever the verdict, and adds the control on shuffled labels.
+`verdict` trains the others too, unless a linear probe already fails the rows by a wide margin.
+`full` trains every probe whatever the verdict.
 """
 
 

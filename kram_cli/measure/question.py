@@ -1,34 +1,27 @@
-"""The yes-or-no question about a concept that is answered best. docs/leakage.md has the rules.
+"""The yes-or-no question about a concept that is answered best.
 
-A mean over classes, or an R^2, can be low while one question is easy. The test rows are split
-into parts. Each part is scored on the question, and by the rule, that the other parts chose.
+A mean over classes, or an R^2, can be low while one question is easy. A concept that leaks evenly
+at its limit also answers some questions better than that limit, so each question has a threshold:
+its leakage under such an even leak, plus a margin.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri
 
-from kram_cli.data import splits
+from kram_cli.core.criteria import CLASSES_LIMIT
 from kram_cli.data.concepts import Concept
 from kram_cli.measure.results import Question
-from kram_cli.measure.verdict import TAIL, rate_bounds, unit_interval
+from kram_cli.measure.scores import Scores
+from kram_cli.measure.shift import shift_leakage
+from kram_cli.measure.verdict import FOLDS, RISK, TAIL, rate_bounds, unit_interval
 
-if TYPE_CHECKING:  # it imports torch, which `swap` does not need
-    from kram_cli.measure.probe_scores import ProbeScores
-
-_PARTS = 5
-_TAILS = (0.002, 0.005, 0.015, 0.04, 0.1, 0.25)
-_MOST_VALUES = 256
-_BLOCK = 256
+_TAILS = np.array([0.002, 0.005, 0.015, 0.04, 0.1, 0.25])
+_MOST_VALUES = 128
 _RARE_FLAG = 0.2
 _ONE_ERROR = 0.16
 """The tail beyond one standard error."""
@@ -36,238 +29,159 @@ _NAMES_SHOWN = 8
 
 
 def allowed(limit: float, classes: int = 0) -> float:
-    """The most that a split of the classes may leak. Give `classes` for one against the rest.
+    """Return the most that a split of the classes may leak, or one of `classes` against the rest.
 
-    Among three classes no split can leak over twice the concept's leakage, and more classes get
-    no more. One class among many may leak as it does when all lie equally far apart.
+    Among three classes no split can leak over twice the concept's leakage, and more classes get no
+    more. One class among many may leak as it does when all lie equally far apart.
     """
-    threshold = _with_margin(min(2 * limit, (1 + limit) / 2))
+    threshold = float(_with_margin(min(2 * limit, (1 + limit) / 2)))
     if classes < 3 or not 0 < limit < 0.99:
         return threshold
-    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
-
-    def excess(shift: float) -> float:
-        accuracy = weights @ ndtr(nodes + shift) ** (classes - 1) / weights.sum()
-        return (accuracy * classes - 1) / (classes - 1) - limit
-
-    distance = brentq(excess, -1, 12) * (classes / (classes - 1)) ** 0.5
-    return max(threshold, _with_margin(float(2 * ndtr(distance / 2) - 1), 0.05))
+    lengths = np.linspace(0, 8, 65)
+    length = np.interp(limit, [shift_leakage(each**2, classes) for each in lengths], lengths)
+    even = 2 * ndtr(length * classes / (classes - 1) / 2) - 1
+    return max(threshold, float(_with_margin(even, 0.05)))
 
 
 def allowed_for_number(limit: float, share: np.ndarray) -> np.ndarray:
-    """The same for a tail of this share, from a Gaussian number whose R^2 is the limit."""
+    """Return the most that a tail of this share may leak, going by a Gaussian number."""
     gap = np.exp(-(ndtri(share) ** 2) / 2) / np.sqrt(2 * np.pi) / (share * (1 - share))
-    even = 2 * ndtr(gap * np.sqrt(limit / max(1 - limit, 1e-9)) / 2) - 1
-    return np.vectorize(_with_margin, otypes=[float])(even)
+    return _with_margin(2 * ndtr(gap * np.sqrt(limit / max(1 - limit, 1e-9)) / 2) - 1)
 
 
-def _with_margin(leakage: float, margin: float = 0.1) -> float:
-    return min(leakage + margin, (1 + leakage) / 2)
+def _with_margin(leakage: np.ndarray | float, margin: float = 0.1) -> np.ndarray:
+    return np.minimum(leakage + margin, (1 + leakage) / 2)
 
 
-class _Candidates(NamedTuple):
-    texts: list[str]
+class Candidates(NamedTuple):
+    """Questions, with their true answers and predicted scores as (test rows, questions) arrays."""
+
+    texts: Sequence[str]
     answers: np.ndarray
-    """(rows, questions) bool."""
-    thresholds: np.ndarray
-    """(questions,) the most leakage that the limit allows each."""
-    scores: list[np.ndarray]
-    """Each (rows, questions), from one predictor: higher means yes."""
+    scores: np.ndarray
+    thresholds: np.ndarray | float
 
 
-class _Choice(NamedTuple):
-    merit: float
-    text: str
-    threshold: float
-    answers: np.ndarray
-    predicted: np.ndarray
+def worst_question(scores: Scores, concept: Concept, limit: float) -> Question:
+    names = scores.cv.target.names
+    if concept.categorical and len(names) == 2:
+        best = scores.best
+        return Question(f"{concept.name} is {names[0]}", best.leakage, best.interval, limit)
+    about = _about_classes if concept.categorical else _about_numbers
+    return best_answered(about(scores, concept, limit), scores)
 
 
-def worst_question(
-    scores: ProbeScores, blend: np.ndarray, concept: Concept, limit: float
-) -> Question | None:
-    """`blend` holds the probes' joint predictions for the test rows of `scores`."""
-    cv, tested = scores.cv, scores.tested
-    if concept.categorical and len(cv.target.names) == 2:
-        text = f"{concept.name} is {cv.target.names[0]}"
-        return Question(text, scores.best.leakage, scores.best.interval, limit)
-    outputs = blend.copy()
-    for fold in np.unique(tested.folds):  # each fold's models have their own offset and scale
-        rows = tested.folds == fold
-        outputs[rows] = (blend[rows] - blend[rows].mean(0)) / (blend[rows].std(0) + 1e-12)
-    parts = splits.folds(tested.units, cv.target.strata[tested.rows], _PARTS, cv.rng)
-    choices = []
-    for part in range(_PARTS):
-        search = _Search(scores, outputs, parts, part, limit)
-        if concept.categorical:
-            blocks = search.about_classes(concept.name)
-        else:
-            blocks = search.about_numbers(concept)
-        found = [choice for block in blocks for choice in search.best(block)]
-        if found:
-            choices.append((max(found, key=lambda choice: choice.merit), parts == part))
-    return _pooled(choices, scores) if choices else None
+def best_answered(blocks: Iterable[Candidates], scores: Scores) -> Question:
+    """Return the question with the highest lower bound. One over its threshold comes first."""
+    texts: list[str] = []
+    thresholds: list[float] = []
+    figures = []
+    for block in blocks:
+        texts += block.texts
+        thresholds += np.broadcast_to(block.thresholds, len(block.texts)).tolist()
+        figures.append(_rates(block, scores))
+    rates, counts = np.concatenate(figures, -1)
+    fewer = counts / scores.margins.inflation**2
+    low = _difference(rates, fewer, TAIL / len(texts))[0]
+    exposed = (_difference(rates, counts, _ONE_ERROR)[0] > thresholds) & (low > 0)
+    i = int((low + exposed + (low > thresholds)).argmax())
+    interval = unit_interval(low[i], _difference(rates, fewer, RISK)[1][i])
+    leakage = max(float(rates[0, i] - rates[1, i]), 0.0)
+    return Question(texts[i], leakage, interval, thresholds[i], bool(exposed[i]))
 
 
-@dataclass(frozen=True, eq=False)
-class _Search:
-    """The questions that could be chosen for one part, without its labels."""
-
-    probes: ProbeScores
-    outputs: np.ndarray
-    parts: np.ndarray
-    part: int
-    limit: float
-
-    @cached_property
-    def choosing(self) -> np.ndarray:
-        return self.parts != self.part
-
-    @cached_property
-    def whitened(self) -> np.ndarray:
-        return self.probes.cv.views.whitened[self.probes.tested.rows]
-
-    def about_classes(self, name: str) -> Iterator[_Candidates]:
-        target = self.probes.cv.target
-        codes, names = target.values[self.probes.tested.rows], np.array(target.names, object)
-        threshold = allowed(self.limit, len(names))
-        for block in np.array_split(np.arange(len(names)), 1 + len(names) // _BLOCK):
-            answers = codes[:, None] == block
-            texts = [f"{name} is {each}" for each in names[block]]
-            scores = [self.outputs[:, block], self.linear(self.whitened, answers)]
-            yield _Candidates(texts, answers, np.full(len(block), threshold), scores)
-        if len(names) > 3 and (sides := self.class_splits(codes, len(names))).size:
-            texts = [one_of(name, names[side]) for side in sides]
-            answers = sides.T[codes]
-            scores = [self.linear(each, answers) for each in (self.outputs, self.whitened)]
-            yield _Candidates(texts, answers, np.full(len(sides), allowed(self.limit)), scores)
-
-    def class_splits(self, codes: np.ndarray, count: int) -> np.ndarray:
-        """(splits, classes) bool: cuts along the main axes of the classes' mean predictions."""
-        from sklearn.utils.extmath import randomized_svd
-
-        rows = np.flatnonzero(self.choosing)
-        sizes = np.bincount(codes[rows], minlength=count).clip(1)
-        weights = np.float32(sizes[codes[rows]] ** -0.5)
-        scaled_means = csr_array((weights, (codes[rows], rows)), (count, len(codes))) @ self.outputs
-        sides = []
-        for axis in randomized_svd(scaled_means, 3, random_state=0)[0].T:
-            place = axis / np.sqrt(sizes)
-            middle = (place.min() + place.max()) / 2
-            for cut in (0, middle, *np.quantile(place, [0.1, 0.25, 0.75, 0.9])):
-                side = place > cut
-                sides.append(side if side.sum() <= count / 2 else ~side)
-        distinct = np.unique(sides, axis=0)
-        return distinct[distinct.sum(1) > 1]
-
-    def about_numbers(self, concept: Concept) -> Iterator[_Candidates]:
-        cv = self.probes.cv
-        values = concept.values[cv.rows[self.probes.tested.rows]]
-        names = np.array(cv.target.names, object)
-        for name, column in zip(concept.levels, values.T, strict=True):
-            texts, answers, thresholds = about_column(name, column, self.limit)
-            if not texts or not (names == name).any():
-                continue
-            own = self.outputs[:, names == name]
-            scores = [self.linear(each, answers) for each in (own, self.whitened)]
-            yield _Candidates(texts, answers, thresholds, scores)
-
-    def linear(self, features: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """Each row's score along the covariance of features and answers in other rows.
-
-        Those are the choosing rows outside the row's own part.
-        """
-        members = [np.flatnonzero(self.parts == part) for part in range(_PARTS)]
-        covariances = np.zeros((_PARTS, features.shape[1], answers.shape[1]), np.float32)
-        for part, rows in enumerate(members):
-            if part != self.part and len(rows):
-                covariances[part] = features[rows].T @ np.float32(
-                    answers[rows] - answers[rows].mean(0)
-                )
-        scores, total = np.empty(answers.shape, np.float32), covariances.sum(0)
-        for rows, own in zip(members, covariances, strict=True):
-            direction = total - own
-            scores[rows] = features[rows] @ (
-                direction / (np.linalg.norm(direction, axis=0) + 1e-20)
-            )
-        return scores
-
-    def best(self, block: _Candidates) -> Iterator[_Choice]:
-        """For each predictor, the question with the highest lower bound on the choosing rows."""
-        answers, units = block.answers[self.choosing], self.probes.tested.units[self.choosing]
-        yes, no = (side / side.sum(0, dtype="f4").clip(1) for side in (answers, ~answers))
-        counts = np.stack([_effective_units(units, side) for side in (yes, no)])
-        usable = _both_answers(answers) & _both_answers(block.answers[~self.choosing])
-        if not usable.any():
-            return
-        for scores in block.scores:
-            middle = (scores[self.choosing] * (yes + no)).sum(0) / 2
-            predicted = scores > middle
-            rates = np.stack([(predicted[self.choosing] * side).sum(0) for side in (yes, no)])
-            low = _difference(rates, counts, TAIL)[0]
-            # A question that is over its threshold comes before any that is under its own.
-            merit = np.where(usable, low + (low > block.thresholds), -np.inf)
-            i = int(merit.argmax())
-            yield _Choice(
-                merit[i], block.texts[i], block.thresholds[i], block.answers[:, i], predicted[:, i]
-            )
-
-
-def about_column(
-    name: str, column: np.ndarray, limit: float
-) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The questions about one number, their (rows, questions) answers, and their thresholds."""
-    values, counts = np.unique(column, return_counts=True)
-    if len(values) <= 2:
-        rare, cuts = values[[counts.argmin()]][: len(values) - 1], values[:0]
-    else:
-        frequent = np.argsort(-counts, kind="stable")[:_MOST_VALUES]
-        rare = values[frequent[counts[frequent] >= _PARTS]]
-        levels = [*_TAILS, 0.5, *(1 - tail for tail in _TAILS)]
-        cuts = np.setdiff1d(np.quantile(column, levels, method="lower"), values[-1])
-    texts = [f"{name} is {value:.10g}" for value in rare]
-    texts += [f"{name} is over {cut:.4g}" for cut in cuts]
-    answers = np.hstack([column[:, None] == rare, column[:, None] > cuts])
-    share = np.minimum(answers.mean(0), 1 - answers.mean(0))
-    thresholds = allowed_for_number(limit, share)
-    if len(values) == 2 and share[0] < _RARE_FLAG:  # two classes, whose R^2 says little
-        thresholds[:] = limit
-    return texts, answers, thresholds
-
-
-def _both_answers(answers: np.ndarray) -> np.ndarray:
-    return np.asarray(answers.any(0) & ~answers.all(0))
-
-
-def _effective_units(units: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Kish's effective number of units for each column of (rows, columns) weights."""
-    sums = csr_array((np.ones(len(units), "f4"), (units, np.arange(len(units))))) @ weights
-    return 1 / np.square(sums).sum(0).clip(1e-9)
+def _rates(block: Candidates, scores: Scores) -> np.ndarray:
+    """Return the rates of hits and of false alarms, and the independent rows behind each."""
+    sides = [side / side.sum(0, np.float32).clip(1) for side in (block.answers, ~block.answers)]
+    predicted = block.scores > (block.scores * (sides[0] + sides[1])).sum(0) / 2
+    rates = [(predicted * side).sum(0).clip(0, 1) for side in sides]
+    squares = np.array([np.square(scores.tested.unit_sums(side)).sum(0) for side in sides])
+    return np.array([rates, np.where(squares > 0, 1 / squares.clip(1e-12), 0)], np.float64)
 
 
 def _difference(rates: np.ndarray, counts: np.ndarray, tail: float) -> np.ndarray:
-    """Newcombe's interval for the first of two rates less the second, from so many rows each."""
+    """Return Newcombe's interval for the first of two rates less the second."""
     low, high = rate_bounds(rates, counts, tail)
     below = np.hypot(rates[0] - low[0], high[1] - rates[1])
     above = np.hypot(high[0] - rates[0], rates[1] - low[1])
-    return rates[0] - rates[1] + np.stack([-below, above])
+    return np.asarray(rates[0] - rates[1] + np.stack([-below, above]))
 
 
-def _pooled(choices: list[tuple[_Choice, np.ndarray]], probes: ProbeScores) -> Question:
-    """The mean over the parts, named after the question that most of them chose."""
-    weights, rates = np.zeros((len(probes.tested.rows), 2)), np.zeros(2)
-    for choice, rows in choices:
-        for side, members in enumerate((rows & choice.answers, rows & ~choice.answers)):
-            weights[members, side] = 1 / members.sum() / len(choices)
-            rates[side] += choice.predicted[members].mean() / len(choices)
-    counts = _effective_units(probes.tested.units, weights)
-    # Folds that train on each other's rows are correlated, so they count for fewer.
-    low, high = _difference(rates, counts / probes.margins.inflation**2, TAIL)
-    likely = _difference(rates, counts, _ONE_ERROR)[0]
-    threshold = float(np.mean([choice.threshold for choice, _ in choices]))
-    text = Counter(choice.text for choice, _ in choices).most_common(1)[0][0]
-    leakage, exposed = max(float(rates[0] - rates[1]), 0.0), bool(likely > threshold and low > 0)
-    return Question(text, leakage, unit_interval(low, high), threshold, exposed)
+def each_class(scores: Scores, texts: Sequence[str], threshold: float) -> Candidates:
+    answers = scores.cv.target.values[scores.tested.rows, None] == np.arange(len(texts))
+    return Candidates(texts, answers, scores.blend, threshold)
+
+
+def _about_classes(scores: Scores, concept: Concept, limit: float) -> Iterator[Candidates]:
+    """Yield each class against the rest, and splits of the classes in two."""
+    target, tested = scores.cv.target, scores.tested
+    codes, names = target.values[tested.rows], np.array(target.names, object)
+    texts = [f"{concept.name} is {name}" for name in names]
+    yield each_class(scores, texts, allowed(limit, len(names)))
+    if len(names) <= 3:
+        return
+    blocks = []
+    for fold in dict.fromkeys(tested.folds):  # its predictions choose splits without its labels
+        predictions = scores.blend[tested.folds == fold]
+        sides = _splits(predictions)
+        summed = predictions @ sides
+        blocks.append((sides[codes[tested.folds == fold]], summed / (summed.std(0) + 1e-12)))
+    texts = [one_of(concept.name, names[side]) for side in sides.T]
+    answers, summed = map(np.concatenate, zip(*blocks, strict=True))
+    yield Candidates(texts, answers, summed, allowed(limit))
+
+
+def _splits(predictions: np.ndarray) -> np.ndarray:
+    """Return (classes, splits) masks, which cut the classes along the predictions' main axes."""
+    sides = []
+    for axis in np.linalg.eigh(np.cov(predictions.T)).eigenvectors.T[-3:]:
+        axis = axis * np.sign((axis**3).sum())
+        for cut in (0, (axis.min() + axis.max()) / 2, *np.quantile(axis, [0.75, 0.9])):
+            sides.append(axis > cut)
+    return np.transpose(sides)
+
+
+def _about_numbers(scores: Scores, concept: Concept, limit: float) -> Iterator[Candidates]:
+    """Yield each coordinate's tails and common values, read by the blend and by a linear probe."""
+    cv, tested = scores.cv, scores.tested
+    z, folds = cv.views.whitened[cv.labelled], cv.folds[cv.labelled]
+    place = cv.labelled.cumsum()[tested.rows] - 1
+    parts = [z[folds == fold] for fold in range(FOLDS)]
+    for name, column in zip(concept.levels, concept.values[cv.rows[cv.labelled]].T, strict=True):
+        if name not in cv.target.names:
+            continue
+        texts, answers, thresholds = _about_column(name, column, limit)
+        centred = answers - answers.mean(0, np.float32)
+        sums = np.array([part.T @ centred[folds == fold] for fold, part in enumerate(parts)])
+        linear = np.empty(answers.shape, np.float32)
+        for fold, part in enumerate(parts):
+            direction = sums.sum(0) - sums[fold]
+            linear[folds == fold] = part @ (direction / (np.linalg.norm(direction, axis=0) + 1e-20))
+        value = scores.blend[:, [cv.target.names.index(name)]] * np.sign(column @ centred)
+        for predicted in (linear[place], value):
+            yield Candidates(texts, answers[place], predicted, thresholds)
+
+
+def _about_column(
+    name: str, column: np.ndarray, limit: float
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Return the questions about one number, their answers and their thresholds."""
+    values, counts = np.unique(column, return_counts=True)
+    if len(values) == 2:
+        common, cuts = values[[counts.argmin()]], values[:0]
+    else:
+        frequent = np.argsort(-counts, kind="stable")[:_MOST_VALUES]
+        common = values[frequent[counts[frequent] >= FOLDS]]
+        cuts = np.quantile(column, np.r_[_TAILS, 0.5, 1 - _TAILS], method="lower")
+        cuts = np.setdiff1d(cuts, values[-1])
+    texts = [f"{name} is {value:.10g}" for value in common]
+    texts += [f"{name} is over {cut:.4g}" for cut in cuts]
+    answers = np.hstack([column[:, None] == common, column[:, None] > cuts])
+    share = np.minimum(answers.mean(0), 1 - answers.mean(0))
+    thresholds = allowed_for_number(limit, share)
+    if len(values) == 2 and share[0] < _RARE_FLAG:  # these are two classes, and R^2 says little
+        thresholds[:] = _with_margin(max(limit, CLASSES_LIMIT))
+    return texts, answers, thresholds
 
 
 def one_of(concept: str, names: np.ndarray) -> str:

@@ -14,13 +14,12 @@ _NEARLY_ALL = 0.95
 
 @dataclass(frozen=True)
 class Repeats:
-    """Of the labelled rows whose vector many hold."""
-
     share: float
+    """The share of the labelled rows whose vector many hold."""
     lookup: float
-    """What a table of those with one label gives away."""
+    """The leakage to an attacker who looks those vectors up."""
     unseen: float
-    """The same for those that stay in one fold, where no probe can learn them."""
+    """The same leakage for the vectors that stay in one fold, where no probe can learn them."""
 
     @staticmethod
     def of(cv: CrossValidation, records: np.ndarray, groups: np.ndarray | None) -> Repeats:

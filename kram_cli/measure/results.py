@@ -111,18 +111,22 @@ class Leakage:
     limit: float = 0.05
     attacker_labels: int = 0
     """The labelled rows that the verdict assumes an attacker to hold."""
+    probed_classes: int = 0
+    """The classes with enough rows to probe. Chance is one in so many."""
     tested_rows: int = 0
     rows_needed: int | None = None
     """About how many labelled rows would decide, where too few are why it is inconclusive."""
     best_probe: str | None = None
     probes: tuple[Reading, ...] = ()
     control: Reading | None = None
-    """The best of a few probes on shuffled labels."""
+    """The best linear probe on shuffled labels."""
     worst: Reading | None = None
     """The most exposed of three or more classes, or of a vector's coordinates."""
+    main_classes: Reading | None = None
+    """The leakage among the main classes alone, where the others could dilute it."""
     question: Question | None = None
     parts: tuple[Leakage, ...] | None = None
-    """For `a+b`, the audit of each part."""
+    """For `a+b`, the audit of each part. For whole numbers, that as classes, if it is worse."""
     auc: float | None = None
     classes: dict[str, int] | None = None
     curve: tuple[Point, ...] = ()
@@ -139,10 +143,6 @@ class Leakage:
     growth: Callable[[int], Point] | None = field(default=None, compare=False, repr=False)
     blend: Blend | None = field(default=None, compare=False, repr=False)
 
-    @property
-    def probed_classes(self) -> int:
-        return self.blend.predictions.shape[1] if self.blend else len(self.classes or ())
-
     def at(self, labels: int) -> Point:
         """The leakage to an attacker with so many labels."""
         return self.growth(labels) if self.growth else Point(labels, self.leakage, self.interval)
@@ -150,3 +150,9 @@ class Leakage:
     @property
     def is_exposed(self) -> bool:
         return bool(self.question and self.question.exposed)
+
+    @property
+    def is_diluted(self) -> bool:
+        """Whether the main classes leak more than the limit, and more than luck would give."""
+        main = self.main_classes
+        return bool(main and main.leakage > self.limit and main.interval[0] > 0)

@@ -1,11 +1,10 @@
 """Attackers who know more than one row: which rows share a group, or which subgroup a row is in.
 
-Each is an audit of other rows or features, with the main audit's predictions as one more.
+Each is an audit of other rows or features, with the main audit's predictions as one more feature.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,21 +13,23 @@ from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_SUBGROUPS
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
-from kram_cli.measure import probes
-from kram_cli.measure.leakage import measure_leakage
-from kram_cli.measure.results import Leakage, Point, Pooled, Subgroup
+from kram_cli.measure.leakage import Setting, measure_leakage
+from kram_cli.measure.results import Leakage, Pooled, Subgroup
 from kram_cli.measure.verdict import decide, worst
+from kram_cli.measure.views import Views
 
 NO_VALUE = "(no value)"
 
 
-def with_pooling(
-    found: Leakage, x: np.ndarray, concept: Concept, groups: np.ndarray, gating: bool, **how: Any
-) -> Leakage:
-    """A group with one label is read from its mean, and any other from its rows less their mean."""
-    if not found.blend:
-        return found
-    groups, hints = splits.factorize(groups), _hints(found, len(x))
+def pooled(
+    found: Leakage, x: np.ndarray, concept: Concept, groups: np.ndarray, setting: Setting
+) -> Pooled:
+    """Return the leakage to an attacker who pools the rows of each group.
+
+    A group with one label is read from its mean and from how far its rows lie apart. Any other is
+    read from its rows less their mean. Lone rows leak as before.
+    """
+    groups, hints = splits.factorize(groups), _predictions(found)
     sizes, rows = np.bincount(groups), np.flatnonzero(concept.labelled)
     averaging = csr_array((np.float32(1 / sizes[groups]), (groups, np.arange(len(x)))))
     means, mean_hints = averaging @ x, averaging @ hints
@@ -37,29 +38,37 @@ def with_pooling(
     values = concept.values.reshape(len(x), -1)
     varied = np.isin(groups, groups[rows][(values[rows] != values[leader[groups[rows]]]).any(1)])
     alike, unlike = rows[~varied[rows] & (sizes[groups[rows]] > 1)], rows[varied[rows]]
-    how = how | {"limit": found.limit, "quick": True, "careful": gating}
     parts = [(len(rows) - len(alike) - len(unlike), found)]
     if len(some := np.unique(groups[alike])):
-        more = {"hints": mean_hints[some], "attacker_labels": _share(found, len(some))}
-        parts += [
-            (len(alike), measure_leakage(means[some], concept.take(leader[some]), **how, **more))
-        ]
+        scaled = Views(x).scaled
+        variances = (averaging @ (scaled - (averaging @ scaled)[groups]) ** 2)[some]
+        spreads = np.sqrt(variances * np.float32(sizes / (sizes - 1).clip(1))[some, None])
+        side = {
+            "single-rows": mean_hints[some],
+            "spread": np.linalg.norm(spreads, axis=1, keepdims=True),
+            "spread-by-coordinate": spreads,
+        }
+        within = replace(_for_part(setting, found, len(some)), side=side)
+        parts.append((len(alike), measure_leakage(means[some], concept.take(leader[some]), within)))
     if len(own := groups[unlike]):
-        more = {"hints": np.hstack([hints[unlike], mean_hints[own]]), "groups": own}
-        more["attacker_labels"] = _share(found, len(unlike))
+        side = {"single-rows": np.hstack([hints[unlike], mean_hints[own]])}
+        within = replace(_for_part(setting, found, len(unlike)), side=side, groups=own)
         residuals = x[unlike] - means[own]
-        parts += [(len(unlike), measure_leakage(residuals, concept.take(unlike), **how, **more))]
+        parts.append((len(unlike), measure_leakage(residuals, concept.take(unlike), within)))
 
-    def overall(point: Callable[[Leakage], Leakage | Point]) -> list[float]:
-        """Each part's figures by its share of the rows. Pooling can only help the attacker."""
-        each = np.array([(p.leakage, *p.interval) for p in map(point, (r for _, r in parts))])
-        return np.maximum(np.average(each, 0, [size for size, _ in parts]), each[0]).tolist()
+    def overall(projected: bool) -> list[float]:
+        """Weigh each part's figures by its rows. Pooling can only help the attacker."""
+        points = [part.at(part.attacker_labels if projected else 0) for _, part in parts]
+        figures = np.array([(point.leakage, *point.interval) for point in points])
+        mean = np.average(figures, 0, [size for size, _ in parts])
+        return list(np.maximum(mean, figures[0]).tolist())
 
-    leakage, low, high = overall(lambda result: result)
-    _, *judged = overall(lambda result: result.at(result.attacker_labels))
-    verdict = worst([found.verdict, decide((judged[0], judged[1]), found.limit)])
-    pooled = Pooled(int((leader >= 0).sum()), leakage, (low, high), verdict)
-    return replace(found, pooled=pooled, verdict=verdict if gating else found.verdict)
+    leakage, low, high = overall(projected=False)
+    judged = overall(setting.by_interval)
+    blocked = overall(projected=True)[0] > found.limit
+    blocked |= any(part.is_exposed or part.is_diluted for _, part in parts)
+    verdict = worst([found.verdict, decide((judged[1], judged[2]), found.limit, blocked)])
+    return Pooled(int((leader >= 0).sum()), leakage, (low, high), verdict)
 
 
 def check_subgroups(columns: Sequence[Concept], concepts: Sequence[Concept]) -> None:
@@ -73,48 +82,40 @@ def check_subgroups(columns: Sequence[Concept], concepts: Sequence[Concept]) -> 
             raise KramError(f"{column.name!r} is both the concept and --by. Name another column.")
 
 
-def with_subgroups(
-    found: Leakage,
-    x: np.ndarray,
-    concept: Concept,
-    columns: Sequence[Concept],
-    groups: np.ndarray | None,
-    records: np.ndarray | None,
-    **how: Any,
-) -> Leakage:
-    """Probes learn within each value, where the concept may be written in another way."""
-    if not found.blend:
-        return found
-    hints, subgroups = _hints(found, len(x)), sum(len(column.levels) for column in columns)
-
-    def within(column: Concept) -> Iterator[Subgroup]:
+def subgroups(
+    found: Leakage, x: np.ndarray, concept: Concept, columns: Sequence[Concept], setting: Setting
+) -> Iterator[Subgroup]:
+    """Probe within each value of the columns, where the concept may be written in another way."""
+    hints, count = _predictions(found), sum(len(column.levels) for column in columns)
+    for column in columns:
         for code in np.unique(column.values[concept.labelled]):
             rows = np.flatnonzero((column.values == code) & concept.labelled)
-            named = (column.name, (*column.levels, NO_VALUE)[code], len(rows))
-            labels = concept.take(rows)
+            value, labels = (*column.levels, NO_VALUE)[code], concept.take(rows)
             if (labels.values == labels.values[0]).all():
-                yield Subgroup(*named, None, None, None)
+                yield Subgroup(column.name, value, len(rows), None, None, None)
                 continue
-            each = measure_leakage(
-                x[rows], labels, limit=found.limit, attacker_labels=_share(found, len(rows)),
-                groups=None if groups is None else groups[rows],
-                records=None if records is None else splits.factorize(records[rows]),
-                hints=hints[rows], subgroups=subgroups, only=probes.FULL, **how,
-            )  # fmt: skip
-            yield Subgroup(*named, each.leakage, each.interval, each.verdict)
+            within = replace(
+                _for_part(setting, found, len(rows)),
+                groups=None if setting.groups is None else setting.groups[rows],
+                records=None
+                if setting.records is None
+                else splits.factorize(setting.records[rows]),
+                side={"all-rows": hints[rows]},
+                subgroups=count,
+            )
+            each = measure_leakage(x[rows], labels, within)
+            yield Subgroup(column.name, value, len(rows), each.leakage, each.interval, each.verdict)
 
-    by = tuple(subgroup for column in columns for subgroup in within(column))
-    verdict = worst([found.verdict, *(each.verdict for each in by if each.verdict)])
-    return replace(found, by=by, verdict=verdict)
 
-
-def _hints(found: Leakage, rows: int) -> np.ndarray:
+def _predictions(found: Leakage) -> np.ndarray:
     assert found.blend
-    hints = np.zeros((rows, found.blend.predictions.shape[1]), np.float32)
-    hints[found.blend.rows] = found.blend.predictions
-    return hints
+    predictions = np.zeros((found.rows, found.blend.predictions.shape[1]), np.float32)
+    predictions[found.blend.rows] = found.blend.predictions
+    return predictions
 
 
-def _share(found: Leakage, rows: int) -> int:
-    """The attacker's labels among so many of the labelled rows."""
-    return found.attacker_labels * rows // found.labelled_rows
+def _for_part(setting: Setting, found: Leakage, rows: int) -> Setting:
+    """Return the setting for so many of the labelled rows, with the attacker's share of labels."""
+    labels = found.attacker_labels * rows // found.labelled_rows
+    options = replace(setting.options, attacker_labels=labels, every_class=False)
+    return Setting(setting.limit, options, setting.by_interval)

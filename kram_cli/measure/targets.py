@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from kram_cli.data.concepts import Concept
-from kram_cli.measure import verdict
+from kram_cli.measure.probes.fold import Examples
 from kram_cli.measure.verdict import Estimate
 
 BINS = 8
-_LEAST_LEFT = 0.25
-ASPECTS = ("order", "spread", "pattern", "pattern")
-"""What cosines of 1 to 4 half-waves over a number's quantile bins tell of it."""
+_ASPECTS = ("order", "spread", "pattern", "pattern")
+"""What cosines of 1 to 4 half-waves over a number's ranks tell of it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tested:
-    """The rows that were scored."""
+    """The rows that were scored, the unit of each, and the fold whose model predicted it."""
 
     rows: np.ndarray
     units: np.ndarray
-    """Rows of one unit are not independent evidence."""
     folds: np.ndarray
-    """Which model made each row's prediction."""
+
+    def unit_sums(self, values: np.ndarray) -> np.ndarray:
+        """Sum (rows, columns) values within each unit. Only whole units are independent."""
+        count = len(self.units)
+        return csr_array((np.ones(count, np.float32), (self.units, np.arange(count)))) @ values
 
     def variance(self, influence: np.ndarray) -> np.ndarray:
-        """The variance of each column's sum, where only whole units are independent."""
-        sums = np.stack([np.bincount(self.units, column) for column in influence.T])
+        """Return the variance of each column's sum."""
         count = len(np.unique(self.units))
-        return (sums**2).sum(1) * count / max(count - 1, 1)
+        return np.square(self.unit_sums(influence)).sum(0) * count / max(count - 1, 1)
 
     @property
     def independent(self) -> float:
@@ -41,7 +42,7 @@ class Tested:
 
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """A categorical concept. A prediction is a class, and each class counts equally."""
+    """A categorical concept. Each class counts equally, and two classes share one output."""
 
     values: np.ndarray
     names: tuple[str, ...]
@@ -49,7 +50,6 @@ class Classes:
 
     @staticmethod
     def of(concept: Concept) -> Classes:
-        """Classes without a row are left out."""
         present, codes = np.unique(concept.values, return_inverse=True)
         return Classes(codes, tuple(concept.levels[i] for i in present))
 
@@ -57,95 +57,67 @@ class Classes:
     def strata(self) -> np.ndarray:
         return self.values
 
-    def outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What to regress on, (rows, classes), and row weights that balance the classes."""
-        codes = self.values[rows]
-        counts = np.bincount(codes, minlength=len(self.names))
-        present = np.count_nonzero(counts)
-        y = np.tile(-(counts > 0).astype(np.float32) / np.float32(present), (len(rows), 1))
-        y[np.arange(len(rows)), codes] += 1
-        return y, (len(rows) / present / counts[codes]).astype(np.float32)
+    @property
+    def emphasis(self) -> np.ndarray:
+        return np.ones(len(self.names) if len(self.names) > 2 else 1, np.float32)
 
-    def decide(self, predictions: np.ndarray) -> np.ndarray:
+    def examples(self, rows: np.ndarray) -> Examples:
+        codes = self.values[rows]
+        shown = np.arange(len(self.names))[-len(self.emphasis) :]
+        return Examples(rows, (codes[:, None] == shown).astype(np.float32), codes)
+
+    @staticmethod
+    def decide(predictions: np.ndarray) -> np.ndarray:
+        if predictions.shape[1] == 1:
+            return (predictions[:, 0] > 0).astype(int)
         return predictions.argmax(1)
 
     @staticmethod
     def leakage(signal: np.ndarray) -> np.ndarray:
         return signal
 
-    def floor(self, whitened: np.ndarray, rows: Tested, attempts: int) -> float:
-        """The most leakage that a shift of the means could hold without showing in these rows."""
-        codes, count, width = self.values[rows.rows], len(self.names), whitened.shape[1]
-        pairs, pair = np.unique(rows.units.astype(np.int64) * count + codes, return_inverse=True)
-        shares = np.float32(1 / np.bincount(codes)[codes])
-
-        def squares(keys: np.ndarray) -> float:
-            sums = (
-                csr_array((shares, (keys, rows.rows)), (keys.max() + 1, len(whitened))) @ whitened
-            )
-            return float(np.square(sums).sum(dtype=np.float64))
-
-        seen = (squares(codes) - squares(0 * codes) / count) / count
-        own = (squares(pair) - squares(rows.units) / count) / count
-        counts = np.bincount(pairs % count)
-        directions = min((1 / counts).sum() ** 2 / (1 / counts**2).sum(), count - 1)
-        left = max(1 - width / (len(pairs) + len(whitened) - len(codes)), _LEAST_LEFT)
-        upper = verdict.shift_upper_bound(seen, max(own, 0), width * directions, left, attempts)
-        return max(verdict.undetectable_classes(width, counts), verdict.shift_leakage(upper, count))
-
-    def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
-        """The leakage, on these rows, of the table from cell to class that suits them best."""
-        return (best_table(cells, self.values[rows]) * len(self.names) - 1) / (len(self.names) - 1)
-
     def estimate(self, predicted: np.ndarray, tested: Tested) -> Estimate:
-        """(balanced accuracy - 1/C) / (1 - 1/C)."""
+        """Return (balanced accuracy - 1/C) / (1 - 1/C) as the signal."""
         codes, count = self.values[tested.rows], len(self.names)
-        shares, units = self.shares(tested)
+        shares = 1 / np.bincount(codes)[codes]
         hits = predicted == codes
         recall = np.bincount(codes, shares * hits, count)
         variance = tested.variance((shares * (hits - recall[codes]))[:, None])
-        variance += (1 / (units + 1) ** 2).sum()  # a class always missed so far may yet be hit
-        value, error = np.array([recall.sum() - 1]) / (count - 1), np.sqrt(variance) / (count - 1)
-        return Estimate(value, error, value, error)
+        # A class that was always missed, or always hit, may not be in the next unit.
+        squares = csr_array((shares, (codes, tested.units)), (count, len(codes))).power(2).sum(1)
+        variance += np.square(np.where(squares > 0, squares / (1 + squares), 1)).sum()
+        return Estimate(np.array([recall.sum() - 1]) / (count - 1), np.sqrt(variance) / (count - 1))
 
-    def shares(self, tested: Tested) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's share of its class, and each class's effective number of units."""
-        codes, count = self.values[tested.rows], len(self.names)
-        shares = 1 / np.bincount(codes)[codes]
-        cells, cell = np.unique(tested.units.astype(np.int64) * count + codes, return_inverse=True)
-        squares = np.bincount(cells % count, np.bincount(cell, shares) ** 2, count)
-        return shares, np.divide(1, squares, out=np.zeros(count), where=squares > 0)
+    def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
+        """Return the leakage, on these rows, of the table from cell to class that suits them."""
+        return (best_table(cells, self.values[rows]) * len(self.names) - 1) / (len(self.names) - 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """A number or a vector: its standardised coordinates, then contrasts of their quantile bins."""
+    """A number or a vector: its standardised coordinates, and then functions of their ranks."""
 
     values: np.ndarray
     names: tuple[str, ...]
     """The coordinate that each column comes from."""
     aspects: tuple[str, ...]
-    """`value`, or one of ASPECTS, for each column."""
+    """For each column, `value` or what it tells of the ranks."""
     categorical = False
 
     @staticmethod
-    def of(concept: Concept, *, bins: bool = True) -> Numbers:
+    def of(concept: Concept, *, by_rank: bool = True) -> Numbers:
         """Constant coordinates are left out."""
-        varying = [
-            (name, column)
-            for name, column in zip(concept.levels, concept.values.T, strict=True)
-            if column.min() < column.max()
-        ]
+        coordinates = zip(concept.levels, concept.values.T, strict=True)
+        varying = [(name, column) for name, column in coordinates if column.min() < column.max()]
         columns = [(name, "value", column / np.abs(column).max()) for name, column in varying]
-        for name, column in varying if bins else ():
-            if len(np.unique(column)) > 2:
-                codes = quantile_bins(column)
-                waves = min(len(np.unique(codes)) - 1, len(ASPECTS) if len(varying) == 1 else 2)
-                columns += [
-                    (name, ASPECTS[wave], np.cos(np.pi * (wave + 1) * (codes + 0.5) / BINS))
-                    for wave in range(waves)
-                ]
-        names, aspects, values = zip(*(c for c in columns if _varies(c)), strict=True)
+        for name, column in varying if by_rank else ():
+            # With two values the ranks add nothing. A vector gets fewer, to keep the cost down.
+            distinct, ranks = len(np.unique(column)), mid_ranks(column)
+            waves = min(distinct - 1 if distinct > 2 else 0, 4 if len(varying) == 1 else 2)
+            for wave, aspect in enumerate(_ASPECTS[:waves], 1):
+                columns.append((name, aspect, np.cos(np.pi * wave * ranks) if wave > 1 else ranks))
+        kept = [each for each in columns if each[1] == "value" or each[2].std() > 1e-9]
+        names, aspects, values = zip(*kept, strict=True)
         matrix = np.stack(values, 1)
         standard = (matrix - matrix.mean(0)) / matrix.std(0)
         return Numbers(standard.astype(np.float32), names, aspects)
@@ -154,56 +126,49 @@ class Numbers:
     def strata(self) -> np.ndarray:
         return quantile_bins(self.values[:, 0])
 
-    def outputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.values[rows], np.ones(len(rows), np.float32)
+    @property
+    def emphasis(self) -> np.ndarray:
+        return np.where(np.isin(self.aspects, ["value", "order"]), 1, 0.25).astype(np.float32)
+
+    def examples(self, rows: np.ndarray) -> Examples:
+        return Examples(rows, self.values[rows], np.zeros(len(rows), int))
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.clip(self.values.min(0), self.values.max(0))
 
     @staticmethod
     def leakage(signal: np.ndarray) -> np.ndarray:
+        """The square of a correlation is the R^2 of the prediction once it is scaled."""
         return signal * np.abs(signal)
 
-    def floor(self, whitened: np.ndarray, rows: Tested, attempts: int) -> float:
-        pairs = np.unique(rows.units.astype(np.int64) * BINS + self.strata[rows.rows])
-        return verdict.undetectable_r2(whitened.shape[1], len(pairs))
+    def estimate(self, predicted: np.ndarray, tested: Tested) -> Estimate:
+        """Return each column's correlation as its signal, with errors by the delta method."""
+        truth = _standardised(self.values[tested.rows])
+        guess = np.empty_like(truth)
+        for fold in np.unique(tested.folds):  # each model's scale was set on a few other rows
+            guess[tested.folds == fold] = _standardised(predicted[tested.folds == fold])
+        r = (truth * guess).mean(0)
+        variance = tested.variance((truth * guess - r * (truth**2 + guess**2) / 2) / len(truth))
+        # The sample's own figure is too small when a few rows make most of the variance.
+        variance = np.maximum(variance, (1 - r**2) ** 2 / len(truth))
+        return Estimate(r, np.where(truth.any(0), np.sqrt(variance), 1))
 
     def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
-        """The R^2 of the cells' means, on these rows, for the column that they fit best."""
+        """Return the R^2 of the cells' means, on these rows, for the column that they fit best."""
         sums = np.stack([np.bincount(cells, column) for column in self.values[rows].T])
         return float((sums**2 / np.bincount(cells).clip(1)).sum(1).max() / len(rows))
-
-    def estimate(self, predicted: np.ndarray, tested: Tested) -> Estimate:
-        """Each column's R^2, with the correlation as its signal. Errors by the delta method."""
-        shares = np.full(len(tested.rows), 1 / len(tested.rows))
-        y = self.values[tested.rows].astype(np.float64)
-        misses = (y - predicted) ** 2
-        a, b = y - shares @ y, predicted - shares @ predicted
-        constant = shares @ a**2 < 1e-20  # on these rows, which then say nothing of the column
-        total = np.where(constant, 1, shares @ a**2)
-        ratio = np.where(constant, 1, shares @ misses / total)
-        error = np.sqrt(tested.variance(shares[:, None] * (misses - ratio * a**2) / total))
-        a /= np.sqrt(total)
-        for fold in np.unique(tested.folds):  # each model's scale was set on a few other rows
-            part = tested.folds == fold
-            b[part] -= np.average(b[part], 0, shares[part])
-            b[part] /= np.sqrt(np.average(b[part] ** 2, 0, shares[part]) + 1e-30)
-        r = shares @ (a * b)
-        variance = tested.variance(shares[:, None] * (a * b - r * (a**2 + b**2) / 2))
-        # The sample's own figure is too small when a few rows make most of the variance.
-        variance = np.maximum(variance, (1 - r**2) ** 2 / len(y))
-        return Estimate(1 - ratio, error, r, np.where(constant, 1, np.sqrt(variance)))
 
 
 Target = Classes | Numbers
 
 
-def make_target(known: Concept, *, bins: bool = True) -> Target:
-    return Classes.of(known) if known.categorical else Numbers.of(known, bins=bins)
+def _standardised(columns: np.ndarray) -> np.ndarray:
+    centred = columns - columns.mean(0, dtype=np.float64)
+    return np.asarray(centred / (centred.std(0) + 1e-15))
 
 
 def best_table(cells: np.ndarray, classes: np.ndarray) -> float:
-    """The highest balanced accuracy that any map from cell to class has on these rows."""
+    """Return the highest balanced accuracy that any map from cell to class has on these rows."""
     counts = np.bincount(classes)
     pairs, sizes = np.unique(cells.astype(np.int64) * len(counts) + classes, return_counts=True)
     best = np.zeros(cells.max() + 1)
@@ -211,15 +176,12 @@ def best_table(cells: np.ndarray, classes: np.ndarray) -> float:
     return float(best.sum() / np.count_nonzero(counts))
 
 
-def shuffled(target: Target, rng: np.random.Generator) -> Target:
-    return replace(target, values=rng.permutation(target.values))
-
-
-def _varies(column: tuple[str, str, np.ndarray]) -> bool:
-    return column[1] == "value" or column[2].std() > 1e-9
+def mid_ranks(column: np.ndarray) -> np.ndarray:
+    """Return ranks between 0 and 1. Equal values share the middle of their ranks."""
+    _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
+    return ((counts.cumsum() - counts / 2) / len(column))[inverse]
 
 
 def quantile_bins(column: np.ndarray) -> np.ndarray:
-    """(n,) codes below BINS, by mid-rank, so that equal values share a bin."""
-    _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
-    return ((counts.cumsum() - counts / 2) * BINS // len(column)).astype(int)[inverse]
+    """Return codes below BINS, by rank, so that equal values share a bin."""
+    return (mid_ranks(column) * BINS).astype(int)

@@ -10,15 +10,15 @@ import numpy as np
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.runtime import Progress, no_progress
+from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
 from kram_cli.measure import probes
-from kram_cli.measure.cross_validation import BLEND, FOLDS, CrossValidation
+from kram_cli.measure.cross_validation import CrossValidation
 from kram_cli.measure.fairness import FEWEST_FOR_A_RATE, Fairness, fairness
 from kram_cli.measure.leakage import check_audit
-from kram_cli.measure.verdict import Interval, Margins
+from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.verdict import FOLDS, Interval, Margins
 from kram_cli.measure.views import Views
-
-_TASK_PROBES = [probe for probe in probes.QUICK if probe.name not in ("linear-whitened", "knn")]
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ def learn_task(
         raise KramError(
             f"The task {task.name!r} is a vector. Name each column as a task of its own."
         )
-    how: dict[str, Any] = {"groups": groups, "records": records, "seed": seed, "device": device}
-    cv = CrossValidation.of(x, task, bins=False, every_row=True, **how)
+    units = splits.units(duplicates.records(x) if records is None else records, groups, [task])
+    cv = CrossValidation.of(x, task, units, JudgeOptions(seed, device), for_task=True)
     if cv is None:
         raise KramError(
             f"The task {task.name!r} has too few independent rows of each kind to learn from, "
@@ -84,15 +84,18 @@ def learn_task(
     n, sides = len(x), 1 if fed is None else 2
     if fed is not None:
         cv = replace(cv, views=Views(np.concatenate([x, fed]), own=n))
-    predictions = np.empty((sides, n, len(cv.target.names)), np.float32)
-    for index in range(FOLDS):
-        progress(f"Learning {task.name}", index / FOLDS)
-        fold, test = cv.fold(index), np.flatnonzero(cv.folds == index)
-        fold = replace(
-            fold, held=np.r_[fold.held, np.tile(n + test, sides - 1)], own=len(fold.held)
-        )
-        values = cv.predict(fold, _TASK_PROBES)[BLEND].values
-        predictions[:, test] = values.reshape(sides, len(test), -1)
+    predictions = np.empty((sides, n, len(cv.target.emphasis)), np.float32)
+    for batch in cv.batches():
+        progress(f"Learning {task.name}", batch[0] / FOLDS)
+        tests = [np.flatnonzero(cv.folds == index) for index in batch]
+        folds = [cv.fold(index) for index in batch]
+        if fed is not None:  # each test row is predicted again in its erased form
+            folds = [
+                replace(fold, held=np.r_[fold.held, n + test], units=np.tile(cv.units, 2))
+                for fold, test in zip(folds, tests, strict=True)
+            ]
+        for test, values in zip(tests, cv.blend(probes.TASK, folds), strict=True):
+            predictions[:, test] = values.reshape(sides, len(test), -1)
     result, *deployed = (_result(cv, task, concepts, each) for each in predictions)
     return replace(result, deployed=next(iter(deployed), None)), predictions[0]
 
@@ -138,11 +141,16 @@ def _score(
     cv: CrossValidation, predicted: np.ndarray, rows: np.ndarray
 ) -> tuple[str, float, Interval]:
     tested = cv.tested(rows)
-    estimate = cv.target.estimate(predicted[rows], tested)
-    margin = Margins.of(tested.independent, FOLDS).errors() * estimate.error
-    figures = (estimate.value + margin * np.array([0, -1, 1])).clip(max=1)
+    errors = Margins(tested.independent, FOLDS).errors() * np.array([0, -1, 1])
     if not cv.target.categorical:
-        return "R2", float(figures[0]), (float(figures[1]), float(figures[2]))
+        truth = cv.target.values[rows]
+        misses, total = (truth - predicted[rows]) ** 2, (truth - truth.mean()) ** 2
+        ratio = misses.sum() / total.sum()
+        error = np.sqrt(tested.variance((misses - ratio * total) / total.sum()))
+        score, low, high = (1 - ratio + errors * error).clip(max=1).tolist()
+        return "R2", score, (low, high)
+    estimate = cv.target.estimate(predicted[rows], tested)
+    figures = (estimate.signal + errors * estimate.error).clip(max=1)
     chance = 1 / len(cv.target.names)
     score, low, high = (chance + figures * (1 - chance)).clip(0).tolist()
     return "balanced accuracy", score, (low, high)

@@ -1,66 +1,67 @@
 """The forms in which probes are shown the rows. None of them uses a label."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from kram_cli.data import duplicates
-from kram_cli.measure import faiss_client
 from kram_cli.measure.geometry import blocks, covariance
 
-QUANTILES = 64
+CODES = 128
+"""The codes of the binned view are below this."""
 _COMPONENTS = 32
-_GRAPH_NEIGHBOURS = 11
 _FAR = 4
-"""Rows this many times farther out than nine in ten are pulled in, lest they set the scale."""
+"""Rows this many times farther out than nine in ten are pulled in, or they would set the scale."""
 _ROUNDING = 4e-15
 """A few times the variance that rounding to float32 adds, as a share of a value's square."""
 
 
 class Views:
-    """Each view is (n, features), and is made when a probe first asks for it."""
+    """Each view has one entry for each row, and is made when a probe first asks for it.
 
-    def __init__(self, x: np.ndarray, task: np.ndarray | None = None, own: int | None = None):
-        """Only the first `own` rows set the centre and scale. The others merely pass through."""
+    `side` holds other features of the rows, by name. Only the first `own` rows set the centre and
+    the scale.
+    """
+
+    def __init__(
+        self, x: np.ndarray, side: Mapping[str, np.ndarray] | None = None, own: int | None = None
+    ) -> None:
         self.x = x
-        self.task = task
-        """What other models predict for each row, where there are any."""
+        self.side = side or {}
         self._own = x[:own]
+
+    def named(self, name: str) -> np.ndarray:
+        return Views(self.side[name]).scaled if name in self.side else getattr(self, name)
 
     @cached_property
     def _typical(self) -> np.ndarray:
+        """The rows that are not far out."""
         x = self._own
-        centre = np.median(x[:: 1 + len(x) // 512].astype(np.float64), axis=0)
-        radii = np.concatenate([np.linalg.norm(b - centre, axis=1) for b in blocks(x)])
+        centre = np.median(x[:: 1 + len(x) // 256].astype(np.float64), axis=0)
+        radii = np.concatenate([np.linalg.norm(block - centre, axis=1) for block in blocks(x)])
         near = radii <= _outlier_radius(radii)
         return x if near.all() else x[near]
-
-    @cached_property
-    def cells(self) -> np.ndarray:
-        """(n,) codes, equal for identical rows."""
-        return duplicates.identical(self.x)
-
-    @cached_property
-    def graph(self) -> np.ndarray:
-        """Each row's nearest rows, itself among them."""
-        rows = [(self.scaled, np.arange(len(self.x)))]
-        return faiss_client.nearest(self.scaled, rows, min(_GRAPH_NEIGHBOURS, len(self.x)))[1]
 
     @cached_property
     def _mean(self) -> np.ndarray:
         return self._typical.mean(0, dtype=np.float64)
 
     @cached_property
+    def cells(self) -> np.ndarray:
+        """Codes that are equal for identical rows."""
+        return duplicates.identical(self.x)
+
+    @cached_property
     def scaled(self) -> np.ndarray:
-        """Centred and divided by one number, so that distances keep their order."""
-        squares = sum(((b - self._mean) ** 2).sum() for b in blocks(self._typical))
+        """The rows centred and divided by one number, so that distances keep their order."""
+        squares = sum(((block - self._mean) ** 2).sum() for block in blocks(self._typical))
         scale = np.sqrt(squares / self._typical.size) or 1
-        return _without_outliers([_single((b - self._mean) / scale) for b in blocks(self.x)])
+        return _tamed([_single((block - self._mean) / scale) for block in blocks(self.x)])
 
     @cached_property
     def whitened(self) -> np.ndarray:
-        """Unit variance in every direction that holds more than rounding, found in float64."""
+        """The rows with unit variance in every direction that holds more than rounding."""
         moments = covariance(self._typical, self._mean)
         deviations = np.sqrt(moments.diagonal())
         deviations[deviations == 0] = np.inf
@@ -70,7 +71,14 @@ class Views:
         if not kept.any():
             return self.scaled
         whitening = axes[:, kept] / np.sqrt(variances[kept]) / deviations[:, None]
-        return _without_outliers([_single((b - self._mean) @ whitening) for b in blocks(self.x)])
+        return _tamed([_single((block - self._mean) @ whitening) for block in blocks(self.x)])
+
+    @cached_property
+    def half_whitened(self) -> np.ndarray:
+        """The rows with each direction's variance halfway between the scaled view's and 1."""
+        mapping = (self.whitened.T @ self.scaled).astype(np.float64) / len(self.x)
+        variances = (np.eye(len(mapping)) + mapping @ mapping.T) / 2
+        return self.whitened @ np.linalg.cholesky(variances).astype(np.float32)
 
     @cached_property
     def independent(self) -> np.ndarray:
@@ -78,26 +86,25 @@ class Views:
 
         Clumps or heavy tails along one direction can hold a concept in no mean and no covariance.
         """
-        z = torch.from_numpy(self.whitened[:: 1 + self.whitened.size // 10**7])
-        axes = torch.eye(z.shape[1], min(z.shape[1], _COMPONENTS))
+        z = self.whitened[:: 1 + self.whitened.size // 10**7]
+        axes = np.eye(z.shape[1], min(z.shape[1], _COMPONENTS), dtype=np.float32)
         for _ in range(30):
-            activations = (z @ axes).tanh_()
-            step = z.T @ activations / len(z) - axes * (1 - activations.square()).mean(0)
-            # Ordered by how non-Gaussian they are, so that an unconverged axis disturbs no other.
-            order = (step * axes).sum(0).abs().argsort(descending=True)
-            axes = torch.linalg.qr(step[:, order]).Q
-        return self.whitened @ axes.numpy()
+            activations = np.tanh(z @ axes)
+            step = z.T @ activations / len(z) - axes * (1 - activations**2).mean(0)
+            # In this order, an axis that has not converged disturbs no better one.
+            axes = np.linalg.qr(step[:, np.argsort(-np.abs((step * axes).sum(0)))]).Q
+        return self.whitened @ axes
 
     @cached_property
     def binned(self) -> np.ndarray:
-        """uint8 quantiles of the raw, whitened and independent coordinates, and of some sums."""
-        sums = [np.einsum("ij,ij->i", v, v) for v in (self.scaled, self.whitened)]
+        """Quantile codes of the raw, whitened and independent coordinates, and of some sums."""
+        lengths = [np.einsum("ij,ij->i", view, view) for view in (self.scaled, self.whitened)]
         summaries = [
-            np.stack([np.linalg.norm(b, axis=1), b.sum(1), b.max(1), (b == 0).sum(1)], 1)
-            for b in blocks(self.x)
+            np.c_[np.linalg.norm(block, axis=1), block.sum(1), block.max(1), (block == 0).sum(1)]
+            for block in blocks(self.x)
         ]
-        extras = np.column_stack([*sums, np.concatenate(summaries), self.independent[:, :8]])
-        return np.hstack([_quantiles(part) for part in (self.x, self.whitened, extras)])
+        columns = [*self.x.T, *self.whitened.T, *self.independent.T[:8], *lengths]
+        return np.stack([_quantiles(each) for each in (*columns, *np.vstack(summaries).T)], 1)
 
 
 def _outlier_radius(radii: np.ndarray) -> float:
@@ -108,25 +115,18 @@ def _single(block: np.ndarray) -> np.ndarray:
     return block.clip(-1e15, 1e15, out=block).astype(np.float32)
 
 
-def _without_outliers(parts: list[np.ndarray]) -> np.ndarray:
+def _tamed(parts: list[np.ndarray]) -> np.ndarray:
+    """Join the blocks of rows, and pull in the rows that lie far out."""
     z = np.concatenate(parts)
     radii = np.sqrt(np.einsum("ij,ij->i", z, z))
-    far = radii > (margin := _outlier_radius(radii))
-    z[far] *= (margin / radii[far])[:, None]
+    radius = _outlier_radius(radii)
+    z[radii > radius] *= radius / radii[radii > radius, None]
     return z
 
 
-def _quantiles(x: np.ndarray) -> np.ndarray:
-    """Codes below 2 * QUANTILES. A value that many rows share gets a code of its own."""
-    sample = np.sort(x[:: 1 + len(x) // 4096], axis=0)
-    edges = torch.from_numpy(sample[np.arange(1, QUANTILES) * len(sample) // QUANTILES].T.copy())
-    codes = np.empty(x.shape, np.uint8)
-    for start in range(0, x.shape[1], 64):
-        part = slice(start, start + 64)
-        columns = torch.from_numpy(x[:, part].T.copy())
-        below, upto = (
-            torch.searchsorted(edges[part], columns, right=right, out_int32=True)
-            for right in (False, True)
-        )
-        codes[:, part] = (below + upto).T.numpy()
-    return codes
+def _quantiles(column: np.ndarray) -> np.ndarray:
+    """Return codes below CODES. A value that many rows share gets a code of its own."""
+    sample = np.sort(column[:: 1 + len(column) // 4096])
+    edges = sample[np.arange(2, CODES, 2) * len(sample) // CODES]
+    edges = np.sort(np.r_[edges, np.nextafter(edges, np.inf)])
+    return np.searchsorted(edges, column, "right").astype(np.uint8)

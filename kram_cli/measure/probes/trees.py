@@ -1,80 +1,73 @@
-"""Probes that split on single coordinates, and so read what no distance shows."""
+"""The probe that splits on single coordinates, and so reads what no distance shows."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.tree import DecisionTreeClassifier
+from threadpoolctl import threadpool_limits
 
-from kram_cli.measure.probes.fold import Fold
-from kram_cli.measure.views import QUANTILES
+from kram_cli.measure.probes.fold import Examples, Fold
+from kram_cli.measure.probes.kernels import Predictions
+from kram_cli.measure.views import CODES
 
 _CELLS = 32
+_FEATURES = 64
 _ROWS = 20_000
+_BOOSTED_OUTPUTS = 3
 
 
-def boosted_trees(
-    codes: np.ndarray, fold: Fold, features: int = 128, outputs: int = 6, rounds: int = 80
-) -> Iterator[np.ndarray]:
-    """Boosted trees for the outputs that single features say most of, on those features."""
-    rows, y, weights = fold.sample(_ROWS)
-    train, held = codes[rows], codes[fold.held]
-    gains = _gains(train, y, weights)
-    mirrored = fold.categorical and y.shape[1] == 2
-    promising = np.argsort(-gains.max(0) * fold.emphasis, kind="stable")
-    predictions = np.zeros((len(held), y.shape[1]), np.float32)
-    for output in promising[: 1 if mirrored else outputs]:
-        kept = np.argsort(-gains[:, output], kind="stable")[: int(features * fold.emphasis[output])]
-        model = HistGradientBoostingRegressor(
-            learning_rate=0.12,
-            max_iter=rounds,
-            max_leaf_nodes=24,
-            min_samples_leaf=int(np.clip(len(rows) // 60, 2, 20)),
-            max_bins=2 * QUANTILES,
-            early_stopping=len(rows) > 100,
-            n_iter_no_change=6,
-            random_state=fold.rng.integers(2**31),
-        ).fit(train[:, kept], y[:, output], None if np.ptp(weights) < 0.1 else weights)
-        predictions[:, output] = model.predict(held[:, kept])
-    yield predictions
-    if fold.categorical and y.shape[1] > outputs:
-        kept = np.argsort(-gains.sum(1), kind="stable")[:16]
-        yield from _bagged_trees(train[:, kept], y, weights, held[:, kept], fold.rng)
+def trees(codes: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Predictions:
+    """Grow trees on the quantile codes of the features that tell most by themselves.
+
+    The most promising outputs get boosted trees. If there are more, a forest takes all at once.
+    """
+    from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+
+    for index, fold in enumerate(folds):
+        train = fold.train.take(rng.permutation(len(fold.train.rows))[:_ROWS])
+        rows, held = codes[train.rows], codes[fold.held]
+        weights = train.shares * len(rows)
+        gains = _gains(rows, train)
+        predictions = np.zeros((len(held), train.y.shape[1]), np.float32)
+        for output in np.argsort(-gains.max(0) * fold.emphasis)[:_BOOSTED_OUTPUTS]:
+            kept = np.argsort(-gains[:, output])[: int(_FEATURES * fold.emphasis[output])]
+            model = HistGradientBoostingRegressor(
+                learning_rate=0.15,
+                max_iter=60,
+                max_leaf_nodes=24,
+                min_samples_leaf=int(np.clip(len(rows) // 60, 2, 20)),
+                early_stopping=len(rows) > 100,
+                n_iter_no_change=5,
+                random_state=rng.integers(2**31),
+            )
+            with threadpool_limits(1, "openmp"):  # the other probes fill the other cores
+                balance = weights if np.ptp(weights) > 0.1 else None
+                model.fit(rows[:, kept], train.centred[:, output], balance)
+                predictions[:, output] = model.predict(held[:, kept])
+        yield index, predictions
+        if train.y.shape[1] > _BOOSTED_OUTPUTS:
+            kept = np.argsort(-gains.sum(1))[:16]
+            forest = RandomForestRegressor(
+                n_estimators=6,
+                min_samples_leaf=3,
+                max_leaf_nodes=64 + 2 * train.y.shape[1],
+                random_state=rng.integers(2**31),
+            )
+            yield index, forest.fit(rows[:, kept], train.centred, weights).predict(held[:, kept])
 
 
-def _gains(codes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(features, outputs) chi-squared of each output's mean over a feature's quantiles, scaled."""
-    step = 1 + codes.size * y.shape[1] // 10**9
-    codes, y, weights = codes[::step], y[::step], weights[::step, None]
-    signed = weights * (y - weights.T @ y / weights.sum())
-    signed /= signed.std(0) + 1e-20
-    signed = np.hstack([signed, np.ones_like(weights)])
+def _gains(codes: np.ndarray, train: Examples) -> np.ndarray:
+    """Return a scaled chi-square of each output's mean over each feature's cells."""
+    step = 1 + codes.size * train.y.shape[1] // 10**9
+    signed = (train.centred * train.shares[:, None])[::step]
+    signed = np.c_[signed / (signed.std(0) + 1e-20), np.ones(len(signed), np.float32)]
     gains = []
-    for start in range(0, codes.shape[1], 256):
-        block = codes[:, start : start + 256]
-        n, width = block.shape
-        cells = block // (2 * QUANTILES // _CELLS) + _CELLS * np.arange(width, dtype=np.int32)
-        layout = np.ones(cells.size, np.float32), cells.ravel(), width * np.arange(n + 1)
-        sums = (csr_array(layout, (n, width * _CELLS)).T @ signed).reshape(width, _CELLS, -1)
+    for block in np.array_split(codes[::step], 1 + codes.shape[1] // 256, axis=1):
+        rows, width = block.shape
+        cells = block // (CODES // _CELLS) + _CELLS * np.arange(width, dtype=np.int32)
+        layout = np.ones(cells.size, np.float32), cells.ravel(), width * np.arange(rows + 1)
+        sums = (csr_array(layout, (rows, width * _CELLS)).T @ signed).reshape(width, _CELLS, -1)
         totals, counts = sums[..., :-1], sums[..., -1:]
         freedom = np.count_nonzero(counts, axis=1) - 1
         gains.append(((totals**2 / counts.clip(1)).sum(1) - freedom) / np.sqrt(freedom.clip(1)))
     return np.concatenate(gains)
-
-
-def _bagged_trees(
-    train: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-    held: np.ndarray,
-    rng: np.random.Generator,
-) -> Iterator[np.ndarray]:
-    """Trees that take all classes at once, where there are too many to boost one by one."""
-    classes, votes = y.argmax(1), np.zeros((len(held), y.shape[1]), np.float32)
-    for _ in range(8):
-        tree = DecisionTreeClassifier(
-            min_samples_leaf=3, max_leaf_nodes=64 + 2 * y.shape[1], random_state=rng.integers(2**31)
-        ).fit(train, classes, weights * rng.exponential(size=len(weights)))
-        votes[:, tree.classes_] += tree.predict_proba(held)
-    yield votes

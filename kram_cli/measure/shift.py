@@ -1,0 +1,82 @@
+"""What a linear probe would read with unlimited labels.
+
+In wide rows, a shift of the mean that depends on the label is measurable long before any probe can
+find its direction. Its size is the squared length of the covariance between the whitened rows and
+the label. In a sample that length is a sum over pairs of rows. The pairs within one unit hold only
+noise, and the other pairs estimate the true size without bias.
+"""
+
+import math
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import ndtr, ndtri
+
+from kram_cli.data import splits
+from kram_cli.measure.probes import WHITENED_LINEAR
+from kram_cli.measure.scores import Scores
+from kram_cli.measure.targets import Classes
+from kram_cli.measure.verdict import RISK
+
+_TRAINED_SHARE = 0.68
+_LEAST_LEFT = 0.25
+
+
+def linear_upper_bound(scores: Scores) -> float:
+    """Return an upper bound on the leakage to a linear probe with unlimited labels."""
+    cv, target = scores.cv, scores.cv.target
+    z, units, values = (each[cv.labelled] for each in (cv.views.whitened, cv.units, target.values))
+    z -= z.mean(0)
+    strata = target.strata[cv.labelled]
+    cells = splits.factorize(units.astype(np.int64) * (strata.max() + 1) + strata)
+    # Whitening by the sample itself leaves only this share of a true shift, and of the variance.
+    left = max(1 - z.shape[1] / (cells.max() + 1 + np.count_nonzero(~cv.labelled)), _LEAST_LEFT)
+    errors = -float(ndtri(RISK / scores.attempts))
+
+    def squares(weights: np.ndarray, keys: np.ndarray) -> float:
+        sums = csr_array((weights.astype(np.float32), (keys, np.arange(len(z))))) @ z
+        return float(np.square(sums).sum(dtype=np.float64))
+
+    if isinstance(target, Classes):
+        sizes, column = np.bincount(values), 0
+        count, shares = len(sizes), 1 / sizes[values]
+        seen = (squares(shares, values) - squares(shares, 0 * values) / count) / count
+        own = max(squares(shares, cells) - squares(shares, units) / count, 0) / count
+        directions = min((1 / sizes).sum() ** 2 / (1 / sizes**2).sum(), count - 1)
+        size = upper_size(seen, own, z.shape[1] * directions, left, errors)
+        # Whitening also counts the spread between the classes, so their own spread is under 1.
+        between = size * (1 - np.square(sizes / len(z)).sum()) * count / (count - 1) ** 2
+        signal = shift_leakage(size / max(1 - between, 1e-3), count)
+    else:
+        lengths = np.square(values.T @ z / len(z)).sum(1)
+        column = int(lengths.argmax())
+        seen, own = float(lengths[column]), squares(values[:, column] / len(z), units)
+        signal = math.sqrt(upper_size(seen, own, z.shape[1], left, errors))
+    if seen > own:  # once a probe has found the direction, its own score is the closer guide
+        probe = scores.margins.upper(scores.by_probe[WHITENED_LINEAR.name])[column]
+        signal = min(signal, probe * math.sqrt(1 + own / _TRAINED_SHARE / (seen - own)))
+    return float(target.leakage(np.minimum(signal, 1)))
+
+
+def upper_size(seen: float, own: float, coefficients: float, left: float, errors: float) -> float:
+    """Return the largest shift from which the sample's lies only `errors` standard errors below.
+
+    `seen` is the size in the sample, of which `own` comes from pairs within a unit.
+    """
+    upper = 0.0
+    for _ in range(8):  # the variance grows with the shift
+        variance = left * own / coefficients * (2 * own + 4 * upper)
+        upper = (max(seen - own, 0) + errors * math.sqrt(variance)) / left
+    return upper
+
+
+def shift_leakage(size: float, classes: int) -> float:
+    """Return the leakage of Gaussian classes whose means lie equally far apart.
+
+    `size` is the means' squared distance from their centre. A row is classed rightly when the score
+    of its own class, which is shifted, is over those of all the others.
+    """
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    shift = math.sqrt(size * classes / (classes - 1))
+    accuracy = weights @ ndtr(nodes + shift) ** (classes - 1) / weights.sum()
+    return float((accuracy * classes - 1) / (classes - 1))
