@@ -3,24 +3,23 @@
     python benchmarks/audit_calibration.py [--runs N] [--clean-runs N] [--unscreened] [CASE...]
 
 In each case the best possible predictor's leakage is exactly the limit, so a pass is wrong. More
-probes only raise the top of the interval, so a run that the case's quickest probes do not pass is
-counted without training the others. The same case with no leakage shows that a pass is possible.
+probes only raise the upper bound, so a run that the linear probes do not pass is counted without
+training the others. The same case with no leakage shows that a pass is possible.
 """
 
 import argparse
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 from scipy.stats import binomtest, norm
 
-from kram_cli.api.fitting.gate import lowest_passing
-from kram_cli.core.errors import GateFailed, GateUndecided
 from kram_cli.data.concepts import make_concept
 from kram_cli.measure import probes
-from kram_cli.measure.findings import more_labels
-from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.leakage import Setting, measure_leakage
+from kram_cli.measure.options import JudgeOptions
 
-LINEAR = [probes.WHITENED_LINEAR]
-QUADRATIC = [*LINEAR, *(probe for probe in probes.FULL if probe.name == "quadratic")]
+ATTEMPTS = 4
 
 
 def shifted(rng, leakage, rows, width, share=0.5):
@@ -71,48 +70,45 @@ def bowl(rng, leakage, rows, width):
 def strengths(rng, leakage, rows, width):
     """Every strength of a gate leaks as much, each with luck of its own."""
     labels = rng.random(rows) < 0.5
-    x = rng.standard_normal((rows, 21, width))
+    x = rng.standard_normal((rows, ATTEMPTS, width))
     x[..., 0] += np.where(labels, 1, -1)[:, None] * norm.ppf((1 + leakage) / 2)
     return x, labels, None
 
 
-CASES = {  # the limit, the share of --runs, the quickest probes, the generator and its sizes
-    "two classes": (0.2, 1, LINEAR, shifted, 1000, 8),
-    "two classes, tight limit": (0.05, 1, LINEAR, shifted, 12_000, 16),
-    "a 5% class": (0.3, 1, LINEAR, shifted, 3000, 8, 0.05),
-    "five classes": (0.1, 1, LINEAR, tagged, 1500, 8, 5),
-    "a number": (0.1, 1, LINEAR, number, 600, 8),
-    "grouped rows": (0.25, 1, LINEAR, people, 2400, 8),
-    "duplicates": (0.3, 1, LINEAR, copied, 3000, 8),
-    "a gate's search": (0.25, 0.5, LINEAR, strengths, 1500, 4),
-    "exclusive or": (0.25, 0.25, QUADRATIC, xor, 1500, 8),
-    "a number in a square": (0.1, 0.25, QUADRATIC, bowl, 1500, 8),
-    "two classes, width 384": (0.15, 0.5, LINEAR, shifted, 3000, 384),
-    "a number, width 384": (0.1, 0.5, LINEAR, number, 2000, 384),
-    "two classes, width 1,536": (0.25, 0.15, LINEAR, shifted, 3000, 1536),
+CASES = {  # the limit, the share of --runs, the generator and its sizes
+    "two classes": (0.2, 1, shifted, 1000, 8),
+    "two classes, tight limit": (0.05, 1, shifted, 12_000, 16),
+    "a 5% class": (0.3, 1, shifted, 3000, 8, 0.05),
+    "five classes": (0.1, 1, tagged, 1500, 8, 5),
+    "a number": (0.1, 1, number, 600, 8),
+    "grouped rows": (0.25, 1, people, 2400, 8),
+    "duplicates": (0.3, 1, copied, 3000, 8),
+    "a gate's search": (0.25, 0.5, strengths, 1500, 4),
+    "exclusive or": (0.25, 0.25, xor, 1500, 8),
+    "a number in a square": (0.1, 0.25, bowl, 1500, 8),
+    "two classes, width 384": (0.15, 0.5, shifted, 3000, 384),
+    "a number, width 384": (0.1, 0.5, number, 2000, 384),
+    "two classes, width 1,536": (0.25, 0.15, shifted, 3000, 1536),
 }
 
 
 def passed(case, leakage, seed, screen):
-    """The result of the audit that passed, or None."""
-    limit, _, quickest, generate, *sizes = CASES[case]
+    """Return the result of the audit that passed, or None."""
+    limit, _, generate, *sizes = CASES[case]
     x, labels, groups = generate(np.random.default_rng([seed, 1]), leakage, *sizes)
-    x, concept = x.astype("f4"), make_concept("concept", labels)
-
-    def audit(z, attempts=1, **_):
-        how = {"groups": groups, "limit": limit, "seed": seed, "attempts": attempts}
-        found = measure_leakage(z, concept, only=quickest, **how) if screen else None
-        if found is None or found.verdict == "pass":
-            found = measure_leakage(z, concept, **how)
-        return [found]
-
-    if x.ndim == 2:
-        (found,) = audit(x)
-        return found if found.verdict == "pass" else None
-    try:
-        return lowest_passing(lambda strength: x[:, round(20 * strength)].copy(), audit)[1][0]
-    except (GateFailed, GateUndecided):
-        return None
+    concept = make_concept("concept", labels)
+    tried = x.astype("f4").reshape(len(x), -1, x.shape[-1]).transpose(1, 0, 2).copy()
+    options = JudgeOptions(seed, attempts=len(tried))
+    setting = Setting(limit, options, groups=groups)
+    for z in tried:
+        with patch.object(probes, "QUICK", ()):
+            linear = replace(setting, options=replace(options, effort="quick"))
+            if screen and measure_leakage(z, concept, linear).verdict != "pass":
+                continue
+        found = measure_leakage(z, concept, setting)
+        if found.verdict == "pass":
+            return found
+    return None
 
 
 def main():
@@ -122,20 +118,19 @@ def main():
     parser.add_argument("--clean-runs", type=int, default=3, help="with no leakage")
     parser.add_argument("--unscreened", action="store_true", help="train every probe in every run")
     options = parser.parse_args()
-    wrong = "wrong passes | 95% interval | unwarned | against ten times the labels"
-    print(f"| case | rows x width | limit | {wrong} | clean passes |\n{'| --- ' * 8}|")
+    wrong = "wrong passes | 95% interval | against ten times the labels"
+    print(f"| case | rows x width | limit | {wrong} | clean passes |\n{'| --- ' * 7}|")
     for case in options.cases or CASES:
-        limit, share, _, _, rows, width, *_ = CASES[case]
+        limit, share, _, rows, width, *_ = CASES[case]
         runs, screen = round(share * options.runs), not options.unscreened
         passes = [found for seed in range(runs) if (found := passed(case, limit, seed, screen))]
-        silent = sum(not any(more_labels(f.leakage, f.projected, limit)) for f in passes)
         further = sum(found.projected.interval[1] < limit for found in passes)
         right = sum(bool(passed(case, 0, seed, screen)) for seed in range(options.clean_runs))
         wrong = len(passes)
         low, high = binomtest(wrong, runs).proportion_ci()
         print(
             f"| {case} | {rows:,} x {width:,} | {limit} | {wrong} of {runs} "
-            f"| {low:.1%} to {high:.1%} | {silent} | {further} | {right} of {options.clean_runs} |",
+            f"| {low:.1%} to {high:.1%} | {further} | {right} of {options.clean_runs} |",
             flush=True,
         )
 

@@ -3,7 +3,7 @@
     python benchmarks/projection.py DATA [NAME...]
 
 Each eraser is fitted on a set's first half. The second half is audited whole, and then in parts,
-each of which is projected to the whole's size. Only the curve is used, as for a vendor's file.
+each of which is projected to the whole's size.
 """
 
 import argparse
@@ -12,10 +12,12 @@ import numpy as np
 import sets
 
 from kram_cli.data import splits
-from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.leakage import Setting, measure_leakage
+from kram_cli.measure.options import JudgeOptions
 
 STRENGTHS = (0.25, 0.5, 1.0)
 PARTS = 8
+QUICK = JudgeOptions(effort="quick")
 
 
 def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
@@ -29,9 +31,9 @@ def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
         else:
             eraser = sets.trainer(train, "leace").eraser()
         z = eraser.transform(fresh.vectors)
-        truth = measure_leakage(z, concept, groups=units, quick=True).leakage
+        truth = measure_leakage(z, concept, Setting(1, QUICK, groups=units)).leakage
         few = [
-            measure_leakage(z[own], concept.take(own), groups=units[own], quick=True)
+            measure_leakage(z[own], concept.take(own), Setting(1, QUICK, groups=units[own]))
             for own in (part == index for index in range(audited))
         ]
         points = [found.at(len(z)) for found in few]

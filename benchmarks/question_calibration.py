@@ -7,6 +7,7 @@ question. One whose average is under the limit, while one question is easy, must
 """
 
 import argparse
+from unittest.mock import patch
 
 import numpy as np
 import sets
@@ -14,7 +15,8 @@ from scipy.optimize import brentq
 
 from kram_cli.data.concepts import make_concept
 from kram_cli.measure import probes
-from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.leakage import Setting, measure_leakage
+from kram_cli.measure.options import JudgeOptions
 
 LIMIT, ROWS, WIDTH = 0.1, 6000, 32
 
@@ -75,10 +77,11 @@ def main():
         found = []
         for seed in range(runs):
             x, labels = generate(np.random.default_rng(seed))
-            how = {"limit": LIMIT, "seed": seed, "only": probes.QUICK[:2], "every_fold": True}
-            found.append(measure_leakage(np.float32(x), make_concept("a", labels), **how))
+            setting = Setting(LIMIT, JudgeOptions(seed, effort="quick"))
+            with patch.object(probes, "QUICK", ()):  # the linear probes suit every case
+                found.append(measure_leakage(np.float32(x), make_concept("a", labels), setting))
         each = [(f.leakage, f.question.leakage, f.question.allowed) for f in found]
-        counts = sum(f.is_exposed for f in found), sum(f.verdict == "pass" for f in found)
+        counts = sum(f.is_exposed or f.is_diluted for f in found), sum(f.verdict == "pass" for f in found)
         means = [f"{mean:.2f}" for mean in np.mean(each, 0)]
         rows.append([name, *means, *(f"{count} of {runs}" for count in counts)])
     headers = ["case", "leakage", "worst question", "allowed", "refused for it", "passes"]
