@@ -81,7 +81,10 @@ def main():
             with patch.object(probes, "QUICK", ()):  # the linear probes suit every case
                 found.append(measure_leakage(np.float32(x), make_concept("a", labels), setting))
         each = [(f.leakage, f.question.leakage, f.question.allowed) for f in found]
-        counts = sum(f.is_exposed or f.is_diluted for f in found), sum(f.verdict == "pass" for f in found)
+        counts = (
+            sum(f.is_exposed or f.is_diluted for f in found),
+            sum(f.verdict == "pass" for f in found),
+        )
         means = [f"{mean:.2f}" for mean in np.mean(each, 0)]
         rows.append([name, *means, *(f"{count} of {runs}" for count in counts)])
     headers = ["case", "leakage", "worst question", "allowed", "refused for it", "passes"]

@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
 from kram_cli.core.errors import KramError
-from kram_cli.core.limits import MAX_KNOWN
 
 if TYPE_CHECKING:
     from kram_cli.data.concepts import Concept
@@ -17,8 +16,6 @@ CLASSES_LIMIT = 0.1
 """The default limit for classes. For two classes it is an accuracy of 55%."""
 R2_LIMIT = 0.05
 """The default limit for a number or a vector, whose leakage is an R^2."""
-DEFAULT_LIMIT = R2_LIMIT
-BOUND_LIMIT = CLASSES_LIMIT
 Limits = float | Mapping[str | None, float] | Mapping[str, float]
 """One limit for every concept, or some by name, with None as the name of all the others."""
 
@@ -35,10 +32,7 @@ class Criteria:
 
     @staticmethod
     def of(
-        limits: Limits | None,
-        attacker_labels: int | None = None,
-        pooled: bool = False,
-        default: float | None = None,
+        limits: Limits | None, attacker_labels: int | None = None, pooled: bool = False
     ) -> Criteria:
         """Check the options as the user gave them, and return them as criteria."""
         given = as_limits(limits, "--max-leakage")
@@ -88,26 +82,10 @@ def as_limits(limits: Limits | None, flag: str) -> dict[str | None, float]:
     return {name: float(limit) for name, limit in given.items()}
 
 
-def check_limits(limits: Mapping[str | None, float], risks: Sequence[str]) -> None:
-    """A gate on a risk that is not tested would pass anything."""
-    for name in as_limits(limits, "--max-risk"):
-        if not risks or name not in (None, *risks):
-            raise KramError(
-                f"--max-risk names {'a risk' if name is None else repr(name)} that is not tested. "
-                "The risks are words, with --text, rows, with --original, and people, with --group."
-            )
-
-
-def check_known(known: int | None, rows: int) -> None:
-    most = min(MAX_KNOWN, rows - 1)
-    if known is not None and not (isinstance(known, Integral) and 1 <= known <= most):
-        raise KramError(f"--known must be a whole number from 1 to {most:,}, not {known!r}.")
-
-
 def parse_limits(
     words: Sequence[str] | None, flag: str = "--max-leakage"
 ) -> dict[str | None, float]:
-    """From `X` and `NAME=X`. A later one replaces an earlier one."""
+    """Read words of the forms `X` and `NAME=X`. A later one replaces an earlier one."""
     limits: dict[str | None, float] = {}
     for word in words or ():
         name, equals, number = word.rpartition("=")
