@@ -30,6 +30,8 @@ CLEAN = "id,sex,age\nu1,f,20\nu2,m,31\nu3,f,42\n"
         ("l.csv", "Survey, wave 2\n" + CLEAN),
         ("l.csv", "Survey, wave 2, May, all staff\n" + CLEAN),
         ("l.csv", '"Survey, wave 2"\nby Jo\n\n' + CLEAN),
+        ("l.csv", "Person,,Values\n" + CLEAN),
+        ("l.csv", '"Survey"\n"id","sex","age"' + CLEAN[10:]),
         ("l.csv", CLEAN.replace("u2", "# a comment\nu2")),
         ("l.user", CLEAN.replace(",", "|")),
         ("l.dat", CLEAN.replace(",", "\t")),
@@ -46,6 +48,10 @@ def test_titles_separators_and_extensions(name, text):
     assert found == {"id": ["u1", "u2", "u3"], "sex": list("fmf"), "age": ["20", "31", "42"]}
 
 
+def test_r_gives_its_row_names_no_column_name():
+    assert read("sex\tcity\nal\tf\tOslo\nbo\tm\tLima\n")["city"] == ["Oslo", "Lima"]
+
+
 def test_aligned_columns_may_hold_single_spaces():
     found = read("ID  REGION\nu1  Upper Vale\nu2  Dale\nu3  Old Mill Town\n", "l.txt")
     assert found["REGION"] == ["Upper Vale", "Dale", "Old Mill Town"]
@@ -56,6 +62,7 @@ def test_aligned_columns_may_hold_single_spaces():
     [
         ("l.txt", ["city", "New York", "San Juan", "Las Vegas"]),
         ("l.csv", ["date of visit", "1 3 2024", "8 3 2024"]),
+        ("l.csv", ["genre", "A|B", "C", "D|E", "F|G"]),
         ("l.csv", ["tag", "#one", "two"]),
     ],
 )

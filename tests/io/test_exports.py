@@ -106,6 +106,7 @@ def test_numbers_that_name_columns_are_a_header(names, people):
 
 def test_whole_numbers_without_a_header_are_all_rows(people):
     x = (people.x * 32).astype(int)
+    x[:, 0] = range(60)  # Among whole numbers, these are a coordinate and not row numbers.
     assert load_dataset(lines("x.csv", joined(x, ","))).vectors.tolist() == x.tolist()
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, pairwise, tee
+from itertools import dropwhile, islice, pairwise, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -40,13 +40,15 @@ class _Sample:
         self.evenness = self.widths.count(self.width) / len(self.widths)
 
     def is_table(self, file: File) -> bool:
-        """Spaces also occur within one column, so they count only where nearly all rows agree."""
-        if self.width == 1 or " " not in self.dialect.separator:
-            return self.width > 1
+        """Return whether the separator sets columns apart, and is not a part of a single one."""
+        if " " not in self.dialect.separator:  # One cell above rows of several is a title.
+            is_ragged = self.widths[0] == 1 and 1 in dropwhile(lambda n: n == 1, self.widths)
+            return self.width > 1 and not is_ragged
         is_named_csv = re.search(r"(?i)\.[ct]sv(\.gz)?$", file.place.base)
         if is_named_csv and self.width <= 3 and not re.search(r"\d\.\d", [*self.rows.values()][-1]):
             return False
-        return self.widths[0] > 1 and self.widths.count(self.width) >= 0.9 * (len(self.widths) - 1)
+        is_even = self.widths.count(self.width) >= 0.9 * (len(self.widths) - 1)
+        return is_even and min(self.width, self.widths[0]) > 1
 
 
 def find_header(file: File, lines: Iterator[str], required: bool) -> Header:
@@ -63,9 +65,8 @@ def find_header(file: File, lines: Iterator[str], required: bool) -> Header:
         sample = samples[0]  # The file has one column, and these commas are decimal commas.
         number, cells = _first_row(sample)
     dialect = sample.dialect
-    rows = [
-        r for n, r in sample.rows.items() if n > number and dialect.count_cells(r) == sample.width
-    ]
+    rows = [row for place, row in sample.rows.items() if place > number]
+    rows = [row for row in rows if dialect.count_cells(row) == sample.width]
     below = dialect.columns(rows) if rows else [[] for _ in cells]
     if len(cells) == len(below) - 1:  # R does not name its row names. Others end rows with a comma.
         cells = ["", *cells] if any(below[-1]) else [*cells, ""]
@@ -85,18 +86,25 @@ def _first_row(sample: _Sample) -> tuple[int, list[str]]:
     last = dialect.cells(rows[-1][1])
     for (number, row), (_, next_row) in pairwise(rows):
         cells = dialect.cells(row.removeprefix("# ") if dialect.separator == " " else row)
-        if len(cells) == sample.width:
-            is_title = not any(cells[1:]) and (any(last[1:]) or row.startswith("#"))
-        elif row.startswith("#") or len(cells) == 1:
-            is_title = not (row.startswith('"') and next_row.startswith('"'))
-        else:  # It is a title above a header, or a header or a row that is too long or too short.
-            next_is_header = all(cell and _number(cell) is None for cell in dialect.cells(next_row))
-            has_numbers = sum(_number(cell) is not None for cell in cells) > 1
-            is_short = len(cells) < sample.width - 1
-            is_title = not has_numbers and (is_short or (next_is_header and row[0] != '"'))
+        next_cells = dialect.cells(next_row)
+        is_above_names = all(next_cells) and not _count_numbers(next_cells)
+        if len(cells) == sample.width:  # A spreadsheet fills a title's row with empty cells.
+            is_alone = not any(cells[1:]) and (any(last[1:]) or row[0] == "#")
+            names_groups = "" in cells[1:] and is_above_names and _count_numbers(last) > 0
+            is_title = is_alone or names_groups
+        elif row[0] == "#" or len(cells) == 1:
+            is_title = True
+        elif len(cells) < sample.width - 1:
+            is_title = _count_numbers(cells) < 2
+        else:  # It may also be R's header, which has no name for the column of row names.
+            is_title = is_above_names and " " in row
         if not is_title:
             return number, cells
     return rows[-1][0], last
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(_number(cell) is not None for cell in cells)
 
 
 def _number(cell: str) -> float | None:
@@ -125,14 +133,13 @@ def _is_data(cells: list[str], below: list[list[str]]) -> bool:
 
 def _default_names(columns: list[list[str]]) -> list[str]:
     """Name columns of numbers 0, 1, 2 and so on, and a first column of text or row numbers `id`."""
-    is_whole = [all(map(str.isdigit, cells)) for cells in columns]
-    has_row_numbers = (
-        is_whole[0] and sum(is_whole) == 1 and len({*columns[0]}) == len(columns[0]) > 1
-    )
+    is_whole = [all(cell.lstrip("-").isdigit() for cell in cells) for cells in columns]
+    is_distinct = len(set(columns[0])) == len(columns[0]) > 1
+    has_row_numbers = is_distinct and is_whole[0] and not any(is_whole[1:])
     names: list[str] = []
     coordinates = 0
     for index, cells in enumerate(columns):
-        has_numbers = 2 * sum(_number(cell) is not None for cell in cells) > len(cells)
+        has_numbers = 2 * _count_numbers(cells) > len(cells)
         if has_numbers and (index or not has_row_numbers):
             names.append(str(coordinates))
             coordinates += 1
