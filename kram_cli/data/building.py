@@ -41,8 +41,7 @@ class Labels:
         """Return the concept on some rows."""
         columns = {name: labels[rows] for name, labels in self.columns.items()}
         if self.like and not columns:
-            blank = self.like.take(np.arange(1)).only(np.array([False]))
-            return blank.take(np.zeros(len(rows), int))
+            return self.like.unlabelled(len(rows))
         if self.combined and self.like:
             parts = tuple(map(coded_like, self.like.parts, columns.values()))
             return replace(coded_like(self.like, combinations(parts)), parts=parts)

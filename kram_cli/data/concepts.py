@@ -71,6 +71,11 @@ class Concept:
         parts = tuple(part.take(rows) for part in self.parts)
         return replace(self, values=self.values[rows], parts=parts)
 
+    def unlabelled(self, rows: int) -> Concept:
+        """Return the concept on so many rows without a label. Its values take no memory."""
+        values = np.broadcast_to(-1 if self.categorical else np.nan, (rows, *self.values.shape[1:]))
+        return replace(self, values=values, parts=tuple(p.unlabelled(rows) for p in self.parts))
+
     def only(self, kept: np.ndarray) -> Concept:
         """Return the concept with labels only on the rows that are True in `kept`."""
         values = self.values.copy()

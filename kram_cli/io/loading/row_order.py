@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 from kram_cli.core.errors import KramError
 from kram_cli.data.doubts import INSIST, is_shuffled_index
 from kram_cli.data.labels import as_text
+from kram_cli.io import vectors
 from kram_cli.io.loading.tables import FILE_NAME, LabelTable
 
 _ID = re.compile(r"(?:.*[\W_])?(?i:id|uid|uuid|guid|key)|.*[a-z]I[dD]")
@@ -166,7 +167,7 @@ def _keys(table: LabelTable) -> Iterator[Key]:
     hashes: dict[str, np.ndarray] = {}
     for group in [names, *([name] for name in names)]:
         if not hashes.keys() >= set(group):
-            with suppress(KramError):  # A column that nobody asked for need not be readable.
+            with suppress(KramError, pa.ArrowException):  # An unused column need not be readable.
                 batches = [[*map(_hashes, batch.columns)] for batch in table.batches(group)]
                 hashes |= zip(group, np.hstack(batches), strict=True)
     if len(table.sources) > 1 and not table.find(FILE_NAME):
@@ -177,15 +178,16 @@ def _keys(table: LabelTable) -> Iterator[Key]:
 
 def _hashes(column: pa.Array) -> np.ndarray:
     """Return a whole number plus 1, a negative hash for other text, and 0 for no value."""
-    exact = pa.types.is_floating(column.type) or pa.types.is_temporal(column.type)
-    text = column.cast(pa.string()) if exact else pa.array(as_text(column), pa.large_string())
-    text = pc.utf8_lower(pc.utf8_slice_codeunits(text, 0, 256))
-    filled = text.is_valid().to_numpy(zero_copy_only=False)
+    if isinstance(column.type, pa.BaseExtensionType | pa.DictionaryType) or "binary" in str(
+        column.type
+    ):
+        column = pa.array(as_text(column))
+    coded = column.cast(pa.large_string()).dictionary_encode()
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(coded.dictionary, 0, 256)))
+    filled = ~vectors.mask(pc.match_substring_regex(text, "^(nan)?$"))
     for pattern, replacement in _SPELLINGS.items():
         text = pc.replace_substring_regex(text, pattern, replacement)
-    coded = text.fill_null("").dictionary_encode()
-    hashes = [
-        1 + int(word or 0) if re.fullmatch("[0-9]{0,18}", word) else -1 - hash(word) % 2**62
-        for word in coded.dictionary.to_pylist()
-    ]
-    return np.array(hashes, np.int64)[coded.indices.to_numpy()] * filled
+    whole = vectors.mask(pc.match_substring_regex(text, "^[0-9]{0,18}$"))
+    hashes = -1 - np.array([*map(hash, text.to_pylist())], np.int64) % 2**62
+    hashes[whole] = 1 + pc.utf8_lpad(text.filter(whole), 1, "0").cast(pa.int64()).to_numpy()
+    return np.append(hashes * filled, 0)[coded.indices.fill_null(-1).to_numpy()]
