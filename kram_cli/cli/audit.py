@@ -1,12 +1,11 @@
 """`kram audit`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
 
 from typer import Context, Exit
 
-from kram_cli.api.auditing.public import check_one_source
 from kram_cli.api.fitting.public import load
 from kram_cli.cli import audit_advice as advice
 from kram_cli.cli import options as shared
@@ -79,7 +78,6 @@ def audit(
 
     Example: kram audit clean.parquet --original raw.parquet --id id
     """
-    check_one_source(model, source.original)
     criteria = Criteria.of(parse_limits(max_leakage), attacker_labels, pooled)
     risk_limits = as_limits(parse_limits(max_risk, "--max-risk"), "--max-risk")
     if odd := [note for note in notes or () if "=" not in note]:
@@ -91,9 +89,9 @@ def audit(
     from kram_cli.api.auditing.job import AuditRequest, run_audit
     from kram_cli.io.loading.labels import NoColumn
     from kram_cli.io.loading.queries import read_lines
+    from kram_cli.measure.options import JudgeOptions
     from kram_cli.measure.risks.scoring import AttackOptions
     from kram_cli.report.audit.summary import Commands
-    from kram_cli.report.audit.views import terminal_views
 
     digests = {io.safe_name(f): io.sha256_of(io.sources(f)) for f in side_files if report}
     eraser = load(model) if model else None
@@ -116,29 +114,32 @@ def audit(
             terminal.warn(f"The erased concept is not tested: there is no column {error.column!r}.")
         digests = loader.digests() | digests if report else {}
         watched = read_lines(watch) if watch else ()
+        in_full = report or run.verbose
         request = AuditRequest(
             criteria=criteria,
             risk_limits=risk_limits,
             attack=AttackOptions(known=known, watch=watched, show_text=show_text, seed=run.seed),
             queries=queries.load(source.own_id, rows.vectors.shape[1]),
+            options=JudgeOptions(run.seed, run.device, progress, "full" if in_full else "verdict"),
             eraser=eraser,
-            detail="probes" if report or run.verbose else "figures" if run.as_json else "summary",
-            seed=run.seed,
-            device=run.device,
-            progress=progress,
+            brief=not (in_full or run.as_json),
+        )
+        result = replace(
+            run_audit(rows, request),
             name=io.safe_name(source.path),
             notes=dict(note.partition("=")[::2] for note in notes or ()),
             command=shell_line(shared.command_words(context)),
         )
-        result = run_audit(rows, request)
     loader.input.check_unchanged()
     for note in rows.notes:
         terminal.detail(note)
     terminal.tell((), result.rows.warnings)
     if report:
         io.write_bytes(report, result.page(digests).encode(errors="replace"), force=run.force)
-    commands = Commands(advice.erase(source, result, context), advice.sample_more(result, context))
-    terminal.result(result.to_dict(), *terminal_views(result, commands, run.verbose))
+    erased = erasing.erased_concepts(eraser, rows.provenance)
+    erase = advice.erase(replace(source, concepts=source.concepts or erased), result, context)
+    commands = Commands(erase, advice.sample_more(result, context))
+    terminal.result(result.to_dict(), *result.views(commands, run.verbose))
     if report:
         terminal.note(f"Wrote {io.safe_name(report)}.")
     raise Exit(0 if exit_zero else GATE_CODES[result.verdict])

@@ -14,21 +14,19 @@ from kram_cli.cli.options import InputOptions, command_words
 from kram_cli.core.errors import KramError
 
 if TYPE_CHECKING:
-    from kram_cli.api.auditing.job import Audit
     from kram_cli.io.loading.labels import NoColumn
     from kram_cli.io.loading.loader import Loader
+    from kram_cli.report.audit.result import Audit
 
 
 def erase(source: InputOptions, audit: Audit, context: Context) -> list[str]:
     """Return the `kram fit` for the raw rows, or nothing if it is not known where they are."""
-    from kram_cli.api.auditing.erasing import erased_concepts
     from kram_cli.io import safe_name, stem
 
     rows, original = audit.rows, context.params["original"]
     if not audit.concepts or (rows.provenance and not original):
         return []
-    concepts = source.concepts or erased_concepts(audit.request.eraser, rows.provenance)
-    raw = replace(source, path=original or source.path, concepts=concepts)
+    raw = replace(source, path=original or source.path)
     words = ["kram", "fit", *map(safe_name, raw.words())]
     limits = context.params["max_leakage"]
     if not limits and rows.original is not None:

@@ -8,8 +8,9 @@ from scipy.special import ndtri
 
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
-from kram_cli.measure.grouping import bands, clustered_error
-from kram_cli.measure.verdict import TAIL, Interval
+from kram_cli.measure.search import mean_interval
+from kram_cli.measure.targets import mid_ranks
+from kram_cli.measure.verdict import TAIL, Interval, unit_interval
 
 GAPS = {"dp": "DP", "tpr_gap": "TPR gap", "fpr_gap": "FPR gap", "gdp": "GDP"}
 """The title of each of the figures of `Fairness`."""
@@ -76,6 +77,13 @@ def generalised_parity(predictions: np.ndarray, values: np.ndarray) -> float:
     return float(counts[grid] @ np.abs(means - predictions.mean()) / len(a))
 
 
+def bands(values: np.ndarray, count: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Cut numbers by rank into at most `count` bands, and return their codes and their names."""
+    codes = splits.factorize((mid_ranks(values) * count).astype(int))
+    members = (values[codes == code] for code in range(codes.max() + 1))
+    return codes, tuple(f"{each.min():.4g} to {each.max():.4g}" for each in members)
+
+
 def fairness(
     predicted: np.ndarray,
     truth: np.ndarray | None,
@@ -99,10 +107,8 @@ def fairness(
     coordinates = concept.levels if concept.kind == "vector" else (None,)
     for coordinate, column in zip(coordinates, values.reshape(len(values), -1).T, strict=True):
         codes, names = (column, concept.levels) if concept.categorical else bands(column, 4)
-        gaps = {
-            gap.measure: gap for gap in _Groups(codes, names, units).gaps(predicted, truth, classes)
-        }
-        found = Fairness(concept.name, coordinate, gaps=tuple(gaps.values()))
+        gaps = _Groups(codes, names, units).widest_gaps(predicted, truth, classes)
+        found = Fairness(concept.name, coordinate, gaps=tuple(gaps))
         if not concept.categorical:
             # Each class's gain is another's loss, so the sum over a task's classes is halved.
             shares = [(predicted == c) / 2 for c in np.unique(predicted) if truth is not None]
@@ -112,13 +118,10 @@ def fairness(
             shifts = np.bincount(column, predicted - predicted.mean())
             yield replace(found, gdp=float(np.abs(shifts).sum() / len(column)))
         else:
-            widths = {measure: abs(gap.gap) for measure, gap in gaps.items()}
-            yield replace(
-                found,
-                dp=demographic_parity(predicted, column),
-                tpr_gap=widths.get("true-positive rate"),
-                fpr_gap=widths.get("false-positive rate"),
-            )
+            widths = {each.measure: abs(each.gap) for each in found.gaps}
+            tpr_gap, fpr_gap = widths.get("true-positive rate"), widths.get("false-positive rate")
+            dp = demographic_parity(predicted, column)
+            yield replace(found, dp=dp, tpr_gap=tpr_gap, fpr_gap=fpr_gap)
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ class _Groups:
     names: tuple[str, ...]
     units: np.ndarray
 
-    def gaps(
+    def widest_gaps(
         self, predicted: np.ndarray, truth: np.ndarray | None, classes: tuple[str, ...]
     ) -> Iterator[SignedGap]:
         """Yield each rate's gap at the task's class where it is widest. Of two, the second."""
@@ -152,29 +155,24 @@ class _Groups:
         self, measure: str, label: str | None, values: np.ndarray, rows: np.ndarray, tries: int
     ) -> Iterator[SignedGap]:
         """Yield the gap in the mean of `values` over `rows`, if two groups are large enough."""
-        values, codes, units = values[rows], self.codes[rows], self.units[rows]
+        values, codes, units = values[rows].astype(float), self.codes[rows], self.units[rows]
         sizes = np.bincount(codes)
         kept = np.flatnonzero(sizes >= FEWEST_FOR_A_RATE)
         if len(kept) < 2:
             return
         rates = np.bincount(codes, values) / sizes.clip(1)
         first, second = sorted(kept[rates[kept].argsort(kind="stable")[[0, -1]]])
-        is_share = values.dtype == bool
-        top = 1 if is_share else np.inf
-        errors, listed = {}, []
+        scale = float(np.ptp(values)) or 1
+        margins, listed = {}, []
         for code in np.union1d(kept[np.argsort(-sizes[kept])[:_MOST_LISTED]], [first, second]):
-            error = clustered_error(values[codes == code] - rates[code], units[codes == code])
-            # A share of 0 or 1 shows no variance, and may yet be a row or two away from it.
-            errors[code] = np.sqrt(error**2 + 2 * is_share) / sizes[code]
-            interval = _interval(rates[code], errors[code], 1, 0 if is_share else -top, top)
+            residuals = (values[codes == code] - rates[code]) / scale
+            margins[code] = scale * mean_interval(residuals, units[codes == code])[1]
+            low, high = rates[code] - margins[code], rates[code] + margins[code]
+            interval = (low, high) if label is None else unit_interval(low, high)
             listed.append(GroupRate(self.names[code], int(sizes[code]), rates[code], interval))
         gap = float(rates[first] - rates[second])
         tries *= len(kept) * (len(kept) - 1) // 2
-        interval = _interval(gap, np.hypot(errors[first], errors[second]), tries, -top, top)
+        margin = np.hypot(margins[first], margins[second]) * ndtri(TAIL / tries) / ndtri(TAIL)
         between = self.names[first], self.names[second]
-        yield SignedGap(measure, label, gap, between, interval, float(values.mean()), tuple(listed))
-
-
-def _interval(value: float, error: float, tries: int, lowest: float, highest: float) -> Interval:
-    margin = -ndtri(TAIL / tries) * error
-    return float(max(value - margin, lowest)), float(min(value + margin, highest))
+        interval = gap - margin, gap + margin
+        yield SignedGap(measure, label, gap, between, interval, values.mean(), tuple(listed))

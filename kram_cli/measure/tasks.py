@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kram_cli.core.errors import KramError
-from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
 from kram_cli.measure import probes
@@ -41,19 +39,14 @@ class TaskResult:
     by_class: dict[str, dict[str, float]]
     """For each concept of classes, the score among the rows of each class that has enough."""
     worst_class: ClassScore | None
+    predictions: np.ndarray = field(repr=False, compare=False)
+    """The model's (n, outputs) predictions, each made by a fold that left its row out."""
     before: TaskResult | None = None
     deployed: TaskResult | None = None
     """The model that was trained on the rows before erasure, fed the erased ones."""
 
 
 def measure_task(
-    x: np.ndarray, task: Concept, concepts: Sequence[Concept], **how: Any
-) -> TaskResult:
-    """Learn a task from (n, d) rows, and score it on rows that its model did not train on."""
-    return learn_task(x, task, concepts, **how)[0]
-
-
-def learn_task(
     x: np.ndarray,
     task: Concept,
     concepts: Sequence[Concept],
@@ -63,17 +56,14 @@ def learn_task(
     fed: np.ndarray | None = None,
     seed: int = 0,
     device: str = "cpu",
-    progress: Progress = no_progress,
-) -> tuple[TaskResult, np.ndarray]:
-    """The task's result, and its model's (n, outputs) predictions, each made out of fold.
+) -> TaskResult:
+    """Learn a task from (n, d) rows, and score it on rows that its model did not train on.
 
     `fed` holds the same rows once erased, to score the same models on as well.
     """
     check_audit(x, [task, *concepts])
     if task.kind == "vector":
-        raise KramError(
-            f"The task {task.name!r} is a vector. Name each column as a task of its own."
-        )
+        raise KramError(f"The task {task.name!r} is a vector. Name each column as a task.")
     units = splits.units(duplicates.records(x) if records is None else records, groups, [task])
     cv = CrossValidation.of(x, task, units, JudgeOptions(seed, device), for_task=True)
     if cv is None:
@@ -86,7 +76,6 @@ def learn_task(
         cv = replace(cv, views=Views(np.concatenate([x, fed]), own=n))
     predictions = np.empty((sides, n, len(cv.target.emphasis)), np.float32)
     for batch in cv.batches():
-        progress(f"Learning {task.name}", batch[0] / FOLDS)
         tests = [np.flatnonzero(cv.folds == index) for index in batch]
         folds = [cv.fold(index) for index in batch]
         if fed is not None:  # each test row is predicted again in its erased form
@@ -97,7 +86,7 @@ def learn_task(
         for test, values in zip(tests, cv.blend(probes.TASK, folds), strict=True):
             predictions[:, test] = values.reshape(sides, len(test), -1)
     result, *deployed = (_result(cv, task, concepts, each) for each in predictions)
-    return replace(result, deployed=next(iter(deployed), None)), predictions[0]
+    return replace(result, deployed=next(iter(deployed), None))
 
 
 def _result(
@@ -116,7 +105,7 @@ def _result(
     scores = [each for c in classes for each in _class_scores(predicted, truth, task, c)]
     by_class = {c.name: {s.value: s.score for s in scores if s.concept == c.name} for c in classes}
     worst = min(scores, key=lambda each: each.score, default=None)
-    return TaskResult(task.name, metric, score, interval, tuple(gaps), by_class, worst)
+    return TaskResult(task.name, metric, score, interval, tuple(gaps), by_class, worst, predictions)
 
 
 def _class_scores(

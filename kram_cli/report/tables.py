@@ -9,7 +9,6 @@ from rich.text import Text
 
 from kram_cli.report.terminal import plain
 
-_WIDE = 0.2
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
 
@@ -30,11 +29,6 @@ def figure(value: float | None) -> str:
 
 def span(interval: Sequence[float]) -> str:
     return f"{figure(interval[0])} to {figure(interval[1])}"
-
-
-def estimate(value: float | None, interval: Sequence[float]) -> str:
-    """A point estimate, or nothing where its interval is so wide that it would mislead."""
-    return "" if interval[1] - interval[0] > _WIDE else figure(value)
 
 
 def headline(verdict: str, sentence: str) -> Text:

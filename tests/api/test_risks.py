@@ -11,7 +11,7 @@ import pytest
 
 import kram_cli
 from kram_cli.measure.risks.scoring import Scores, known_and_attacked
-from kram_cli.measure.risks.words import words_in
+from kram_cli.measure.risks.attacks import words_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:Rows that are alike")
 

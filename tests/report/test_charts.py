@@ -16,7 +16,7 @@ def test_ticks_are_round_numbers_within_the_axis(low, high, marks):
 def test_points_land_in_the_frame_and_labels_stay_text():
     chart = Chart('a "title"', Axis(1, 100, "<k>", [1, 10], log=True), Axis(0, 1))
     chart.dots([(10, 0.5), (1e9, -4)], "red")
-    chart.label((10, 0.5), "</svg><script>")
+    chart.caption((10, 0.5), "</svg><script>")
     svg = ElementTree.fromstring(chart.__html__())
     x, y, width, height = (float(svg.find("rect").get(k)) for k in ("x", "y", "width", "height"))
     places = [(float(dot.get("cx")), float(dot.get("cy"))) for dot in svg.iter("circle")]

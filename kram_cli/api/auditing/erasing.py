@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kram_cli.core.errors import KramError
 from kram_cli.data import duplicates, splits
 from kram_cli.data.dataset import Dataset
+from kram_cli.measure.options import JudgeOptions
 
 if TYPE_CHECKING:
     from kram_cli.erasers.eraser import Eraser
@@ -40,16 +42,25 @@ def training_rows(eraser: Eraser, name: str) -> Callable[[np.ndarray], np.ndarra
     return trained_on
 
 
-def erased(rows: Dataset, eraser: Eraser, device: str) -> Dataset:
-    """Return the rows erased by the model, with the raw ones as their originals."""
-    doubts = tuple(_lost_classes(rows, eraser))
+def erased(rows: Dataset, eraser: Eraser, options: JudgeOptions) -> tuple[Dataset, JudgeOptions]:
+    """Return the rows erased by the model, and the options to judge them with."""
+    if rows.original is not None:
+        raise KramError(
+            "--model and --original cannot go together. Use --model when the rows are not yet "
+            "erased, and --original when they are."
+        )
+    doubts: tuple[str, ...] = ()
+    if _beyond_chance(rows.skipped_rows, rows.total_rows):
+        # What is left of the model's own file are the rows that chose among its settings.
+        options = replace(options, attempts=_SETTINGS_TRIED)
+        doubts = tuple(_lost_classes(rows, eraser))
     return replace(
         rows,
-        vectors=eraser.transform(rows.vectors, device),
+        vectors=eraser.transform(rows.vectors, options.device),
         original=rows.vectors,
         warnings=(*rows.warnings, *doubts, *eraser.input_warnings(rows.vectors[:4000])),
         blocking_warnings=(*rows.blocking_warnings, *doubts),
-    )
+    ), options
 
 
 def is_on_training_rows(rows: Dataset) -> bool:
@@ -58,23 +69,12 @@ def is_on_training_rows(rows: Dataset) -> bool:
     return rows.on_training_rows or any(_beyond_chance(*each) for each in counts)
 
 
-def attempts(rows: Dataset, eraser: Eraser | None) -> int:
-    """Return how many erasers these rows may have chosen among, which widens the interval.
-
-    What is left of the file that a model was fitted on are the rows that chose its setting.
-    """
-    own_file = _beyond_chance(rows.skipped_rows, rows.total_rows)
-    return _SETTINGS_TRIED if eraser and own_file else 1
-
-
 def _beyond_chance(matches: int, rows: int) -> bool:
     expected = _FALSE_MATCHES * rows
     return matches > expected + 4 * expected**0.5 + 2
 
 
 def _lost_classes(rows: Dataset, eraser: Eraser) -> Iterator[str]:
-    if not _beyond_chance(rows.skipped_rows, rows.total_rows):
-        return
     known = {c["name"]: c["levels"] for c in eraser.info["concepts"] if c["kind"] == "categorical"}
     for concept in rows.concepts:
         if concept.categorical and (lost := {*known.get(concept.name, ())} - {*concept.levels}):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,23 +14,22 @@ from kram_cli.api.auditing import erasing
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_KNOWN, MAX_WATCHED
-from kram_cli.core.runtime import Progress, no_progress
+from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure.audit_result import AuditResult
 from kram_cli.measure.geometry import rank
 from kram_cli.measure.judging import judge
-from kram_cli.measure.leakage import check_audit
 from kram_cli.measure.neighbours import align
 from kram_cli.measure.options import JudgeOptions
-from kram_cli.measure.plain_data import plain_data
 from kram_cli.measure.results import Leakage
-from kram_cli.measure.retrieval import Retrieval, check_matches, retrieval
+from kram_cli.measure.retrieval import check_matches, retrieval
 from kram_cli.measure.risks.assessment import measure_risks, testable_risks
 from kram_cli.measure.risks.scoring import AttackOptions
 from kram_cli.measure.search import DEPTH, Queries, Search, SearchResult
 from kram_cli.measure.side_knowledge import check_subgroups
 from kram_cli.measure.space import VectorSpace
-from kram_cli.measure.tasks import TaskResult, learn_task
+from kram_cli.measure.tasks import TaskResult, measure_task
+from kram_cli.measure.verdict import worst
+from kram_cli.report.audit.result import Audit
 
 if TYPE_CHECKING:
     from kram_cli.erasers.eraser import Eraser
@@ -40,101 +40,61 @@ _NEIGHBOURS = (1, 3, 10, 30, 100, 300, 1000)
 
 @dataclass(frozen=True, eq=False)
 class AuditRequest:
-    """The user's options. `name`, `notes` and `command` are only written on the page."""
-
     criteria: Criteria
     risk_limits: Mapping[str | None, float]
     """The limits that the user gave by name, with None as the name of all the others."""
     attack: AttackOptions
     queries: Queries
+    options: JudgeOptions
     eraser: Eraser | None = None
     """A model to erase the rows with before they are audited."""
-    detail: Literal["summary", "figures", "probes"] = "figures"
-    """`summary` leaves out what the terminal's summary does not show. `probes` runs every probe."""
-    seed: int = 0
-    device: str = "cpu"
-    progress: Progress = no_progress
-    name: str = "x"
-    notes: Mapping[str, str] = field(default_factory=dict)
-    command: str = ""
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Audit(AuditResult):
-    """What `kram_cli.audit` returns."""
-
-    request: AuditRequest
-
-    def __repr__(self) -> str:
-        return f"Audit(verdict={self.verdict!r}, rows={len(self.rows)})"
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return what `kram audit --json` prints."""
-        rows = self.rows
-        common = Criteria(self.criteria.limit)
-        data = {
-            "verdict": self.verdict,
-            "limit": common.limit_of(rows.concepts[0]) if rows.concepts else None,
-            "rows": len(rows),
-            "total_rows": rows.total_rows,
-            "trained_rows": rows.skipped_rows if self.request.eraser else None,
-            "on_training_rows": self.on_training_rows,
-            "concepts": self.concepts,
-            "risks": self.risks,
-            "tasks": self.tasks,
-            "search": self.search,
-            "retrieval": self.retrieval,
-            "alignment": self.alignment and self.alignment.scores,
-            "rank": self.rank,
-            "provenance": rows.provenance,
-            "warnings": rows.warnings,
-            "notes": dict(self.request.notes),
-        }
-        return plain_data(data)
-
-    def summary(self) -> str:
-        """Return the verdict, the main figures and the next step, as plain text."""
-        from kram_cli.report.audit.views import summary_text
-
-        return summary_text(self)
-
-    def page(self, files: Mapping[str, str] | None = None) -> str:
-        """Return a self-contained HTML page. `files` maps each input's name to its SHA-256."""
-        from kram_cli.report.audit.views import page
-
-        return page(self, request=self.request, files=files or {})
+    brief: bool = False
+    """Whether to leave out the figures that neither count in the verdict nor are in the summary."""
 
 
 def run_audit(rows: Dataset, request: AuditRequest) -> Audit:
     """Measure everything that the rows have columns for."""
+    options = request.options
     if request.eraser:
-        rows = erasing.erased(rows, request.eraser, request.device)
+        rows, options = erasing.erased(rows, request.eraser, options)
     _check(rows, request)
     rows = rows.with_records()
     criteria = replace(request.criteria, pooled=request.criteria.pooled or rows.groups_are_visible)
     search = _search(rows, request)
-    tasks, hints = _tasks(rows, request)
-    concepts = tuple(_leakages(rows, criteria, request, hints))
-    limits = _risk_limits(rows, request.risk_limits)
-    detailed = request.detail != "summary"
-    risks = measure_risks(rows, limits, request.attack, request.progress)
-    alignment = ranks = None
-    if detailed and rows.original is not None and len(rows) > 1:
+    tasks = [_task(rows, task, options) for task in rows.tasks]
+    concepts = [_leakage(rows, concept, criteria, options, tasks) for concept in rows.concepts]
+    # Erasure is not meant to stop matching or linking, so those risks count only when asked for.
+    given = request.risk_limits
+    limits = {
+        name: given.get(name, given.get(None, RISK_LIMIT))
+        for name in testable_risks(rows)
+        if name == "words" or not concepts or name in given or None in given
+    }
+    risks = []
+    if limits or not request.brief:
+        risks = list(measure_risks(rows, limits, request.attack, options.progress))
+    matches = alignment = ranks = None
+    if rows.matches is not None:
+        raw = None if rows.original is None else VectorSpace.of(rows.original)
+        erased = VectorSpace.of(rows.vectors)
+        matches = retrieval(erased, rows.matches, rows.concepts, before=raw, seed=options.seed)
+    if not request.brief and rows.original is not None and len(rows) > 1:
         counts = [k for k in _NEIGHBOURS if k <= len(rows) / 2]
-        alignment = align(rows.original, rows.vectors, counts, seed=request.seed)
+        alignment = align(rows.original, rows.vectors, counts, seed=options.seed)
         ranks = {"before": rank(rows.original), "after": rank(rows.vectors)}
     return Audit(
+        verdict=worst([c.verdict for c in concepts] + [r.verdict for r in risks if r.verdict]),
+        on_training_rows=erasing.is_on_training_rows(rows),
+        concepts=tuple(concepts),
+        risks=tuple(risks),
+        tasks=tuple(tasks),
+        search=search,
+        retrieval=matches,
+        rank=ranks,
+        alignment=alignment,
         rows=rows,
         criteria=criteria,
-        on_training_rows=erasing.is_on_training_rows(rows),
-        concepts=concepts,
-        risks=tuple(risks) if limits or detailed else (),
-        tasks=tasks,
-        search=search,
-        retrieval=_retrieval(rows, request.seed),
-        alignment=alignment,
-        rank=ranks,
-        request=request,
+        show_text=request.attack.show_text,
     )
 
 
@@ -160,75 +120,36 @@ def _check(rows: Dataset, request: AuditRequest) -> None:
         raise KramError(f"--known must be a whole number from 1 to {most:,}, not {known!r}.")
     criteria.check(rows.concepts, rows.groups is not None)
     check_subgroups(rows.by, rows.concepts)
-    if rows.concepts and rows.original is not None:
-        check_audit(rows.original, rows.concepts)
     if rows.matches is not None:
         check_matches(rows.matches)
 
 
-def _risk_limits(rows: Dataset, given: Mapping[str | None, float]) -> dict[str, float]:
-    """Return the limit of each risk that counts in the verdict.
-
-    Erasing a concept is not meant to stop rows from being matched or linked, so beside a concept
-    those two risks count only when the user sets a limit on them.
-    """
-    limits = {}
-    for name in testable_risks(rows):
-        if name == "words" or not rows.concepts or name in given or None in given:
-            limits[name] = given.get(name, given.get(None, RISK_LIMIT))
-    return limits
+def _task(rows: Dataset, task: Concept, options: JudgeOptions) -> TaskResult:
+    options.progress(f"Learning {task.name}", 0)
+    learn = partial(measure_task, groups=rows.together, records=rows.records, seed=options.seed)
+    result = learn(rows.vectors, task, rows.concepts, device=options.device)
+    if rows.original is None:
+        return result
+    fed = rows.vectors if rows.vectors.shape == rows.original.shape else None
+    before = learn(rows.original, task, rows.concepts, fed=fed, device=options.device)
+    return replace(result, before=replace(before, deployed=None), deployed=before.deployed)
 
 
-def _tasks(
-    rows: Dataset, request: AuditRequest
-) -> tuple[tuple[TaskResult, ...], np.ndarray | None]:
-    """Return each task's scores, and the task models' predictions, which are one more probe."""
-
-    def learn(x: np.ndarray, task: Any, fed: np.ndarray | None) -> tuple[TaskResult, np.ndarray]:
-        return learn_task(
-            x,
-            task,
-            rows.concepts,
-            groups=rows.together,
-            records=rows.records,
-            fed=fed,
-            seed=request.seed,
-            device=request.device,
-            progress=request.progress,
-        )
-
-    results, predictions = [], []
-    for task in rows.tasks:
-        result, predicted = learn(rows.vectors, task, None)
-        if rows.original is not None:
-            same_width = rows.vectors.shape == rows.original.shape
-            before, _ = learn(rows.original, task, rows.vectors if same_width else None)
-            result = replace(
-                result, before=replace(before, deployed=None), deployed=before.deployed
-            )
-        results.append(result)
-        predictions.append(predicted)
-    return tuple(results), np.hstack(predictions) if predictions else None
-
-
-def _leakages(
-    rows: Dataset, criteria: Criteria, request: AuditRequest, hints: np.ndarray | None
-) -> Iterator[Leakage]:
-    every_probe = request.detail == "probes"
-    options = JudgeOptions(
-        seed=request.seed,
-        device=request.device,
-        progress=request.progress,
-        effort="full" if every_probe else "verdict",
-        attempts=erasing.attempts(rows, request.eraser),
-    )
-    for concept in rows.concepts:
-        found = judge(rows.vectors, rows, concept, criteria, options, hints=hints)
-        if rows.original is not None:
-            reading = replace(options, effort="full" if every_probe else "quick")
-            before = judge(rows.original, replace(rows, by=()), concept, criteria, reading)
-            found = replace(found, before=before)
-        yield found
+def _leakage(
+    rows: Dataset,
+    concept: Concept,
+    criteria: Criteria,
+    options: JudgeOptions,
+    tasks: list[TaskResult],
+) -> Leakage:
+    """The tasks' predictions are one more probe. The raw rows need only a quick reading."""
+    hints = np.hstack([task.predictions for task in tasks]) if tasks else None
+    found = judge(rows.vectors, rows, concept, criteria, options, hints=hints)
+    if rows.original is None:
+        return found
+    reading = options if options.effort == "full" else replace(options, effort="quick")
+    before = judge(rows.original, replace(rows, by=()), concept, criteria, reading)
+    return replace(found, before=before)
 
 
 def _search(rows: Dataset, request: AuditRequest) -> SearchResult | None:
@@ -237,15 +158,7 @@ def _search(rows: Dataset, request: AuditRequest) -> SearchResult | None:
         if queries.vectors is not None or queries.qrels is not None:
             raise KramError("--query-file and --qrels need --model, or --original at this width.")
         return None
-    request.progress("Searching", 0)
+    request.options.progress("Searching", 0)
     raw = VectorSpace.of(rows.original)
-    search = Search(raw, queries, ids=rows.ids, concepts=rows.concepts, seed=request.seed)
+    search = Search(raw, queries, ids=rows.ids, concepts=rows.concepts, seed=request.options.seed)
     return search.of(VectorSpace.of(rows.vectors), eraser.transform if eraser else None)
-
-
-def _retrieval(rows: Dataset, seed: int) -> Retrieval | None:
-    if rows.matches is None:
-        return None
-    raw = None if rows.original is None else VectorSpace.of(rows.original)
-    erased = VectorSpace.of(rows.vectors)
-    return retrieval(erased, rows.matches, rows.concepts, before=raw, seed=seed)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from kram_cli.api.fitting.public import load
@@ -16,18 +18,10 @@ if TYPE_CHECKING:
     import torch
     from numpy.typing import ArrayLike
 
-    from kram_cli.api.auditing.job import Audit
     from kram_cli.api.inputs import Labels
     from kram_cli.erasers.eraser import Eraser
     from kram_cli.measure.search import Qrels
-
-
-def check_one_source(model: object, original: object) -> None:
-    if model is not None and original is not None:
-        raise KramError(
-            "--model and --original cannot go together. Use --model when the rows are not yet "
-            "erased, and --original when they are."
-        )
+    from kram_cli.report.audit.result import Audit
 
 
 @public
@@ -84,43 +78,29 @@ def audit(
     """
     from kram_cli.api.auditing.erasing import training_rows
     from kram_cli.api.auditing.job import AuditRequest, run_audit
+    from kram_cli.measure.options import JudgeOptions
     from kram_cli.measure.risks.scoring import AttackOptions
 
-    check_one_source(model, original)
     eraser = load(model) if isinstance(model, (str, os.PathLike)) else model
     if eraser and concepts is None and text is None and max_risk is None:
         raise KramError("Give the labels of the model's concepts, so that they can be tested.")
-    rows = as_dataset(
-        x,
-        concepts,
-        tasks,
-        groups,
-        match,
-        by,
-        ids,
-        missing=missing,
-        original=original,
-        text=text,
-        skip=training_rows(eraser, "x") if eraser else None,
-        by_position=by_position,
-    )
-    options = {"max_leakage": max_leakage, "attacker_labels": attacker_labels, "pooled": pooled}
-    options |= {"max_risk": max_risk, "known": known}
-    given = "".join(f"{name}={value!r}, " for name, value in options.items() if value)
+    skip = training_rows(eraser, "x") if eraser else None
+    read = partial(as_dataset, missing=missing, by_position=by_position, skip=skip)
+    rows = read(x, concepts, tasks, groups, match, by, ids, original=original, text=text)
     watched = [watch] if isinstance(watch, str) else list(watch)
     request = AuditRequest(
         criteria=Criteria.of(max_leakage, attacker_labels, pooled),
         risk_limits=as_limits(max_risk, "--max-risk"),
         attack=AttackOptions(known=known, watch=watched, show_text=show_text, seed=seed),
         queries=as_queries(query_file, qrels),
+        options=JudgeOptions(seed, str(device), effort="full" if verbose else "verdict"),
         eraser=eraser,
-        detail="probes" if verbose else "figures",
-        seed=seed,
-        device=str(device),
-        notes=dict(note or {}),
-        command=f"kram_cli.audit(..., {given}seed={seed})",
     )
-    result = run_audit(rows, request)
+    options = {"max_leakage": max_leakage, "attacker_labels": attacker_labels, "pooled": pooled}
+    options |= {"max_risk": max_risk, "known": known}
+    given = "".join(f"{name}={value!r}, " for name, value in options.items() if value)
+    command = f"kram_cli.audit(..., {given}seed={seed})"
+    result = replace(run_audit(rows, request), notes=dict(note or {}), command=command)
     for message in result.rows.warnings:
         warnings.warn(message, stacklevel=3)
     return result

@@ -1,6 +1,6 @@
 """From an attack's scores to a risk, with an interval and a verdict."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,23 +8,14 @@ import numpy as np
 from kram_cli.core.runtime import Progress
 from kram_cli.data import duplicates
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure.risks.people import PeopleAttack
-from kram_cli.measure.risks.rows import RowsAttack
+from kram_cli.measure.risks.attacks import PeopleAttack, RowsAttack, WordsAttack
 from kram_cli.measure.risks.scoring import Attack, AttackOptions, Evidence, Features, Scores
-from kram_cli.measure.risks.words import WordsAttack
 from kram_cli.measure.verdict import Interval, Verdict, decide
 
-_ATTACKS: dict[str, Callable[[Dataset, AttackOptions], Attack]] = {
-    "rows": RowsAttack,
-    "words": WordsAttack,
-    "people": PeopleAttack,
-}
+_ATTACKS: dict[str, type] = {"rows": RowsAttack, "words": WordsAttack, "people": PeopleAttack}
 _FEWEST_KNOWN = 10
 _FEWEST_ATTACKED = 20
-_TOO_FEW = (
-    f"This attack needs {_FEWEST_KNOWN} known rows, and {_FEWEST_ATTACKED} other distinct ones to "
-    "be scored on."
-)
+_TOO_FEW = f"It needs {_FEWEST_KNOWN} known rows and {_FEWEST_ATTACKED} other distinct ones."
 _NOTHING_FOUND = (
     "The attack found nothing at all, which is also what vectors beside the wrong rows give. To "
     "show that they are paired rightly, give the raw rows with --original."

@@ -7,15 +7,14 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri
 
 from kram_cli.data import splits
 from kram_cli.data.dataset import Dataset
 from kram_cli.measure.geometry import covariance
-from kram_cli.measure.grouping import clustered_error
+from kram_cli.measure.search import mean_interval
 from kram_cli.measure.verdict import TAIL, Interval, unit_interval
 
-EVIDENCE_ROWS = 10
 _DEFAULT_KNOWN = 1000
 _MOST_ATTACKED = 3000
 _WIDEST_WHITENED = 2048
@@ -50,12 +49,12 @@ class Scores(NamedTuple):
     def interval(self, units: np.ndarray, tries: int) -> Interval:
         """Return a 95% interval whose lower bound allows for a choice among `tries` guesses."""
         room = self.possible - self.control
-        error = clustered_error(self.hits - self.control - self.risk * room, units) / room.sum()
-        count = len(np.unique(units))
-        below = -stdtrit(max(count - 1, 1), TAIL / tries) * error
-        above = -stdtrit(max(count - 1, 1), TAIL) * error
-        # With few hits the sample's variance is too low. No hit in n tries bounds a rate by 3.7/n.
-        return unit_interval(self.risk - below, self.risk + max(above, 3.7 / count))
+        _, margin = mean_interval(
+            (self.hits - self.control - self.risk * room) / room.mean(), units
+        )
+        return unit_interval(
+            self.risk - margin * ndtri(TAIL / tries) / ndtri(TAIL), self.risk + margin
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +82,7 @@ class Features:
 class Attack(ABC):
     """An attacker who learns from the `known` rows, and is scored on the `attacked` ones."""
 
-    def __init__(self, rows: Dataset, options: AttackOptions, eligible: np.ndarray | bool) -> None:
+    def __init__(self, rows: Dataset, options: AttackOptions, eligible: Any = True) -> None:
         self.rows = rows
         self.options = options
         copies = np.where(eligible, _copies(rows), -1)

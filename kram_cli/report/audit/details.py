@@ -1,9 +1,11 @@
 """Every figure of an audit, in sections of tables, for --verbose and for the page."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from kram_cli.measure.audit_result import AuditResult
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from kram_cli.core.wording import listed
 from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.risks.assessment import Risk
@@ -13,6 +15,9 @@ from kram_cli.report.audit.summary import finding
 from kram_cli.report.retrieval import retrieval_grid
 from kram_cli.report.search import search_grid, search_sentences
 from kram_cli.report.tables import Grid, figure, span
+
+if TYPE_CHECKING:
+    from kram_cli.report.audit.result import Audit
 
 _MOST_SHOWN = 12
 _RISK = "A risk is how far an attack gets from guessing without the vectors, 0, to perfection, 1."
@@ -26,44 +31,34 @@ _TASK = (
 Rows = Iterator[tuple[str, str]]
 
 
-class Section(NamedTuple):
-    title: str
-    sentences: Sequence[str]
-    tables: Sequence[Grid]
-
-
-def sections(audit: AuditResult, *, with_words: bool) -> Iterator[Section]:
-    """Without `with_words`, no table holds a word that was recovered from the vectors."""
+def sections(audit: Audit, *, with_words: bool) -> Iterator[tuple[str, str, list[Grid]]]:
+    """Yield each section's title, text and tables. Only `with_words` do they show any word."""
     for concept in audit.concepts:
         tables = [_compared("attacker", concept, _attackers), _compared("probe", concept, _probes)]
-        yield Section(f"Leakage of {concept.name}", list(_about_concept(concept)), tables)
+        yield f"Leakage of {concept.name}", " ".join(_about_concept(concept)), tables
     for risk in audit.risks:
         tables = [_compared("attacker", risk, _attacks), *_evidence(risk, with_words)]
-        yield Section(f"Risk to {risk.name}", [finding(risk), _RISK, *risk.findings], tables)
+        yield f"Risk to {risk.name}", " ".join([finding(risk), _RISK, *risk.findings]), tables
     for task in audit.tasks:
-        yield Section(f"The task {task.name}", [_TASK], [_compared(task.metric, task, _scores)])
+        yield f"The task {task.name}", _TASK, [_compared(task.metric, task, _scores)]
     if audit.search:
-        yield Section("Search", list(search_sentences(audit.search)), [search_grid(audit.search)])
+        yield "Search", " ".join(search_sentences(audit.search)), [search_grid(audit.search)]
     if audit.retrieval:
-        meaning = "nDCG@10 is 1 when a row's matches come first, and 0 when none is in the ten."
-        yield Section("Matches found", [meaning], [retrieval_grid(audit.retrieval)])
+        text = "nDCG@10 is 1 when a row's matches come first, and 0 when none is in the top ten."
+        yield "Matches found", text, [retrieval_grid(audit.retrieval)]
     if audit.alignment and audit.rank:
-        sentences = [
-            "A_k is the share of a row's k nearest neighbours that are the same before and after.",
-            f"The rows varied in {audit.rank['before']:,} directions, and now in "
-            f"{audit.rank['after']:,}.",
-        ]
-        yield Section("Neighbours kept", sentences, [scores_grid(audit.alignment)])
+        text = "The rows varied in {before:,} directions, and now in {after:,}.".format(
+            **audit.rank
+        )
+        yield "Nearest neighbours kept", text, [scores_grid(audit.alignment)]
 
 
 def _about_concept(concept: Leakage) -> Iterator[str]:
     yield finding(concept)
     yield f"{concept.labelled_rows:,} of {concept.rows:,} rows are labelled."
     if concept.classes:
-        counts = [f"{name!r} {count:,}" for name, count in concept.classes.items()]
-        if len(counts) > _MOST_SHOWN:  # the rarest are the likeliest to be misspellings
-            counts[_MOST_SHOWN - 5 : -4] = [f"({len(counts) - _MOST_SHOWN + 1:,} more)"]
-        yield f"The classes, which count equally, are {', '.join(counts)}."
+        counts = (f"{name}: {count:,}" for name, count in concept.classes.items())
+        yield f"The classes, which count equally, are {listed(counts)}."
     if concept.question and concept.probed_classes != 2:
         yield f"At worst, {concept.question.sentence}."
     yield from (each.message for each in concept.findings)

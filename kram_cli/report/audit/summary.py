@@ -1,15 +1,19 @@
 """An audit in one table and a few sentences, for someone who must decide on a release."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.wording import accuracy, guessed
-from kram_cli.measure.audit_result import AuditResult
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.risks.assessment import Risk
 from kram_cli.measure.verdict import Interval, decide
 from kram_cli.report.tables import Grid, figure, span
+
+if TYPE_CHECKING:
+    from kram_cli.report.audit.result import Audit
 
 
 class RiskWording(NamedTuple):
@@ -25,20 +29,20 @@ RISKS = {
         test="match rows to their originals",
         option="--original",
         result="Someone who has the raw vectors can match {attack:.0%} of the rows to them.",
-        remedy="Only kram fit --method certified stops rows from being matched.",
+        remedy="Only kram fit --method certified stops rows from being matched",
     ),
     "words": RiskWording(
         test="recover a row's words",
         option="--text",
         result="{attack:.0%} of a row's words can be recovered. Guessing gives {control:.0%}.",
-        remedy="Remove sensitive text before it is embedded, or use kram fit --method certified.",
+        remedy="Remove sensitive text before it is embedded, or use kram fit --method certified",
     ),
     "people": RiskWording(
         test="link two rows of one person",
         option="--group",
         result="{attack:.0%} of the rows can be linked to another of the same person. Chance is "
         "{control:.0%}.",
-        remedy="Release one row for each person, or use kram fit --method certified.",
+        remedy="Release one row for each person, or use kram fit --method certified",
     ),
 }
 
@@ -50,11 +54,7 @@ class Commands(NamedTuple):
     sample_more: Sequence[str] = ()
 
 
-def _classes(concept: Leakage) -> int | None:
-    return concept.probed_classes if concept.classes else None
-
-
-def deciding(audit: AuditResult) -> Leakage | Risk:
+def deciding(audit: Audit) -> Leakage | Risk:
     """Return what sets the verdict: the concept that is furthest over, or else a risk."""
     if concepts := [each for each in audit.concepts if each.verdict == audit.verdict]:
         return max(concepts, key=lambda each: each.interval[1] - each.limit)
@@ -70,10 +70,10 @@ def finding(found: Leakage | Risk) -> str:
     if not found.probes:
         return f"There are too few labels to measure {found.name!r}."
     before = found.before.leakage if found.before and found.before.probes else None
-    return guessed(found.name, _classes(found), found.leakage, before)
+    return guessed(found.name, found.probed_classes, found.leakage, before)
 
 
-def explanation(audit: AuditResult) -> Iterator[str]:
+def explanation(audit: Audit) -> Iterator[str]:
     """Say how the deciding figure stands against its limit, and what else the verdict rests on."""
     found = deciding(audit)
     if isinstance(found, Risk):
@@ -84,15 +84,15 @@ def explanation(audit: AuditResult) -> Iterator[str]:
         findings.sort(key=lambda each: not each.blocks_pass)
         reasons = [] if found.verdict == "pass" or clear_fail else [f.message for f in findings]
         if found.probes:
-            allowed = f"limit allows {accuracy(found.limit, _classes(found))}"
-            top = accuracy(found.interval[1], _classes(found))
+            allowed = f"limit allows {accuracy(found.limit, found.probed_classes)}"
+            top = accuracy(found.interval[1], found.probed_classes)
             yield f"The {allowed}." if clear_fail else f"It may be up to {top}, and the {allowed}."
     yield from [reason for reason in reasons if reason not in audit.rows.warnings][:2]
     if audit.on_training_rows:
         yield "The eraser was fitted on these rows, so the verdict does not speak for new rows."
 
 
-def scope(audit: AuditResult) -> str:
+def scope(audit: Audit) -> str:
     """Say which rows were audited, and what the table's figures mean."""
     rows = audit.rows
     share = f" of {rows.total_rows:,}" if len(rows) < rows.total_rows else ""
@@ -114,12 +114,8 @@ class Line(NamedTuple):
     """This is how often the attacker succeeds at a figure of 0."""
     caption: str = ""
 
-    def percent(self, value: float) -> float:
-        """Return how often the attacker succeeds at this figure."""
-        return round(100 * (self.chance + max(value, 0) * (1 - self.chance)), 2)
 
-
-def overview(audit: AuditResult) -> Grid:
+def overview(audit: Audit) -> Grid:
     """Return one table of what counts in the verdict, and of what erasure cost."""
     lines = [*verdict_lines(audit), *cost_lines(audit)]
     columns = {
@@ -134,7 +130,7 @@ def overview(audit: AuditResult) -> Grid:
     return Grid(list(filled), list(zip(*filled.values(), strict=True)))
 
 
-def verdict_lines(audit: AuditResult) -> Iterator[Line]:
+def verdict_lines(audit: Audit) -> Iterator[Line]:
     for concept in audit.concepts:
         line = _leakage_line(concept)
         yield line
@@ -160,7 +156,7 @@ def verdict_lines(audit: AuditResult) -> Iterator[Line]:
 
 
 def _leakage_line(found: Leakage) -> Line:
-    classes = _classes(found)
+    classes = found.probed_classes
     told = "How often {} is guessed" if classes else "How much of the variance in {} is predicted"
     return Line(
         title=f"leakage of {found.name}",
@@ -184,7 +180,7 @@ def _stronger_attackers(concept: Leakage, criteria: Criteria) -> Iterator[tuple[
         yield f"where {most.column} is {most.value}", most
 
 
-def cost_lines(audit: AuditResult) -> Iterator[Line]:
+def cost_lines(audit: Audit) -> Iterator[Line]:
     if audit.search:
         found = audit.search.raw_queries
         yield Line("search: top ten kept", found.recall, found.recall_interval)
@@ -202,28 +198,21 @@ def cost_lines(audit: AuditResult) -> Iterator[Line]:
             yield Line(f"  worst class: {lowest.value}", lowest.score, None, before)
 
 
-def next_step(audit: AuditResult, commands: Commands) -> tuple[str, Sequence[str]]:
-    """Return one sentence and, where there is one, the command that it suggests."""
+def next_step(audit: Audit, commands: Commands) -> tuple[str, Sequence[str]]:
+    """Return what to do about an audit that did not pass, and the command if there is one."""
     found, rows = deciding(audit), audit.rows
-    if audit.verdict == "pass":
-        return "", ()
-    if audit.verdict == "fail":
-        if isinstance(found, Risk):
-            return f"Do not release these vectors. {RISKS[found.name].remedy}", ()
-        if rows.original is None and not rows.provenance:
-            step = f"Do not release these vectors. Erase {found.name!r} first"
-        else:
-            step = "Do not release these vectors. Fit a stronger eraser on the raw rows"
-        return (f"{step}:", commands.erase) if commands.erase else (f"{step}.", ())
-    if isinstance(found, Risk):
-        blocked = bool(found.findings)
+    command: Sequence[str] = ()
+    if audit.verdict == "fail" and isinstance(found, Risk):
+        step = RISKS[found.name].remedy
+    elif audit.verdict == "fail":
+        command = commands.erase
+        is_raw = rows.original is None and not rows.provenance
+        step = f"Erase {found.name!r} first" if is_raw else "Fit a stronger eraser on the raw rows"
+    elif rows.blocking_warnings or (isinstance(found, Risk) and found.findings):
+        step = "Settle the doubt, and audit them again"
     else:
-        blocked = any(each.blocks_pass for each in found.findings) and not found.rows_needed
-    if commands.sample_more and not rows.blocking_warnings:
-        return "Do not release these vectors yet. A larger sample may decide:", commands.sample_more
-    if blocked:
-        return "Do not release these vectors yet.", ()
-    needed = getattr(found, "rows_needed", None)
-    more = f"About {needed:,} labelled rows" if needed else "More rows"
-    unseen = " that the model never saw" if rows.skipped_rows else ""
-    return f"Do not release these vectors yet. {more}{unseen} would decide it.", ()
+        command = commands.sample_more
+        needed = getattr(found, "rows_needed", None)
+        step = f"About {needed:,} labelled rows" if needed else "More rows"
+        step += " that the model never saw may decide" if rows.skipped_rows else " may decide"
+    return f"Do not release these vectors. {step}{':' if command else '.'}", command
