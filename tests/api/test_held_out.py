@@ -10,7 +10,6 @@ from kram_cli.core.errors import GateUndecided
 from kram_cli.core.runtime import no_progress
 from kram_cli.data.concepts import make_concept
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure import probes
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +21,7 @@ def test_a_class_with_no_held_out_row_is_taken_to_be_recoverable(first_held, ver
     rows = Dataset(X, (make_concept("c", np.r_[[2] * 100, np.arange(1900) % 2]),))
     train, held = rows.take(slice(100)), rows.take(slice(first_held, None))
     check = HeldOutCheck(train, held, Criteria(0.3), 0, "cpu", no_progress)
-    assert check.leakages(None, only=[probes.WHITENED_LINEAR])[0].verdict == verdict
+    assert check.leakages(None)[0].verdict == verdict
 
 
 def test_a_coordinate_that_varies_only_in_training_gets_no_bound():
@@ -40,18 +39,8 @@ def test_fifty_records_repeated_often_are_too_few_for_a_bound():
 
 @pytest.mark.parametrize("options", [{"groups": np.zeros(200)}, {"holdout": 0.001}])
 def test_no_held_out_row_leaves_a_model_unchecked(options):
-    with pytest.warns(UserWarning, match="unchecked"):
-        eraser = kram_cli.fit(X[:200], X[:200, 0] > 0, method="leace", **options)
+    eraser = kram_cli.fit(X[:200], X[:200, 0] > 0, method="leace", **options)
     assert eraser.info["held_out"] is None
-
-
-@pytest.mark.parametrize("rows_each", [2, 6])
-def test_thirty_held_out_groups_give_a_useful_top_or_a_reason(rows_each, recwarn):
-    message, language = np.divmod(np.arange(150 * rows_each), rows_each)
-    x = X[: len(message)] + X[message + 1000]
-    info = kram_cli.fit(x, language, groups=message, method="leace").info
-    told = any("too few independent" in str(warning.message) for warning in recwarn)
-    assert told == (rows_each == 2) == (info["held_out"]["concepts"][0]["interval"][1] > 0.6)
 
 
 def test_a_zero_vector_that_tells_a_class_gets_no_bound_on_either_side_of_the_split():

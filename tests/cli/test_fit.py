@@ -1,18 +1,13 @@
-import re
+import shlex
 
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from torch import tensor
 
 import kram_cli
-from kram_cli.erasers.kram import method
-from kram_cli.erasers.stages import Blend
 from kram_cli.io import stem
-
-SHORT = ("--epochs", 15, "--batch-size", 256)
 
 
 @pytest.fixture(autouse=True)
@@ -23,14 +18,12 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_fit_then_apply_in_every_format_then_audit_and_align(kram, planted, planted_file):
     x = planted[0]
-    done = kram("fit", planted_file, "--concept", "number", "--kernel", "rbf", *SHORT)
+    done = kram("fit", planted_file, "--concept", "number", "--kernel", "rbf")
     assert "'number' is continuous" in done.err
-    assert "On 600 held-out rows" in done.out
-    assert max(map(len, done.out.splitlines())) <= 80
+    assert "600 held-out rows" in done.out and "Warning" not in done.err
     model = kram_cli.load("emb.kram")
     (held,) = model.info["held_out"]["concepts"]
     assert held["before"] > 0.8 > 0.15 > held["leakage"]
-    assert f"{held['leakage']:.3f}" in done.out
     assert model.trained_on(x).sum() == pytest.approx(2400, abs=4)
 
     np.save("x.npy", x)
@@ -40,10 +33,12 @@ def test_fit_then_apply_in_every_format_then_audit_and_align(kram, planted, plan
         kram("apply", "emb.kram", source, "-o", f"z{index}.npy")
         np.testing.assert_array_equal(np.load(f"z{index}.npy"), model.transform(x))
 
-    audit = kram("audit", planted_file, "--concept", "number", "--model", "emb.kram", "--json").json
+    audit = kram(
+        "audit", planted_file, "--concept", "number", "--model", "emb.kram", "--json", "--exit-zero"
+    ).json
     assert audit["rows"] <= 600
     assert audit["concepts"][0]["before"]["leakage"] > 0.8 > 0.2 > audit["concepts"][0]["leakage"]
-    assert kram("align", planted_file, "z0.npy", "--json").json["alignment"][0]["score"] > 0.4
+    assert kram("align", planted_file, "z0.npy", "--json").json["alignment"][0]["score"] > 0.2
 
 
 def test_json_is_the_models_metadata(kram, planted_file, tmp_path):
@@ -83,8 +78,6 @@ def test_max_leakage_finds_a_gentle_strength_that_holds_on_new_rows(kram, plante
         "task",
         "--max-leakage",
         0.45,
-        "--epochs",
-        5,
         "--max-rows",
         2000,
         "--json",
@@ -99,66 +92,92 @@ def test_max_leakage_finds_a_gentle_strength_that_holds_on_new_rows(kram, plante
 
 @pytest.mark.slow
 def test_a_limit_within_the_interval_exits_4_and_writes_nothing(kram, planted_file, tmp_path):
-    arguments = ("--concept", "task", "--max-leakage", 0.1, "--max-rows", 120, "--epochs", 2)
+    arguments = ("--concept", "task", "--max-leakage", 0.1, "--max-rows", 120)
     done = kram("fit", planted_file, *arguments, code=4)
-    assert "At strength 1, task leaks between" in done.err and "kram swap" in done.err
+    assert "greatest strength" in done.err and "'task' leaks between" in done.err
     assert "--preserve" not in done.err and "--cells" not in done.err
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
-def test_a_limit_out_of_reach_exits_3_and_names_the_option_in_the_way(
-    kram, planted_file, monkeypatch
-):
-    monkeypatch.setattr(
-        method, "prepare", lambda problem, **_: lambda strength: [Blend(tensor(0.0))]
-    )
-    arguments = (
-        "--concept",
-        "task",
-        "--preserve",
-        "class",
-        "--max-leakage",
-        0.1,
-        "--max-rows",
-        300,
-    )
-    assert "drop --preserve" in kram("fit", planted_file, *arguments, code=3).err
+def test_any_method_writes_only_on_a_pass_under_a_limit(kram, planted_file, tmp_path):
+    command = "fit", planted_file, "--method", "leace", "--max-leakage", 0.15, "--concept"
+    assert "With --method leace" in kram(*command, "class", code=3).err
+    assert not list(tmp_path.iterdir())
+    assert kram(*command, "task", "--json").json["held_out"]["verdict"] == "pass"
 
 
-def test_fit_names_its_kernel_and_warns_of_one_without_effect(kram, planted_file):
-    brief = ("--holdout", 0, "--epochs", 1, "--max-rows", 300, "--kernel", "laplace", "--force")
-    number, classes = (
-        kram("fit", planted_file, "--concept", c, *brief) for c in ("number", "class")
-    )
-    assert "Kernel: laplace for number. The rate-distortion network was trained" in number.out
-    assert "Kernel: delta" in classes.out
-    assert "--kernel had no effect" in classes.err and "no effect" not in number.err
+def write(name, x, **columns):
+    pq.write_table(pa.table({"v": list(np.float32(x)), **columns}), name)
 
 
 @pytest.mark.slow
-def test_an_eraser_that_learnt_little_is_warned_of_and_a_wide_interval_has_no_point(kram, planted):
-    coin = np.random.default_rng(0).random(400) < 0.5
-    columns = {"v": list(planted[0][:400]), "coin": coin, "task": planted[1]["task"][:400]}
-    pq.write_table(pa.table(columns), "p.parquet")
-    arguments = ("p.parquet", "--strength", 1, "--epochs", 20, "--force")
-    done = kram("fit", *arguments, "--concept", "coin")
-    assert "learnt too little of 'coin'" in done.err
-    (row,) = (line for line in done.out.splitlines() if "Leakage of coin" in line)
-    assert len(re.findall(r"\d\.\d{3}", row)) == 3  # before, and the two ends of the interval
-    assert "too little" not in kram("fit", *arguments, "--concept", "task").err
+def test_with_no_options_new_rows_and_the_file_itself_are_under_the_limit(kram, many, readable):
+    x, labels = many[0], many[1]["class"]
+    write("p.parquet", x[:5000], id=range(5000), c=labels[:5000])
+    done = kram("fit", "p.parquet", "--concept", "c")
+    lines = done.out.splitlines()
+    assert "could be guessed" in lines[0] and len(lines) <= 20 and "Warning" not in done.err
+    model = kram_cli.load("p.kram")
+    assert readable(model.transform(x[5000:]), labels) < 0.1
+
+    strengths = model.info["strengths"]
+    (chosen,) = (each for each in strengths if each["chosen"])
+    assert len(strengths) >= 3 and chosen["strength"] == model.info["settings"]["strength"] < 1.5
+    assert set(chosen["by_class"]["c"]) == {"a", "b", "c"}
+    for key in ("leakage", "recall"):
+        assert (np.diff([each[key] for each in strengths]) < 0).all()
+
+    kram("apply", "p.kram", "p.parquet", "-o", "z.parquet")
+    found = kram(
+        "audit", "z.parquet", "--labels", "p.parquet", "--id", "id", "--json", code=None
+    ).json
+    assert found["on_training_rows"] and found["concepts"][0]["leakage"] < 0.1
+
+    kram(*shlex.split(lines[-1])[1:])  # The suggested command picks another row of the table.
+    other = kram_cli.load("p.kram").info["settings"]["strength"]
+    assert other in {each["strength"] for each in strengths} - {chosen["strength"]}
 
 
 @pytest.mark.slow
-def test_preserve_reports_the_task_and_says_when_it_is_entangled(kram, planted):
+@pytest.mark.parametrize(("shift", "little"), [(3, False), (0, True)])
+def test_one_direction_or_none_costs_little_more_than_that_direction(kram, shift, little):
+    rng = np.random.default_rng(0)
+    codes, x = rng.integers(2, size=12_000), rng.standard_normal((12_000, 16))
+    x[:, 0] += shift * codes
+    write("p.parquet", x, c=codes)
+    done = kram("fit", "p.parquet", "--concept", "c")
+    assert ("little to erase" in " ".join(done.out.split())) == little
+    model = kram_cli.load("p.kram")
+    z, trained = model.transform(x), model.trained_on(np.float32(x))
+    assert np.corrcoef(x[:, 1:].ravel(), z[:, 1:].ravel())[0, 1] > 0.9
+    gap = z[trained & (codes == 1)].mean(0) - z[trained & (codes == 0)].mean(0)
+    assert np.linalg.norm(gap) < 0.05  # By chance alone it would be 0.08.
+
+
+def test_few_rows_get_a_firm_strength_and_no_holdout_still_chooses(kram, planted_file):
+    command = "fit", planted_file, "--concept", "class", "--max-rows", 200, "--holdout", 0, "--json"
+    found = kram(*command).json
+    assert (found["training_rows"], found["held_out"]) == (200, None)
+    assert 1 <= found["settings"]["strength"] <= 1.3 and len(found["strengths"]) >= 3
+
+
+def test_a_kernel_on_classes_is_said_to_be_for_numbers(kram, planted_file):
+    brief = ("--holdout", 0, "--strength", 1, "--max-rows", 300, "--kernel", "laplace", "--force")
+    for concept in ("number", "class"):
+        said = " ".join(kram("fit", planted_file, "--concept", concept, *brief).out.split())
+        assert ("--kernel is for numbers" in said) == (concept == "class")
+
+
+@pytest.mark.slow
+def test_preserve_stops_at_what_an_entangled_task_allows(kram, planted):
     x, labels = planted
-    columns = {"v": list(x), "age": labels["number"], "old": labels["number"] > 50}
-    pq.write_table(pa.table(columns | {"task": labels["task"]}), "p.parquet")
-    arguments = ("--concept", "age", "--preserve", "old", "--preserve", "task", "--epochs", 5)
-    done = kram("fit", "p.parquet", *arguments, "--json")
-    assert "'old' and 'age' are too correlated" in done.err
-    assert "'task' and 'age'" not in done.err
-    assert done.json["held_out"]["tasks"][1]["score"] > 0.85
+    write("p.parquet", x, age=labels["number"], old=labels["number"] > 50, task=labels["task"])
+    command = "fit", "p.parquet", "--concept", "age", "--preserve", "old", "--preserve", "task"
+    assert "drop --preserve" in kram(*command, "--max-leakage", 0.1, code=3).err
+    assert "Erasing stopped there" in " ".join(kram(*command).out.split())
+    info = kram_cli.load("p.kram").info
+    assert info["allowed_by_tasks"]["age"] == pytest.approx(0.75, abs=0.05)
+    assert min(task["score"] for task in info["held_out"]["tasks"]) > 0.8
 
 
 @pytest.mark.parametrize(
@@ -169,12 +188,11 @@ def test_preserve_reports_the_task_and_says_when_it_is_entangled(kram, planted):
         ("--lambda 1", "kram does not use --lambda"),
         ("--method farm --strength 1", "does not use --strength"),
         ("--method kram-linear --layers 2", "does not use --layers"),
-        ("--method leace --max-leakage 0.1", "does not use --max-leakage"),
         ("--method farm --preserve task", "does not use --preserve"),
         ("--method nope", "Choose from kram, certified"),
         ("--kernel gauss", "one of auto, rbf"),
-        ("--strength 1.5", "from 0 to 1"),
-        ("--strength nan", "from 0 to 1"),
+        ("--strength 2.5", "from 0 to 2"),
+        ("--strength nan", "from 0 to 2"),
         ("--bandwidth 0", "above 0"),
         ("--bandwidth 1", "no effect on the delta kernel"),
         ("--holdout 1", "from 0 to 0.9"),

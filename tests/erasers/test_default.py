@@ -5,12 +5,11 @@ import pytest
 from sklearn.decomposition import PCA
 
 import kram_cli
-from kram_cli.erasers.stages import Residual, Transport
+from kram_cli.erasers.stages import Residual
 
 pytestmark = pytest.mark.slow
 
-SHORT = {"epochs": 25, "batch_size": 256}
-BRIEF = {"epochs": 3, "batch_size": 128}
+HALF = {"strength": 0.5}
 
 
 def kept(x, z):
@@ -19,9 +18,8 @@ def kept(x, z):
 
 @pytest.mark.parametrize("name", ["class", "number", "vector"])
 def test_a_probe_that_worked_fails_and_the_rest_survives(many, erase, readable, name):
-    """Over seeds, 0.12 of the class is left, with a standard deviation of 0.015."""
     x, labels = many
-    z = erase(x, labels[name], 1500, **SHORT)[1]
+    z = erase(x, labels[name], 1500, **HALF)[1]
     assert readable(x[1500:], labels[name]) > 0.55
     assert readable(z, labels[name]) < 0.18
     assert readable(z, labels["task"]) > 0.75
@@ -32,14 +30,14 @@ def test_a_probe_that_worked_fails_and_the_rest_survives(many, erase, readable, 
 def test_it_leaks_less_than_leace(many, erase, readable):
     x, labels = many[0], many[1]["class"]
     linear = readable(erase(x, labels, 1500, method="leace")[1], labels)
-    assert readable(erase(x, labels, 1500, **SHORT)[1], labels) < linear - 0.03
+    assert readable(erase(x, labels, 1500, **HALF)[1], labels) < linear - 0.03
 
 
 def test_several_partly_labelled_concepts_are_each_erased(planted, erase, readable):
     x, labels = planted
     partial = {"class": labels["class"].astype(object), "number": labels["number"].copy()}
     partial["class"][::3], partial["number"][1::3] = None, np.nan
-    z = erase(x, partial | {"vector": labels["vector"]}, **SHORT)[1]
+    z = erase(x, partial | {"vector": labels["vector"]}, **HALF)[1]
     assert max(readable(z, labels[name]) for name in ("class", "number", "vector")) < 0.2
 
 
@@ -62,7 +60,7 @@ def test_a_hidden_concept_is_erased_too(erase, readable, hiding):
     else:
         labels = np.exp(2 * x[:, 0] + 0.3 * rng.standard_normal(n))
     x = x @ np.linalg.qr(rng.standard_normal((16, 16)))[0]
-    z = erase(x, labels, train=4000, epochs=12, batch_size=256)[1]
+    z = erase(x, labels, train=4000, **HALF)[1]
     shown = {"scale": np.abs, "skewed": np.log}.get(hiding, np.asarray)(labels)
     before, after = (readable(PCA(whiten=True).fit_transform(a), shown) for a in (x[4000:], z))
     assert before > 0.5
@@ -73,52 +71,53 @@ def test_a_concept_in_the_lengths_of_wide_rows_is_erased_from_them(erase, readab
     rng = np.random.default_rng(1)
     scale = 1 + rng.random(9000)
     x = rng.standard_normal((9000, 64)) * np.geomspace(2, 0.3, 64) * scale[:, None]
-    z = erase(x, scale, train=3000, epochs=12, batch_size=256)[1]
+    z = erase(x, scale, train=3000, **HALF)[1]
     before, after = (
         np.corrcoef(np.linalg.norm(rows, axis=1), scale[3000:])[0, 1] for rows in (x[3000:], z)
     )
     assert before > 0.8 and abs(after) < 0.1
     assert readable(z, scale) < 0.12 < 0.35 < readable(x[3000:], scale)
-    np.testing.assert_allclose(erase(x, scale, strength=0, **BRIEF)[1], x[4500:], atol=1e-4)
+    np.testing.assert_allclose(erase(x, scale, strength=0)[1], x[4500:], atol=1e-4)
 
 
 def test_leakage_and_neighbours_fall_with_strength(many, erase, readable):
     x, labels = many[0], many[1]["class"]
-    outputs = [erase(x, labels, 1500, strength=s, **SHORT)[1] for s in (0, 0.15, 0.3, 0.5, 1)]
+    outputs = [erase(x, labels, 1500, strength=s)[1] for s in (0, 0.15, 0.3, 0.5, 1, 2)]
     np.testing.assert_allclose(outputs[0], x[1500:], atol=1e-4)
     assert (np.diff([kept(x, z[-1500:]) for z in outputs]) < 0).all()
     leaks = [readable(z, labels) for z in outputs]
     assert (np.diff(leaks) < 0.03).all()
-    assert leaks[0] > 0.55 > 0.11 > leaks[-1]  # over seeds it is 0.06, give or take 0.012
+    assert leaks[0] > 0.55 > 0.11 > leaks[-2]
+    assert abs(np.corrcoef(x[1500:].ravel(), outputs[-1].ravel())[0, 1]) < 0.03
 
 
 @pytest.mark.parametrize("radius", [1, 12])
 def test_rows_of_one_length_keep_it(planted, erase, radius):
     x = planted[0] + 0.5
     x = np.float16(radius * x / np.linalg.norm(x, axis=1, keepdims=True))
-    z = erase(x, planted[1]["class"], **BRIEF)[1]
+    z = erase(x, planted[1]["class"], **HALF)[1]
     np.testing.assert_allclose(np.linalg.norm(z, axis=1), radius, rtol=1e-5)
 
 
 def test_rescaling_and_shifting_the_input_does_the_same_to_the_output(planted, erase):
     # Exact in float32 once moved. Rounding could reorder rows, and so draw other noise.
     x, labels = np.round(planted[0] * 256) / 256, planted[1]["number"]
-    z = erase(x, labels, **BRIEF)[1]
-    moved = (erase(x * 50 + 1000, labels, **BRIEF)[1] - 1000) / 50
+    z = erase(x, labels, **HALF)[1]
+    moved = (erase(x * 50 + 1000, labels, **HALF)[1] - 1000) / 50
     np.testing.assert_allclose(moved, z, atol=0.01)
 
 
 @pytest.mark.parametrize("method", ["kram", "kram-paper"])
 def test_years_and_days_give_one_eraser(planted, erase, method):
     x, years = planted[0], planted[1]["number"]
-    both = [erase(x, age, method=method, **BRIEF)[1] for age in (years, years * 365.25)]
+    both = [erase(x, age, method=method, epochs=3, **HALF)[1] for age in (years, years * 365.25)]
     np.testing.assert_allclose(*both, atol=0.01)
 
 
 def test_the_kernel_and_its_bandwidth_matter(planted, erase):
     x, labels = planted[0][:800], planted[1]["number"][:800]
     choices = [{}, {"kernel": "laplace"}, {"bandwidth": 0.2}]
-    usual, *others = (erase(x, labels, **BRIEF, **choice)[1] for choice in choices)
+    usual, *others = (erase(x, labels, **HALF, **choice)[1] for choice in choices)
     assert min(np.abs(other - usual).mean() for other in others) > 1e-3
 
 
@@ -127,8 +126,8 @@ def test_preserve_keeps_a_faint_task_that_noise_would_drown(erase, readable):
     x, concept, task = rng.standard_normal((3000, 16)), *(rng.random((2, 3000)) < 0.5)
     x[:, 0] += 3 * concept
     x[:, 1] = 0.5 * task + 0.1 * x[:, 1]
-    plain = erase(x, concept, strength=1, **SHORT)[1]
-    guarded = erase(x, concept, strength=1, preserve=task[:1500], **SHORT)[1]
+    plain = erase(x, concept, strength=1)[1]
+    guarded = erase(x, concept, strength=1, preserve=task[:1500])[1]
     assert readable(guarded, task) > readable(plain, task) + 0.4
     assert readable(guarded, concept) < 0.12
 
@@ -138,7 +137,7 @@ def test_a_table_with_constant_and_one_hot_columns_and_duplicates(erase, readabl
     labels = rng.integers(3, size=11_000)
     x = np.hstack([np.eye(3)[labels], np.ones((11_000, 2)), rng.standard_normal((11_000, 8))])
     x[1:3000:2], labels[1:3000:2] = x[0:3000:2], labels[0:3000:2]
-    z = erase(x, labels, train=3000, **SHORT)[1]
+    z = erase(x, labels, train=3000, **HALF)[1]
     assert readable(z, labels.astype(str), trees=True) < 0.12
 
 
@@ -146,7 +145,7 @@ def test_a_width_of_two_keeps_the_other_coordinate(erase, readable):
     rng = np.random.default_rng(4)
     x, labels = rng.standard_normal((2000, 2)), rng.random(2000) < 0.5
     x[:, 0] += 4 * labels
-    z = erase(x, labels, **SHORT)[1]
+    z = erase(x, labels, **HALF)[1]
     assert readable(x[1000:], labels) > 0.9 > 0.25 > readable(z, labels)
     assert np.corrcoef(x[1000:, 1], z[:, 1])[0, 1] > 0.9
 
@@ -155,7 +154,7 @@ def test_many_classes_leave_most_of_the_rows_and_a_small_model(erase, readable):
     rng = np.random.default_rng(5)
     codes, rest = rng.integers(200, size=8000), rng.standard_normal((8000, 48))
     x = rest + rng.standard_normal((200, 48))[codes]
-    eraser, z = erase(x, codes.astype(str), epochs=5, batch_size=256)
+    eraser, z = erase(x, codes.astype(str), **HALF)
     assert readable(x[-3000:], codes.astype(str)) > 0.7
     assert readable(z[-3000:], codes.astype(str)) < 0.15
     assert np.corrcoef(rest[4000:].ravel(), z.ravel())[0, 1] > 0.6
@@ -169,30 +168,57 @@ def test_fewer_rows_than_dimensions_work_with_a_warning():
     rng = np.random.default_rng(6)
     x = rng.standard_normal((40, 600))
     with pytest.warns(UserWarning, match="fewer labelled training rows"):
-        eraser = kram_cli.fit(x, rng.random(40), holdout=0, **BRIEF)
+        eraser = kram_cli.fit(x, rng.random(40), holdout=0, **HALF)
     fresh = rng.standard_normal((50, 600))
     assert np.corrcoef(fresh.ravel(), eraser.transform(fresh).ravel())[0, 1] > 0.6
 
 
 @pytest.mark.parametrize(
     ("rows", "options", "trained"),
-    [("unit", {}, False), ("unit", {"epochs": 1}, True), ("one-hot", {}, True)],
+    [("dense", {}, False), ("dense", {"epochs": 1}, True), ("one-hot", {}, True)],
 )
-def test_the_network_is_skipped_only_for_few_normalised_embeddings(erase, rows, options, trained):
+def test_the_network_is_trained_for_a_table_or_when_asked(erase, rows, options, trained):
     rng = np.random.default_rng(8)
     x, labels = rng.standard_normal((200, 40)), np.arange(200) % 2 == 0
     x[:, 0] += 3 * labels
     if rows == "one-hot":
         x = np.eye(10)[x.reshape(200, 4, 10).argmax(2)].reshape(200, 40)
-    eraser, z = erase(x / np.linalg.norm(x, axis=1, keepdims=True), labels, **options)
-    (residual,) = (stage for stage in eraser.stages if isinstance(stage, Residual))
-    assert residual.second.any() == trained
-    np.testing.assert_allclose(np.linalg.norm(z, axis=1), 1, rtol=1e-5)
+    eraser = erase(x, labels, **HALF, **options)[0]
+    assert any(isinstance(stage, Residual) for stage in eraser.stages) == trained
+    assert eraser.info["training"]["network_trained"] == trained
 
 
-@pytest.mark.parametrize(("width", "transports"), [(10, 2), (40, 1)])
-def test_covariances_are_matched_twice_only_with_many_rows_for_the_width(erase, width, transports):
-    x, labels = np.random.default_rng(9).standard_normal((600, width)), np.arange(600) % 2 == 0
-    x[:, 0] += 3 * labels
-    eraser = erase(x, labels, epochs=1)[0]
-    assert sum(isinstance(stage, Transport) for stage in eraser.stages) == transports
+def test_clusters_that_share_a_mean_and_a_covariance_are_merged(erase, readable):
+    """The class is the parity of three signs, which only quantile transport can see."""
+    rng = np.random.default_rng(9)
+    signs = rng.choice([-1, 1], (10_000, 3))
+    x = rng.standard_normal((10_000, 12))
+    x[:, :3] = 2 * signs + 0.6 * x[:, :3]
+    x = x @ np.linalg.qr(rng.standard_normal((12, 12)))[0]
+    labels = signs.prod(1) > 0
+    assert (
+        readable(x[4000:], labels) > 0.9 > 0.2 > readable(erase(x, labels, 4000, **HALF)[1], labels)
+    )
+
+
+def test_birth_years_among_ages_do_not_save_the_ages(erase, readable):
+    rng = np.random.default_rng(10)
+    age, x = rng.integers(18, 81, 6000), rng.standard_normal((6000, 8))
+    x[:, 0] += (age - 49) / 9
+    typed = np.where(rng.random(6000) < 0.02, 2024 - age, age)
+    assert readable(x[2000:], age) > 0.7 > 0.05 > readable(erase(x, typed, 2000, **HALF)[1], age)
+
+
+def test_whole_number_codes_are_erased_as_classes(erase, readable):
+    rng = np.random.default_rng(11)
+    country = rng.integers(14, size=8000)
+    x = rng.standard_normal((8000, 8)) + 3 * rng.standard_normal((14, 8))[country]
+    z = erase(x, 1000 + 7 * country, 3000, **HALF)[1]
+    assert readable(x[3000:], country.astype(str)) > 0.9 > 0.1 > readable(z, country.astype(str))
+
+
+def test_all_zero_rows_stay_zero_and_do_not_hide_the_sphere(planted, erase):
+    x = planted[0] / np.linalg.norm(planted[0], axis=1, keepdims=True)
+    x[::10] = 0
+    lengths = np.linalg.norm(erase(x, planted[1]["class"], **HALF)[1], axis=1)
+    np.testing.assert_allclose(lengths, np.arange(1500) % 10 > 0, atol=1e-5)

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from kram_cli.core.linalg import power, squared_distances
+from kram_cli.core.linalg import power
 from kram_cli.core.rowhash import row_hashes, word_stream
-from kram_cli.erasers.kram import linear, losses, transport
+from kram_cli.data.concepts import make_concept
+from kram_cli.erasers.kram import linear, losses, quantiles, transport
+from kram_cli.erasers.kram.context import Classes
+from kram_cli.erasers.kram.targets import as_classes, ranked
 from kram_cli.erasers.stages import Origin, hashed_normals
 
 
@@ -14,36 +17,47 @@ def normal(*shape, seed=0):
     return torch.from_numpy(np.random.default_rng(seed).standard_normal(shape))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_rate_gaps_gradient_equals_autograd(seed):
-    z, y = (normal(40, 6, seed=seed) / 4).requires_grad_(), normal(40, 2, seed=9)
-    distances = squared_distances(z, z)
-    inverse = (
-        torch.eye(40) + (-losses._SHARPNESS * distances).exp() / losses._DISTORTION
-    ).inverse()
-    kernel = y @ y.T
-    expected = (kernel.diagonal() @ inverse.diagonal() / (kernel @ inverse).trace()).log()
-    gap, gradient = losses.rate_gap(distances.detach(), y)
-    torch.testing.assert_close(gap, expected.detach())
-    gradient = losses.pull_back(gradient, z.detach())
-    torch.testing.assert_close(gradient, torch.autograd.grad(expected, z)[0])
-
-
 def test_the_rate_gap_is_zero_only_for_an_independent_concept():
     z = normal(500, 5)
-    distances = losses.relative_distances(z)[1]
     independent, nonlinear = normal(500, 1, seed=1), (z[:, :1] * z[:, 1:2]).sign()
-    assert abs(losses.rate_gap(distances, independent - independent.mean())[0]) < 0.05
-    assert losses.rate_gap(distances, nonlinear - nonlinear.mean())[0] > 0.3
+    assert abs(losses.rate_gap(z, independent - independent.mean())) < 0.05
+    assert losses.rate_gap(z, nonlinear - nonlinear.mean()) > 0.3
 
 
-def test_the_neighbour_gradient_vanishes_for_a_similarity_and_otherwise_leads_back():
-    x, one = normal(60, 5), torch.tensor(1.0)
-    before = losses.relative_distances(x)[1]
-    turned = losses.relative_distances(7 * x @ torch.linalg.qr(normal(5, 5, seed=1)).Q + 3)[1]
-    assert losses.neighbour_gradient(before, turned, one).abs().max() < 1e-8
-    moved = losses.relative_distances(x + 0.3 * normal(60, 5, seed=2))[1]
-    assert (losses.neighbour_gradient(before, moved, one) * (moved - before)).sum() > 0.1
+def moved_by_quantiles(values, members):
+    read, bias, heights, write = quantiles.quantile_moves(values, members).ramps(torch.eye(1))
+    return values + ((values @ read + bias).clamp(0, 1) * (members @ heights)) @ write
+
+
+def test_quantile_transport_matches_shapes_that_share_a_mean_and_a_variance():
+    second = torch.arange(8000) % 2 == 1
+    values = normal(8000, 1).float()
+    values[second] = 0.9 * values[second].sign() + 0.436 * normal(4000, 1, seed=1).float()
+    moved = moved_by_quantiles(values, torch.eye(2)[second.long()])
+
+    def gap(each):
+        levels = torch.linspace(0.05, 0.95, 19)
+        return (each[second].quantile(levels) - each[~second].quantile(levels)).abs().mean()
+
+    assert gap(moved) < 0.35 * gap(values)
+    for rows in (second, ~second):  # Each class keeps its order.
+        assert (moved[rows][values[rows, 0].argsort(), 0].diff() > -1e-5).all()
+
+
+def test_quantile_transport_hardly_moves_classes_that_differ_by_chance():
+    members = torch.eye(2)[torch.arange(400) % 2]
+    rows = [normal(400, 1, seed=seed).float() for seed in range(30)]
+    moves = [(moved_by_quantiles(each, members) - each).square().mean() for each in rows]
+    assert np.mean(moves) < 1 / 400  # Matching them exactly would move them by over twice this.
+
+
+def test_ranks_hide_typos_and_only_whole_numbers_that_repeat_are_codes():
+    ages = np.arange(400) % 20 + 20.0
+    typed = np.where(ages == 39, 1985, ages)
+    np.testing.assert_array_equal(*(ranked(make_concept("a", a)).values for a in (ages, typed)))
+    np.testing.assert_array_equal(as_classes(make_concept("a", typed)).values, ages - 20)
+    assert as_classes(make_concept("a", ages + 0.5)) is None
+    assert as_classes(make_concept("a", np.arange(400))) is None
 
 
 def test_marginal_dependence_sees_one_coordinates_spread():
@@ -68,8 +82,9 @@ def test_transport_lays_two_gaussians_on_each_other(problem_of):
     x[second] = x[second] * torch.tensor([3, 1, 0.5, 1]) + 5
     problem, assignments = problem_of(x.numpy(), a=second.numpy()), torch.eye(2)[second.long()]
     origin = Origin(problem.x, None, [assignments])
+    classes = Classes(torch.arange(2), assignments, assignments)
     centred = transport.match_means(problem.x, assignments)(problem.x, origin)
-    z = transport.match_covariances(problem, centred, assignments, 0)(centred, origin)
+    z = transport.to_barycentre(centred, torch.eye(4), classes)(centred, origin)
 
     def gap(rows):
         return (rows[second].T.cov() - rows[~second].T.cov()).norm()
@@ -78,11 +93,13 @@ def test_transport_lays_two_gaussians_on_each_other(problem_of):
     assert gap(z) < 0.1 * gap(centred)
 
 
-def test_balance_decorrelates_without_losing_rank():
+def test_the_least_shift_decorrelates_without_losing_rank():
     z = normal(3000, 6).float() + 1
     labels = torch.eye(2)[(z[:, 0] + 0.3 * normal(3000, seed=1) > 1).long()] - 0.5
     assignments = (4 * torch.stack([1 - z[:, 0], z[:, 0] - 1], 1)).softmax(1)
-    out = linear.balance(z, assignments, labels - labels.mean(0))(z, Origin(z, None, [assignments]))
+    out = linear.least_shift(z, assignments, labels - labels.mean(0))(
+        z, Origin(z, None, [assignments])
+    )
     assert (out.T @ labels).abs().max() < 0.02 * (z.T @ labels).abs().max()
     assert out.mean(0).abs().max() < 1e-4
     assert torch.linalg.eigvalsh(out.T.cov()).min() > 0.05

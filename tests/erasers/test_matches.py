@@ -70,9 +70,7 @@ def test_a_few_matches_help_and_one_pair_does_no_harm(problem_of, translated):
 
 def test_a_few_huge_sets_leave_the_rows_their_rank(problem_of, translated):
     x, view, _ = translated
-    z = erased(
-        problem_of, x, view, np.int64(x[:FIT, 0] > x[:FIT, 0].mean()), without=("add_noise",)
-    )
+    z = erased(problem_of, x, view, np.int64(x[:FIT, 0] > x[:FIT, 0].mean()), strength=0.2)
     assert torch.linalg.eigvalsh(z.T.cov())[WIDTH // 4] > 0.1
 
 
@@ -83,10 +81,10 @@ def test_matches_that_are_copies_give_finite_rows(problem_of, translated):
 
 def test_the_network_alone_pulls_matches_together(problem_of, translated):
     x, view, codes = translated
-    options = {"without": ("regress_on_matches", "weigh_directions"), "epochs": 20}
+    linear = ("regress_on_matches", "weigh_directions")
     idle, pulling = (
-        hits(erased(problem_of, x, view, codes[:FIT], match_weight=weight, **options), codes)
-        for weight in (0, 3)
+        hits(erased(problem_of, x, view, codes[:FIT], without=without, epochs=20), codes)
+        for without in ((*linear, "match"), linear)
     )
     assert pulling > idle + 0.1
 

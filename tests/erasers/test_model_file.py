@@ -22,6 +22,7 @@ RELEASED = sorted(FIXTURES.glob("format-*/*.kram"))
 def fitted(planted, method, **options):
     x, labels = planted
     brief = {"epochs": 2} if "epochs" in METHODS[method].defaults else {}
+    brief |= {"strength": 0.5} if method == "kram" else {}
     brief |= {"cells": 8} if method == "certified" else {}
     concepts = {name: labels[name][:600] for name in ("class", "number")}
     return kram_cli.fit(x[:600], concepts, method=method, holdout=0, **brief, **options)
@@ -68,7 +69,7 @@ def test_it_is_safetensors_with_one_key_of_sorted_json_and_no_row(planted, erase
         (text,) = file.metadata().values()
     info = json.loads(text)
     assert list(info) == sorted(info)
-    assert (info["format_version"], info["method"], info["width"]) == (3, "kram", 24)
+    assert (info["format_version"], info["method"], info["width"]) == (4, "kram", 24)
     data = (tmp_path / "m.kram").read_bytes()
     assert not any(row.tobytes() in data for row in planted[0][:600])
 
@@ -82,7 +83,7 @@ def test_it_notices_drifted_and_already_erased_rows(planted):
     fresh, model = planted[0][600:], fitted(planted, "leace")
     assert model.input_warnings(fresh) == []
     for rows in (fresh + 2, fresh * 3):
-        assert "drifted" in model.input_warnings(rows)[0]
+        assert "another encoder" in model.input_warnings(rows)[0]
     assert "already erased" in model.input_warnings(model.transform(fresh))[0]
 
 
@@ -157,8 +158,8 @@ def test_stages_must_fit_each_other(eraser):
 
 def test_a_newer_format_asks_for_an_upgrade(eraser):
     tensors, info = model_file.decode(eraser.to_bytes(), "m")
-    with pytest.raises(KramError, match=r"format 4, newer.*Upgrade"):
-        kram_cli.Eraser.from_bytes(model_file.encode(tensors, info | {"format_version": 4}), "m")
+    with pytest.raises(KramError, match=r"format 5, newer.*Upgrade"):
+        kram_cli.Eraser.from_bytes(model_file.encode(tensors, info | {"format_version": 5}), "m")
 
 
 def test_rows_of_another_width_are_refused(eraser):
