@@ -88,7 +88,7 @@ def test_leakage_and_neighbours_fall_with_strength(many, erase, readable):
     leaks = [readable(z, labels) for z in outputs]
     assert (np.diff(leaks) < 0.03).all()
     assert leaks[0] > 0.55 > 0.11 > leaks[-2]
-    assert abs(np.corrcoef(x[1500:].ravel(), outputs[-1].ravel())[0, 1]) < 0.03
+    assert abs(np.corrcoef((x - x.mean(0))[1500:].ravel(), outputs[-1].ravel())[0, 1]) < 0.03
 
 
 @pytest.mark.parametrize("radius", [1, 12])
@@ -103,8 +103,10 @@ def test_rescaling_and_shifting_the_input_does_the_same_to_the_output(planted, e
     # Exact in float32 once moved. Rounding could reorder rows, and so draw other noise.
     x, labels = np.round(planted[0] * 256) / 256, planted[1]["number"]
     z = erase(x, labels, **HALF)[1]
+    np.testing.assert_array_equal(erase(x * 64, labels, **HALF)[1] / 64, z)
+    # A shift rounds the mean otherwise, and the search for directions then takes another path.
     moved = (erase(x * 50 + 1000, labels, **HALF)[1] - 1000) / 50
-    np.testing.assert_allclose(moved, z, atol=0.01)
+    assert np.square(moved - z).mean() < 0.01 * z.var()
 
 
 @pytest.mark.parametrize("method", ["kram", "kram-paper"])

@@ -9,6 +9,7 @@ from kram_cli.api.fitting.options import FitOptions
 from kram_cli.api.fitting.strength import STRENGTHS, UNMEASURED, Goal, StrengthSearch
 from kram_cli.api.fitting.trainer import Trainer
 from kram_cli.core.errors import GateFailed, GateUndecided, KramError
+from kram_cli.core.runtime import Progress
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import STRONGEST
@@ -32,6 +33,18 @@ class Choice(NamedTuple):
     """It is None if the labels were too few to try one."""
 
 
+def make_trainer(rows: Dataset, options: FitOptions, progress: Progress) -> Trainer:
+    return Trainer(
+        rows,
+        options.method,
+        options.settings,
+        seed=options.seed,
+        device=options.device,
+        progress=progress,
+        also_erased=options.also_erased,
+    )
+
+
 def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Choice:
     """Choose with a trial eraser, which is trained on half of the training rows.
 
@@ -39,7 +52,7 @@ def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Ch
     and the held-out rows remain an independent check.
     """
     search = _trial_search(check, options)
-    strength = search.choose() if search else UNMEASURED[1]
+    strength = max(search.choose() if search else UNMEASURED[1], options.least_strength)
     if not len(check.held):
         return Choice(trainer.at_strength(strength), [], search)
     stops_early = {goal.concept.name for goal in (search.goals if search else ()) if goal.allowed}
@@ -59,14 +72,7 @@ def _trial_search(check: HeldOutCheck, options: FitOptions) -> StrengthSearch | 
     is_measured = rows.held_out(0.5, options.seed)
     measured = rows.take(is_measured)
     try:
-        trial = Trainer(
-            rows.take(~is_measured),
-            options.method,
-            options.settings,
-            seed=options.seed,
-            device=options.device,
-            progress=check.progress,
-        )
+        trial = make_trainer(rows.take(~is_measured), options, check.progress)
     except KramError:  # Half of the rows have too few labels, or no two that match.
         return None
     margin = _AUDIT_MARGIN * (len(measured) / (len(check.train) + len(check.held))) ** 0.5

@@ -2,6 +2,7 @@
 
 An eraser that is fitted on forty examples alone removes next to nothing. Forty are enough for a
 strongly regularised linear model, though, and the eraser can then learn from every row it labels.
+Other examples would have given another model, so the ways in which it could differ are erased too.
 """
 
 from dataclasses import replace
@@ -9,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from kram_cli.api.fitting.options import FitOptions
 from kram_cli.core.errors import KramError
-from kram_cli.core.linalg import gram
+from kram_cli.core.linalg import gram, power
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
@@ -23,44 +25,63 @@ from kram_cli.measure.verdict import ROWS_FOR_A_LIMIT, round_up
 
 _FEWEST = 10
 _FOLDS = 10
+_PENALTY = 3.0
+"""The ridge penalty, as a multiple of the width, on rows of unit RMS scale."""
 _OVER_CHANCE = 1.8
 """The standard errors by which the examples' predictions of one another must beat chance."""
+_RESAMPLES = 40
+_MORE_DIRECTIONS = 3
 _LENGTH_RATIO = 2.5
 _COMPARED_ROWS = 8000
 
 
 def label_from_examples(
     rows: Dataset, examples: Dataset, options: FitOptions
-) -> tuple[Dataset, list[dict[str, Any]]]:
-    """Return the rows with every missing label predicted, and what is known of each prediction."""
+) -> tuple[Dataset, FitOptions, list[dict[str, Any]]]:
+    """Return the rows with their missing labels predicted, the options for them, and a report."""
     statistics = InputStatistics.of(rows.vectors)
     _check_encoder(statistics, rows.vectors, examples.vectors)
+    # A concept seldom lies in the faint directions, so they are shrunk further than the wide ones.
     own = statistics.standardise(rows.vectors)
+    emphasis = power(gram(own, own), 0.5).float()
+    emphasis /= (own[:_COMPARED_ROWS] @ emphasis).std()
+    own = own @ emphasis
     # Examples from another source lie elsewhere as a whole, which says nothing of the concept.
-    given = statistics.standardise(examples.vectors)
+    given = statistics.standardise(examples.vectors) @ emphasis
     given -= given.mean(0)
     concepts = []
-    described = []
+    directions = []
+    report: list[dict[str, Any]] = []
     for concept, example in zip(rows.concepts, examples.concepts, strict=True):
         x = torch.cat([given[example.labelled], own[concept.labelled]])
         values = np.concatenate([each.values[each.labelled] for each in (example, concept)])
         units = np.r_[examples.units[example.labelled], -1 - np.flatnonzero(concept.labelled)]
         known = replace(example, values=values, parts=())
         leakage = _cross_validate(x, known, units, options.seed)
-        predicted = _as_labels(own @ _ridge(x, _targets(known)), known)
+        y = _targets(known)
+        predicted = _as_labels(own @ _ridge(x, y), known)
         predicted[concept.labelled] = concept.values[concept.labelled]
         concepts.append(replace(concept, values=predicted, parts=()))
+        directions.append(emphasis @ _plausible(x, y, own[:_COMPARED_ROWS], options.seed))
         limit = options.criteria.limit_of(concept)
-        needed = ROWS_FOR_A_LIMIT / (limit**2 if concept.categorical else limit / 5)
-        described.append(
-            {
-                "name": concept.name,
-                "rows": len(x),
-                "leakage": leakage,
-                "labels_needed": round_up(needed),
-            }
+        needed = round_up(ROWS_FOR_A_LIMIT / (limit**2 if concept.categorical else limit / 5))
+        report.append(
+            {"name": concept.name, "rows": len(x), "leakage": leakage, "labels_needed": needed}
         )
-    return replace(rows, concepts=tuple(concepts)), described
+    # What the predictions miss shows in no measurement, so a less sure predictor gets more noise.
+    least = 1 + 0.3 * (1 - min(max(each["leakage"], 0) for each in report))
+    also_erased = torch.cat(directions, 1).numpy()
+    options = replace(options, also_erased=also_erased, least_strength=round(least * 20) / 20)
+    return replace(rows, concepts=tuple(concepts)), options, report
+
+
+def _plausible(x: Tensor, y: Tensor, own: Tensor, seed: int) -> Tensor:
+    """Return the (d, k) main directions among the models that resampled examples give."""
+    draws = np.random.default_rng(seed).integers(len(x), size=(_RESAMPLES, min(len(x), 1000)))
+    weights = torch.cat([_ridge(x[draw], y[draw]) for draw in draws], 1)
+    count = max(1, min(y.shape[1] + _MORE_DIRECTIONS - 1, x.shape[1] // 8, 12))
+    factor = power(gram(own, own), 0.5).float()
+    return weights @ torch.linalg.svd(factor @ weights, full_matrices=False).Vh[:count].T
 
 
 def _check_encoder(statistics: InputStatistics, own: np.ndarray, examples: np.ndarray) -> None:
@@ -77,21 +98,22 @@ def _check_encoder(statistics: InputStatistics, own: np.ndarray, examples: np.nd
         raise KramError(f"The examples look like the vectors of another encoder. {advice}")
 
 
-def _targets(known: Concept) -> torch.Tensor:
+def _targets(known: Concept) -> Tensor:
     return design_matrix(known if known.categorical else ranked(known)).float()
 
 
-def _ridge(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """Return the weights of a ridge regression whose penalty is the width."""
+def _ridge(x: Tensor, y: Tensor) -> Tensor:
+    """Return the weights of a ridge regression."""
     x = x - x.mean(0)
     y = y - y.mean(0)
     count, width = x.shape
     if count < width:
-        return x.T @ torch.linalg.solve(x @ x.T + width * torch.eye(count), y)
-    return torch.linalg.solve(gram(x, x) + width * torch.eye(width), gram(x, y)).float()
+        return x.T @ torch.linalg.solve(x @ x.T + _PENALTY * width * torch.eye(count), y)
+    penalty = _PENALTY * width * torch.eye(width)
+    return torch.linalg.solve(gram(x, x) + penalty, gram(x, y)).float()
 
 
-def _as_labels(scores: torch.Tensor, known: Concept) -> np.ndarray:
+def _as_labels(scores: Tensor, known: Concept) -> np.ndarray:
     """Turn scores into the likeliest classes, or into numbers that are spread as the known are."""
     if known.categorical:
         return np.unique(known.values)[scores.argmax(1).numpy()]
@@ -103,7 +125,7 @@ def _as_labels(scores: torch.Tensor, known: Concept) -> np.ndarray:
     return labels
 
 
-def _cross_validate(x: torch.Tensor, known: Concept, units: np.ndarray, seed: int) -> float:
+def _cross_validate(x: Tensor, known: Concept, units: np.ndarray, seed: int) -> float:
     """Return how well the examples predict one another, as a leakage, or refuse them."""
     name = known.name
     if len(np.unique(units)) < _FEWEST:

@@ -34,7 +34,7 @@ def fit_eraser(
         raise error(f"{doubt} No model was written.")
     info: dict[str, Any] = {}
     if examples is not None:
-        rows, info["examples"] = label_from_examples(rows, examples, options)
+        rows, options, info["examples"] = label_from_examples(rows, examples, options)
     has_bound = METHODS[options.method].has_bound
     rows = rows.with_records(always_together=has_bound)
     is_held = rows.held_out(options.holdout, options.seed)
@@ -44,9 +44,7 @@ def fit_eraser(
         raise GateUndecided(f"{untested[0]} No model was written.")
 
     seed, device = options.seed, options.device
-    trainer = Trainer(
-        train, options.method, options.settings, seed=seed, device=device, progress=progress
-    )
+    trainer = choosing.make_trainer(train, options, progress)
     check = HeldOutCheck(train, held, options.criteria, seed, device, progress)
     choice = _choose(trainer, check, options, rows, is_held)
     eraser = trainer.finished(choice.eraser)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.errors import GateUndecided, KramError
 from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS, check_supported, resolve_settings
+
+if TYPE_CHECKING:
+    import numpy as np
 
 HOLDOUT = 0.2
 GATE_HOLDOUT = 0.5
@@ -26,6 +29,9 @@ class FitOptions:
     min_recall: float | None = None
     seed: int = 0
     device: str = "cpu"
+    also_erased: np.ndarray | None = None
+    """With examples, (d, k) directions along which the concepts may also lie."""
+    least_strength: float = 0.0
 
     @staticmethod
     def of(

@@ -42,7 +42,9 @@ class Trainer:
         seed: int,
         device: str,
         progress: Progress,
+        also_erased: np.ndarray | None = None,
     ) -> None:
+        """The rows' projections on `also_erased` are erased as one more concept."""
         _check_options(train, settings)
         self._seen = training_rows.remember(train.vectors)
         self._rows = len(train)
@@ -56,11 +58,15 @@ class Trainer:
         self._method = method
         self._settings = settings
         self._seed = seed
+        concepts = [without_lone_labels(each, train.records) for each in train.concepts]
+        if also_erased is not None:
+            scores = np.float64(train.vectors @ also_erased)
+            concepts.append(Concept("scores", "vector", scores, ("",) * scores.shape[1], ()))
         where = resolve_device(device)
         self._problem = Problem(
             x=self._statistics.standardise(train.vectors).to(where),
             zero=(-self._statistics.mean / self._statistics.scale).to(where),
-            concepts=tuple(without_lone_labels(each, train.records) for each in train.concepts),
+            concepts=tuple(concepts),
             generator=torch.Generator().manual_seed(seed),
             records=train.records,
             preserve=tuple(without_lone_labels(each, train.records) for each in train.tasks),
