@@ -1,6 +1,6 @@
 """The two ways in which `fit` chooses a strength: by default, and under `--max-leakage`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kram_cli.api.fitting.entanglement import revealed
@@ -77,7 +77,10 @@ def _trial_search(check: HeldOutCheck, options: FitOptions) -> StrengthSearch | 
         return None
     margin = _AUDIT_MARGIN * (len(measured) / (len(check.train) + len(check.held))) ** 0.5
     goals = _goals(measured, check.train, options)
-    return _search(trial.at_strength, measured, goals, margin, check)
+    # The trial eraser has fewer rows and so leaks more. Its attacker gets as much less.
+    labels = round(_attacker_labels(check) * (len(rows) - len(measured)) / len(check.train))
+    judging = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
+    return StrengthSearch(trial.at_strength, measured, goals, margin, judging)
 
 
 def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Choice:
@@ -94,7 +97,9 @@ def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> C
                 f"{goal.allowed:.2f}, over the limit of {goal.limit:g}, so no model was written. "
                 "Allow more leakage, or drop --preserve."
             )
-    search = _search(trainer.at_strength, check.held, goals, _GATE_MARGIN, check)
+    labels = _attacker_labels(check)
+    judging = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
+    search = StrengthSearch(trainer.at_strength, check.held, goals, _GATE_MARGIN, judging)
     for strength in _retries(search.choose()):
         eraser = trainer.at_strength(strength)
         after = check.leakages(eraser, attempts=len(_RETRIES))
@@ -113,17 +118,9 @@ def _goals(measured: Dataset, train: Dataset, options: FitOptions) -> list[Goal]
     return goals
 
 
-def _search(
-    eraser_at: Callable[[float], Eraser],
-    rows: Dataset,
-    goals: Sequence[Goal],
-    margin: float,
-    check: HeldOutCheck,
-) -> StrengthSearch:
-    labels = max(check.input_labels(index) for index in range(len(rows.concepts)))
-    labels = max(labels, check.criteria.attacker_labels or 0)
-    options = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
-    return StrengthSearch(eraser_at, rows, goals, margin, options)
+def _attacker_labels(check: HeldOutCheck) -> int:
+    labels = max(check.input_labels(index) for index in range(len(check.train.concepts)))
+    return max(labels, check.criteria.attacker_labels or 0)
 
 
 def _retries(first: float) -> list[float]:

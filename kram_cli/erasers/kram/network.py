@@ -16,9 +16,9 @@ from kram_cli.erasers.training import AdamW, Network, Schedule, learning_rate, s
 
 _STEPS = 200
 _WARM_UP = 20
-_NOISE = 0.4
+_NOISE = 0.5
 """The network is trained under this much noise, in units of the rows' RMS scale."""
-_WEIGHTS = {"stay": 2.5, "rate": 14.0, "marginal": 400.0, "task": 20.0, "match": 3.0}
+_WEIGHTS = {"stay": 2.5, "rate": 14.0, "marginal": 200.0, "task": 20.0, "match": 3.0}
 _MATCH_TEMPERATURE = 0.1  # lower ones retrieve no better, and can leak more
 _MOST_COORDINATES = 256
 _FEWEST_PAIRED = 0.25
