@@ -27,7 +27,8 @@ def inspect(
     from kram_cli.core.runtime import set_threads
 
     set_threads(threads)
-    from kram_cli.io.loading.survey import is_model, survey
+    from kram_cli.io.files.source import is_model
+    from kram_cli.io.loading.survey import survey
     from kram_cli.report.inspection import model_views, survey_views
     from kram_cli.report.terminal import Terminal
 

@@ -4,7 +4,7 @@ import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -14,24 +14,19 @@ from kram_cli.core.limits import MAX_WIDTH
 from kram_cli.core.wording import listed
 from kram_cli.io import vectors
 from kram_cli.io.interfaces import Source, Table
-from kram_cli.io.names import expand, find, leaf, loose, no_column
+from kram_cli.io.names import expand, find, leaf, loose
 from kram_cli.io.structs import is_inner
 
 _FIRST_ROWS = 128
-_NARROWEST = 5
-"""Fewer numbers than this, beside a wider vector, are a box or a point in a picture."""
+_NARROWEST = 5  # Fewer numbers, beside a wider vector, are a box or a point in a picture.
 _WHAT_VECTORS_ARE = (
     " Vectors are a 2-d array (x[None] for a single one), a column of lists, little-endian float32 "
     "in base64, or number columns named as --embedding 'a,b,c'. Decode bytes with np.frombuffer."
 )
 
 
-class NoEmbedding(KramError):
-    """A file can be read, but has no vectors."""
-
-
-class AmbiguousEmbedding(KramError):
-    """A file has several sets of vectors, and the user must choose."""
+class NoSingleEmbedding(KramError):
+    """A file can be read, but has no vectors or several sets of them."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +35,10 @@ class Candidate:
 
     name: str
     columns: tuple[str, ...]
-    width: int
-    """The length of the vectors, or 0 where no row tells it."""
+    width: int  # It is 0 where no row tells it.
     layout: vectors.Layout
-    alternatives: tuple[str, ...] = ()
-    """The less likely candidates that it was chosen over."""
-    named: bool = False
-    """Whether the user chose it."""
+    alternatives: tuple[str, ...] = ()  # It was chosen over these less likely ones.
+    named: bool = False  # The user chose it.
 
 
 def candidates(table: Table) -> list[Candidate]:
@@ -111,17 +103,12 @@ def choose(
         chosen = _likeliest(source, table, options, width)
     for name in expand(chosen.name, list(table.unread)):
         if len(chosen.columns) > 1 and name in table.unread:  # A coordinate would be missing.
-            raise missing_column(name, table, names, source)
+            raise table.no_column(name, source)
     shape = vectors.fixed_shape(table.schema.field(chosen.columns[0]).type) or ()
-    if sum(size > 1 for size in shape) > 1:
+    if sum(size > 1 for size in shape) > 1 or chosen.width > MAX_WIDTH:
         raise KramError(
-            f"{source}: each row of {chosen.name!r} has the shape {shape}, with more than one "
-            "dimension. Pool or flatten it to one vector per row."
-        )
-    if chosen.width > MAX_WIDTH:
-        raise KramError(
-            f"{source}: {chosen.name!r} is {chosen.width:,} wide and the limit is {MAX_WIDTH:,}. "
-            "If its rows and columns are swapped, transpose it; if not, reduce it."
+            f"{source}: each row of {chosen.name!r} has the shape {shape or chosen.width}, and the "
+            f"limit is {MAX_WIDTH:,} values in one dimension. Pool or flatten it, or transpose it."
         )
     return chosen
 
@@ -130,9 +117,8 @@ def _named(source: Source, table: Table, embedding: str) -> Candidate:
     names = table.schema.names
     columns = []
     for wanted in expand(embedding, names):
-        name = find(wanted, names, source)
-        if name is None:
-            raise missing_column(wanted, table, names, source)
+        if not (name := find(wanted, names, source)):
+            raise table.no_column(wanted, source)
         columns.append(name)
     fields = [table.schema.field(name) for name in columns]
     layout = vectors.layout_of(fields)
@@ -140,8 +126,8 @@ def _named(source: Source, table: Table, embedding: str) -> Candidate:
     if layout == vectors.WIDE and is_even:
         return Candidate(embedding, tuple(columns), len(columns), layout, named=True)
     head = table.head(columns, _FIRST_ROWS).get(columns[0]) if layout == vectors.TEXT else None
-    are_bytes = head is not None and vectors.is_base64(head) and not vectors.text_layout(head)
-    if layout is None or are_bytes or not is_even:
+    is_base64 = head is not None and vectors.spells_vectors(head, vectors.BASE64_TEXT.fullmatch)
+    if layout is None or not is_even or (is_base64 and not vectors.text_layout(head)):
         raise KramError(
             f"{source}: --embedding {embedding} names {listed(columns)}, of type {fields[0].type}, "
             f"and not one vector per row.{_WHAT_VECTORS_ARE}"
@@ -155,40 +141,28 @@ def _likeliest(
     """Take the only option, the only one of the expected width, or the only plain one."""
     widest_list = max((each.width for each in options if len(each.columns) == 1), default=0)
 
-    def is_plain(option: Candidate) -> bool:
-        """Tell vectors from boxes, answers q1 to q9, token ids and attention masks."""
-        element = vectors.element_type(table.schema.field(option.columns[0]).type)
+    def rank(option: Candidate) -> tuple[bool, ...]:
+        """Put boxes, answers q1 to q9, token ids and attention masks below vectors."""
+        field = table.schema.field(option.columns[0])
+        element = vectors.element_type(field.type)
         are_ids = pa.types.is_integer(element) and element.bit_width > 8
-        if option.name.endswith("_mask") or (are_ids and not re.search("(?i)emb|vec", option.name)):
-            return False
-        is_narrow_run = len(option.columns) > 1 and option.width < widest_list
-        return option.width >= _NARROWEST and not is_narrow_run
+        are_ids &= not re.search("(?i)emb|vec", option.name)
+        narrowest = max(_NARROWEST, widest_list if option.layout == vectors.WIDE else 0)
+        is_plain = option.width >= narrowest and not (are_ids or option.name.endswith("_mask"))
+        return option.width == width, is_plain, not is_inner(field), option.layout != vectors.BASE64
 
-    left = [each for each in options if each.width == width] or options
-    left = list(filter(is_plain, left)) or left
-    left = [each for each in left if not is_inner(table.schema.field(each.columns[0]))] or left
-    left = [each for each in left if each.layout != vectors.BASE64] or left
+    best = max(map(rank, options), default=None)
+    left = [each for each in options if rank(each) == best]
     if len(left) == 1:
         others = tuple(each.name for each in options if each is not left[0])
         return replace(left[0], alternatives=others)
     if left:
         names = listed((each.name for each in left), "or")
-        raise AmbiguousEmbedding(
+        raise NoSingleEmbedding(
             f"{source} is ambiguous: the vectors could be {names}. Choose with --embedding."
         )
-    if table.is_empty:
-        raise KramError(f"{source} is empty: it has no rows.")
     columns = listed(f"{each.name}: {each.type}" for each in table.schema)
-    raise NoEmbedding(
+    raise NoSingleEmbedding(
         f"{source} has no vectors that kram recognises among {columns}.{table.describe_unread()}"
         f"{_WHAT_VECTORS_ARE}"
     )
-
-
-def missing_column(
-    wanted: str, table: Table, names: Sequence[str], where: object, fix: str = ""
-) -> KramError:
-    """Return the error for a name that is not a column, with the reason if the file has it."""
-    if unread := find(wanted, list(table.unread), where):
-        return KramError(f"{where}: {unread!r} {table.unread[unread]}")
-    return no_column(wanted, names, where, fix)

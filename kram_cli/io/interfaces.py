@@ -1,7 +1,7 @@
 """`Source` and `Table`: all that the rest of kram knows of where rows are kept."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from kram_cli.core.errors import KramError
 from kram_cli.io import structs, vectors
+from kram_cli.io.names import find, no_column
 
 PROVENANCE = b"kram"
 """The key, in a schema's metadata, of the JSON list of erasures, oldest first."""
-_JSON_ROWS = 512
-"""The first rows of a text column, in which the keys of JSON objects are looked for."""
+_JSON_ROWS = 512  # The keys of JSON objects are looked for in so many first rows of text.
 
 ReadBatches = Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
 
@@ -23,8 +23,7 @@ ReadBatches = Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
 class Hints:
     """What a file cannot say about itself."""
 
-    labels: bool = False
-    """It is read for its labels, so it need not hold vectors."""
+    labels: bool = False  # It is read for its labels, so it need not hold vectors.
     keep_blank_rows: bool = False
 
 
@@ -35,20 +34,13 @@ class Table:
     format: str
     schema: pa.Schema
     length: Callable[[str], int]
-    """Counts a column's rows. The arrays in one HDF5 or npz file need not agree."""
-    read: ReadBatches
-    """Reads columns of one length, in batches of at most the given number of rows."""
+    read: ReadBatches  # It gives columns of one length, in batches of at most so many rows.
     row_bytes: Callable[[Sequence[str]], float] = lambda columns: 0
-    tabular: bool = True
-    """Whether every column has the same rows."""
-    unordered: tuple[str, ...] = ()
-    """Columns whose rows are named and have no order in the file."""
-    in_path: tuple[str, ...] = ()
-    """Columns that come from the names of folders."""
-    unread: dict[str, str] = field(default_factory=dict)
-    """The other things in the file, each with the reason that it is not a column."""
-    linked: tuple[str, ...] = ()
-    """The paths of other local files that hold some of its data."""
+    tabular: bool = True  # All columns have the same rows, which those of HDF5 or npz need not.
+    unordered: tuple[str, ...] = ()  # The rows of these columns have names and no order.
+    in_path: tuple[str, ...] = ()  # These columns come from the names of folders.
+    unread: dict[str, str] = field(default_factory=dict)  # This is why other parts are not read.
+    linked: tuple[str, ...] = ()  # These other local files hold some of its data.
 
     @property
     def is_empty(self) -> bool:
@@ -56,9 +48,8 @@ class Table:
 
     def head(self, columns: Sequence[str], rows: int) -> dict[str, pa.Array]:
         """Return the first rows of some columns. A column without rows is left out."""
-        groups = [columns] if self.tabular and columns else [[name] for name in columns]
         found: dict[str, pa.Array] = {}
-        for group in groups:
+        for group in [columns] if self.tabular and columns else [[name] for name in columns]:
             batches = []
             for batch in self.read(group, rows):
                 batches.append(batch)
@@ -67,6 +58,11 @@ class Table:
             for name in group if batches else ():
                 found[name] = pa.concat_arrays([batch[name] for batch in batches])[:rows]
         return found
+
+    def no_column(self, wanted: str, where: object, fix: str = "") -> KramError:
+        if name := find(wanted, list(self.unread), where):
+            return KramError(f"{where}: {name!r} {self.unread[name]}")
+        return no_column(wanted, self.schema.names, where, fix)
 
     def describe_unread(self) -> str:
         return "".join(f" {name!r} {why}" for name, why in list(self.unread.items())[:3])
@@ -79,13 +75,9 @@ class Source(ABC):
     """
 
     name: str
-    """The address as it may be shown."""
     size: int
-    """The size in bytes."""
-    relative: str = ""
-    """For a shard, its path in the input's folder."""
-    ordered: bool = True
-    """Whether its rows have an order that another table could follow."""
+    relative: str = ""  # For a shard, this is its path in the input's folder.
+    ordered: bool = True  # Its rows have an order that another table could follow.
     _json_keys: dict[str, list[str]] | None = None
 
     def __str__(self) -> str:
@@ -121,58 +113,45 @@ class Source(ABC):
         """Open the stored columns, with those that nested fields and partitions add."""
         with ExitStack() as stack:
             with self.reporting_errors():
-                table = _without_repeated_names(self.open_stored(hints or Hints(), stack))
-            if not table.schema.names:
-                unread = table.describe_unread()
-                raise KramError(f"{self} has no column that kram can read.{unread}")
-            if self._json_keys is None:
-                texts = [each.name for each in table.schema if vectors.is_text(each.type)]
-                with self.reporting_errors():
-                    heads = table.head(texts, _JSON_ROWS)
-                    self._json_keys = {name: structs.json_keys(heads[name]) for name in heads}
-            derived = [
-                *structs.struct_fields(table.schema),
-                *structs.json_fields(self._json_keys),
-                *structs.constants(self.partitions),
-            ]
-            yield self._with_derived(table, derived)
+                table = self._completed(self.open_stored(hints or Hints(), stack))
+            yield table
 
-    def _with_derived(self, table: Table, derived: list[structs.Derived]) -> Table:
-        """Add columns to a table. The names that it already has win."""
-        taken = set(table.schema.names)
-        added = {each.field.name: each for each in derived if each.field.name not in taken}
-        fields = [*table.schema, *(each.field for each in added.values())]
-        schema = pa.schema(fields, table.schema.metadata)
-
-        def origins(names: Sequence[str]) -> list[str]:
-            found = (added[name].origin if name in added else name for name in names)
-            return list(dict.fromkeys(filter(None, found))) or [schema.field(0).name]
+    def _completed(self, table: Table) -> Table:
+        counts = Counter(table.schema.names)
+        why = "is the name of more than one column. Rename one."  # It matters only if it is used.
+        table = replace(table, unread={n: why for n in counts if counts[n] > 1} | table.unread)
+        fields = {each.name: each for each in table.schema if counts[each.name] == 1}
+        if not fields:
+            raise KramError(f"{self} has no column that kram can read.{table.describe_unread()}")
+        if self._json_keys is None:
+            heads = table.head([n for n in fields if vectors.is_text(fields[n].type)], _JSON_ROWS)
+            self._json_keys = {name: structs.json_keys(cells) for name, cells in heads.items()}
+        keys = defaultdict(list, self._json_keys)
+        origins = {name: name for name in fields}  # Each column is read from this stored one.
+        for name, stored in list(fields.items()):
+            for part, _ in structs.parts(name, pa.nulls(0, stored.type), keys[name]):
+                fields.setdefault(part.name, part)
+                origins.setdefault(part.name, name)
+        in_path = {n: pa.scalar(v, "string") for n, v in self.partitions.items() if n not in fields}
+        fields |= {n: pa.field(n, "string", metadata={vectors.UNTYPED: ","}) for n in in_path}
+        first = next(iter(origins))
 
         def length(name: str) -> int:
             with self.reporting_errors():
-                return int(table.length(origins([name])[0]))
-
-        def column(batch: pa.RecordBatch, name: str) -> pa.Array:
-            if name not in added:
-                return batch[name]
-            return added[name].compute(batch[added[name].origin or 0])
+                return int(table.length(origins.get(name, first)))
 
         def read(names: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
-            wanted = pa.schema(map(schema.field, names))
+            needed = list({origins[name]: None for name in names if name in origins}) or [first]
+            outer = {origins[name] for name in names if origins.get(name, name) != name}
+            schema = pa.schema(map(fields.get, names))
             with self.reporting_errors():
-                for stored in table.read(origins(names), size):
-                    batch = pa.record_batch([column(stored, name) for name in names], schema=wanted)
+                for batch in table.read(needed, size):
+                    found = {name: pa.repeat(value, len(batch)) for name, value in in_path.items()}
+                    for n in outer:
+                        found |= {f.name: a for f, a in structs.parts(n, batch[n], keys[n])}
+                    found |= {name: batch[name] for name in needed}
+                    batch = pa.record_batch([found[name] for name in names], schema=schema)
                     yield from (batch.slice(start, size) for start in range(0, len(batch), size))
 
-        in_path = tuple(name for name, each in added.items() if each.origin is None)
-        return replace(table, schema=schema, length=length, read=read, in_path=in_path)
-
-
-def _without_repeated_names(table: Table) -> Table:
-    """Set aside the columns that share a name, so that only asking for one is an error."""
-    counts = Counter(table.schema.names)
-    why = "is the name of more than one column. Rename one."
-    repeated = {name: why for name, count in counts.items() if count > 1}
-    fields = [each for each in table.schema if each.name not in repeated]
-    schema = pa.schema(fields, table.schema.metadata)
-    return replace(table, schema=schema, unread=repeated | table.unread)
+        schema = pa.schema(fields.values(), table.schema.metadata)
+        return replace(table, schema=schema, length=length, read=read, in_path=tuple(in_path))

@@ -25,11 +25,6 @@ def leaf(name: str) -> str:
     return name.rpartition("/")[2]
 
 
-def group_of(name: str) -> str:
-    """Return a name's HDF5 group: `obs/` for `obs/gender`."""
-    return name.removesuffix(leaf(name))
-
-
 def find(wanted: str, names: Sequence[str], where: object) -> str | None:
     """Return the name that is the wanted one as typed, spelled loosely, or in an HDF5 group."""
     if wanted in names:
@@ -61,6 +56,4 @@ def no_column(wanted: str, names: Sequence[str], where: object, fix: str = "") -
     near = [spelled[key] for key in difflib.get_close_matches(loose(leaf(wanted)), spelled)]
     near = [name for name in names if loose(name).endswith(f".{loose(wanted)}")] or near
     guess = f" Did you mean {listed(near, 'or')}?" if near else ""
-    if any(len(name.split()) > 2 and loose(wanted) in map(loose, name.split()) for name in names):
-        guess = " If spaces set the columns apart, use commas or tabs instead."
     return KramError(f"{where} has no column {wanted!r}.{guess} It has {listed(names)}.{fix}")

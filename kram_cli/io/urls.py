@@ -10,13 +10,7 @@ _AFTER_SCHEME = re.compile(
     (?P<rest>[?#;].*)?""",
     re.VERBOSE | re.DOTALL,
 )
-_SHORTEST_SECRET = 5
-"""Shorter words of a query, such as the `http` of `scheme=http`, also occur in innocent text."""
-
-
-def is_well_formed(url: str) -> bool:
-    """Return whether a URL has a host and a port, which a password with a / or ? in it spoils."""
-    return bool(_AFTER_SCHEME.fullmatch(url.partition("://")[2]))
+_SHORTEST_SECRET = 5  # Shorter words of a query, such as `http`, also occur in innocent text.
 
 
 def safe_name(address: str) -> str:

@@ -1,8 +1,9 @@
 """The ways in which a table holds vectors, with a decoder for each."""
 
-import base64
 import re
+from base64 import b64decode
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +16,12 @@ CLASSES = b"kram.classes"
 """Field metadata on integer codes: the names of their classes, as JSON."""
 
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
-NULL = "has no vector (null)"
+NULL = "has no vector (null, or a list of several results)"
 _SEVERAL = "holds several vectors, such as one per token, which need pooling into one"
 _ITEM = rf"(?:np\.float\d+\(|\")?{NUMBER}[)\"]?"
 _VECTOR_START = re.compile(rf"\s*(?:\w*\()?[\[{{(\s]*{_ITEM}[,;\s]+{_ITEM}", re.ASCII)
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
-_LISTS = (
-    pa.ListType,
-    pa.LargeListType,
-    pa.FixedSizeListType,
-    pa.ListViewType,
-    pa.LargeListViewType,
-)
+BASE64_TEXT = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType)
 
 Faults = list[tuple[np.ndarray, str]]
 """Masks of the rows that hold no usable vector, each with the reason."""
@@ -55,7 +50,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, _LISTS)
+    return isinstance(kind, (*_LISTS, pa.LargeListViewType))
 
 
 def _is_spark(kind: pa.DataType) -> bool:
@@ -136,29 +131,20 @@ def _decode_lists(columns: Sequence[pa.Array], most: int) -> Ragged:
 
 def _decode_spark(columns: Sequence[pa.Array], most: int) -> Ragged:
     """Decode Spark's vectors. Type 1 is dense, and type 0 has `values` at `indices` among zeros."""
-    part = dict(zip((each.name for each in columns[0].type), columns[0].flatten(), strict=True))
-    sparse = mask(pc.equal(part["type"], 0))
-    counts = lengths_of(part["values"])
-    lengths = np.where(sparse, part["size"].fill_null(0).to_numpy(), counts)
-    broken = sparse & ((counts != lengths_of(part["indices"])) | (lengths < 0))
-    huge = lengths > most
-    usable = ~(broken | huge)
-    lengths *= usable
-    counts *= usable
-    rows = np.repeat(np.arange(len(counts)), counts)
-    places = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
-    places[sparse[rows]] = part["indices"].filter(sparse & usable).flatten().fill_null(-1)
-    inside = (places >= 0) & (places < lengths[rows])
-    broken[rows[~inside]] = True
-    values = np.zeros(lengths.sum())
-    stored = numbers(part["values"].filter(usable).flatten())
-    values[((lengths.cumsum() - lengths)[rows] + places)[inside]] = stored[inside]
-    faults = [
-        (mask(part["values"].is_null()), NULL),
-        (huge, f"has a length over {most:,}"),
-        (broken, "is a sparse vector whose indices do not fit its size"),
-    ]
-    return Ragged(values, lengths, faults)
+    rows = pc.struct_field(columns[0], "values")
+    sparse = np.flatnonzero(mask(pc.equal(pc.struct_field(columns[0], "type"), 0)))
+    dense = list(rows.to_numpy(zero_copy_only=False)) if len(sparse) else rows
+    broken = np.zeros(len(rows), bool)
+    for row, cell in zip(sparse, columns[0].take(sparse).to_pylist(), strict=True):
+        try:
+            dense[row] = np.zeros(min(cell["size"], most + 1))
+            dense[row][np.array(cell["indices"], np.uint32)] = cell["values"]
+            broken[row] = len(cell["indices"]) != len(cell["values"]) or cell["size"] > most
+        except (IndexError, TypeError, ValueError, OverflowError):
+            broken[row] = True
+    ragged = _decode_lists([pa.array(dense, rows.type)], most)
+    why = f"is a sparse vector whose indices do not fit its size, or has a length over {most:,}"
+    return ragged._replace(faults=[*ragged.faults, (broken, why)])
 
 
 def _decode_text(columns: Sequence[pa.Array], most: int) -> Ragged:
@@ -180,23 +166,14 @@ def _decode_text(columns: Sequence[pa.Array], most: int) -> Ragged:
     return Ragged(numbers(words.flatten()), lengths_of(words), faults)
 
 
-def _float32_bytes(text: str | None) -> bytes:
-    """Return the bytes that base64 stands for, or none if they are not whole float32 values."""
-    try:
-        data = base64.b64decode((text or "").strip(), validate=True)
-    except ValueError:
-        return b""
-    return b"" if len(data) % 4 else data
-
-
 def _decode_base64(columns: Sequence[pa.Array], most: int) -> Ragged:
-    """Decode little-endian float32, as OpenAI's API sends it."""
-    texts = columns[0].to_pylist()
-    rows = list(map(_float32_bytes, texts))
-    lengths = np.array([len(row) // 4 for row in rows], np.int64)
-    null = np.array([not text for text in texts], bool)
-    faults = [(null, NULL), (~null & (lengths == 0), "is not float32 in base64")]
-    return Ragged(np.frombuffer(bytearray().join(rows), "<f4"), lengths, faults)
+    """Decode little-endian float32, as OpenAI's API sends it. Other text gives no numbers."""
+    rows = [np.empty(0, "<f4")] * len(columns[0])
+    for index, text in enumerate(columns[0].to_pylist()):
+        with suppress(ValueError):
+            rows[index] = np.frombuffer(b64decode((text or "").strip(), validate=True), "<f4")
+    lengths = np.array(list(map(len, rows)))
+    return Ragged(np.concatenate(rows), lengths, [(lengths == 0, "is not float32 in base64")])
 
 
 def _decode_wide(columns: Sequence[pa.Array], most: int) -> Ragged:
@@ -213,7 +190,7 @@ BASE64 = Layout("base64", _decode_base64)
 WIDE = Layout("one column per coordinate", _decode_wide)
 
 
-def layout_of(fields: Sequence[pa.Field]) -> Layout | None:
+def layout_of(fields: Sequence[pa.Field], likely: Layout = TEXT) -> Layout | None:
     """Return the layout that columns of these types would have, if they can hold vectors."""
     if len(fields) > 1:
         numeric = (is_number(each.type) or UNTYPED in (each.metadata or {}) for each in fields)
@@ -222,7 +199,7 @@ def layout_of(fields: Sequence[pa.Field]) -> Layout | None:
     if _is_spark(kind):
         return SPARK
     if is_text(kind):
-        return TEXT
+        return BASE64 if likely == BASE64 else TEXT
     has_numbers = is_number(element_type(kind)) or pa.types.is_boolean(element_type(kind))
     return LISTS if has_numbers and any(map(is_list, _layers(kind))) else None
 
@@ -234,24 +211,17 @@ def spells_vector(text: str) -> bool:
     return text.rstrip()[-1] in "]})" or len(re.findall(r"\d\.\d", text)) > 4
 
 
-def spells_vectors(column: pa.Array) -> bool:
-    return _holds_for_most(spells_vector, column)
-
-
-def is_base64(column: pa.Array) -> bool:
-    return _holds_for_most(lambda text: bool(_BASE64.fullmatch(text.strip())), column)
-
-
-def _holds_for_most(test: Callable[[str], bool], column: pa.Array) -> bool:
-    texts = [text for text in column.to_pylist() if text]
-    return 2 * sum(map(test, texts)) > len(texts)
+def spells_vectors(column: pa.Array, test: Callable[[str], object] = spells_vector) -> bool:
+    """Return whether most of a column's text passes the test."""
+    texts = [text.strip() for text in column.to_pylist() if text]
+    return 2 * sum(bool(test(text)) for text in texts) > len(texts)
 
 
 def text_layout(column: pa.Array) -> Layout | None:
     """Return how the first rows of some text spell vectors, if they do."""
     if spells_vectors(column):
         return TEXT
-    if not is_base64(column):
+    if not spells_vectors(column, BASE64_TEXT.fullmatch):
         return None
     # Base64 does not say what it holds. A hash or another number type has wild sizes as float32.
     values = _decode_base64([column], 0).values

@@ -5,79 +5,47 @@ from typing import Any
 
 from rich.console import RenderableType
 from rich.filesize import decimal
-from rich.table import Table
 
 from kram_cli.core.wording import counted, listed
 from kram_cli.report.tables import span, table
 from kram_cli.report.terminal import plain
 
-_MOST_COLUMNS = 12
-"""So many columns fit on one screen with the other facts."""
+_MOST_COLUMNS = 12  # So many fit on one screen with the other facts.
+_VECTORS = """Its vectors are {embedding!r}, of width {width:,}, stored as {layout}.
+Their norms go from {:.4g} to {:.4g}.
+Bad rows: {bad_rows:,}. All-zero rows: {zero_rows:,}. Duplicate rows: {duplicate_rows:,}."""
 
 
 def survey_views(survey: dict[str, Any], verbose: bool) -> list[RenderableType]:
-    shards = f" in {survey['shards']:,} shards" if survey["shards"] > 1 else ""
-    size = (
-        f"{counted(survey['rows'], 'row')}{shards} ({survey['format']}, {decimal(survey['bytes'])})"
-    )
-    columns = survey["columns"] if verbose else survey["columns"][:_MOST_COLUMNS]
-    rows = []
-    for column in columns:
-        kind = re.sub(r"(element|item): |values=|, indices=\w+, ordered=\d", "", column["type"])
-        length = "" if column["rows"] == survey["rows"] else f"; {counted(column['rows'], 'row')}"
-        rows.append(
-            (column["name"], re.sub("struct<.*", "struct", kind), column["detail"] + length)
-        )
-    facts = []
-    if more := len(survey["columns"]) - len(columns):
-        facts.append(("Other columns", f"{more:,}, which --verbose lists"))
+    files = f"{counted(survey['shards'], 'file')} of {survey['format']}, {decimal(survey['bytes'])}"
+    lines = [f"{survey['input']} has {counted(survey['rows'], 'row')} ({files})."]
     if found := survey["vectors"]:
-        first = f"; the first is {found['first_bad_row']}" if found["bad_rows"] else ""
-        facts += [
-            (
-                "Vectors",
-                f"{found['embedding']}, width {found['width']:,}, stored as {found['layout']}",
-            ),
-            ("Norms", "{:.4g} to {:.4g}".format(*found["norms"]) if found["norms"] else "none"),
-            ("Bad rows", f"{found['bad_rows']:,}{first}"),
-            ("All-zero rows", f"{found['zero_rows']:,}"),
-            ("Duplicate rows", f"{found['duplicate_rows']:,}"),
-        ]
+        lines.append(_VECTORS.format(*found["norms"] or (0, 0), **found))
+        lines += [f"The first bad one: {found['first_bad_row']}."] if found["bad_rows"] else []
     for record in survey["erased_by"]:
         model = f"the {record['method']} model {record['model'][:12]}"
-        facts.append(("Erased of", f"{listed(record['concepts'])}, by {model}"))
-    grid = table(["Column", "Type", "What kram sees"], rows, labels=3)
-    return [plain(f"{survey['input']} has {size}.\n"), grid, plain(""), _facts(facts)]
+        lines.append(f"It was erased of {listed(record['concepts'])} by {model}.")
+    rows = []
+    for column in survey["columns"][: None if verbose else _MOST_COLUMNS]:
+        kind = re.sub(r"(element|item): |values=|, indices=.*\d|(?<=^struct).*", "", column["type"])
+        length = "" if column["rows"] == survey["rows"] else f"; {counted(column['rows'], 'row')}"
+        rows.append((column["name"], kind, column["detail"] + length))
+    if more := len(survey["columns"]) - len(rows):
+        rows.append((f"{more:,} more", "", "--verbose lists them"))
+    return [plain("\n".join([*lines, ""])), table(["Column", "Type", "What kram sees"], rows, 3)]
 
 
 def model_views(info: dict[str, Any]) -> list[RenderableType]:
-    names = listed(concept["name"] for concept in info["concepts"])
-    settings = (
-        f"{key} {value}" for key, value in info["settings"].items() if value not in (None, [])
-    )
-    facts = [
-        ("SHA-256", info["model"]),
-        ("Method", info["method"]),
-        ("Settings", ", ".join(settings)),
-    ]
+    settings = [f"{key} {value}" for key, value in info["settings"].items() if value is not None]
+    rows = [("SHA-256", info["model"]), ("Settings", ", ".join(settings))]
     for concept in info["concepts"]:
         levels = f", {listed(concept['levels'])}" if len(concept["levels"]) > 1 else ""
-        facts.append(("Concept", f"{concept['name']}: {concept['kind']}{levels}"))
-    facts.append(("Fitted on", counted(info["training_rows"], "row")))
-    trained = info.get("training", {}).get("network_trained")
-    if trained is not None:
-        facts.append(("Network", "trained" if trained else "not trained; the other steps erase"))
+        rows.append(("Concept", f"{concept['name']}: {concept['kind']}{levels}"))
+    rows.append(("Fitted on", counted(info["training_rows"], "row")))
+    if (trained := info.get("training", {}).get("network_trained")) is not None:
+        rows.append(("Network", "trained" if trained else "not trained; the other steps erase"))
     for concept in (info["held_out"] or {}).get("concepts", ()):
-        facts.append(("Held-out leakage", f"{concept['name']}: {span(concept['interval'])}"))
-    facts.append(("Saved by", ", ".join(map(" ".join, info["versions"].items()))))
-    first_line = f"This model erases {names} from vectors of width {info['width']:,}.\n"
-    return [plain(first_line), _facts(facts)]
-
-
-def _facts(pairs: list[tuple[str, str]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, value in pairs:
-        grid.add_row(plain(label, "bold"), plain(value))
-    return grid
+        rows.append(("Held-out leakage", f"{concept['name']}: {span(concept['interval'])}"))
+    names = listed(concept["name"] for concept in info["concepts"])
+    answer = f"This model erases {names} from vectors of width {info['width']:,}.\n"
+    return [plain(answer), table(["Method", info["method"]], rows, 2)]

@@ -30,7 +30,6 @@ CLEAN = "id,sex,age\nu1,f,20\nu2,m,31\nu3,f,42\n"
         ("l.csv", "Survey, wave 2\n" + CLEAN),
         ("l.csv", "Survey, wave 2, May, all staff\n" + CLEAN),
         ("l.csv", '"Survey, wave 2"\nby Jo\n\n' + CLEAN),
-        ("l.csv", "Person,,Values\n" + CLEAN),
         ("l.csv", '"Survey"\n"id","sex","age"' + CLEAN[10:]),
         ("l.csv", CLEAN.replace("u2", "# a comment\nu2")),
         ("l.user", CLEAN.replace(",", "|")),

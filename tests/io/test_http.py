@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def site(monkeypatch, people):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(web, "_BACKOFF_SECONDS", 0.001)
+    monkeypatch.setattr(web, "_RETRY", web._RETRY.new(backoff_factor=0.001))
     pq.write_table(people.table(), "x.parquet")
     np.savez("x.npz", embedding=people.x, **people.columns)
     with h5py.File("x.h5", "w") as file:

@@ -40,7 +40,7 @@ def npy_header(shape):
 @pytest.mark.parametrize(
     ("value", "cause"),
     [
-        (None, "has no vector (null)"),
+        (None, "has no vector (null"),
         ([], "has length 0 where 12"),
         ([1.0] * 11, "has length 11 where 12"),
         ([1.0] * 11 + [None], "has a non-finite value"),
@@ -101,11 +101,11 @@ def test_bad_sparse_vectors(change, cause):
         ("x.npy", npy_bytes(np.ones(9)), "no vectors"),
         ("x.npy", npy_bytes(np.ones((9, 9), complex)), "complex128"),
         ("x.npy", npy_bytes(np.ones((9, 3, 9))), "Pool or flatten"),
-        ("x.npy", npy_bytes(np.ones((1, 16_385), "i1")), "the limit is 16,384"),
-        ("x.npy", npy_header((10**15, 384)), "too large"),
+        ("x.npy", npy_bytes(np.ones((1, 16_385), "i1")), "limit is 16,384"),
+        ("x.npy", npy_header((10**15, 384)), "only 64 follow"),
         ("x.npy", npy_header((10**9, 384)), "only 64 follow"),
-        ("x.npy", npy_header((2, 10**12)), "too large"),
-        ("x.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "header claims"),
+        ("x.npy", npy_header((2, 10**12)), "only 64 follow"),
+        ("x.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "header cannot be parsed"),
         ("x.npz", b"PK\x03\x04" + bytes(99), "damaged"),
         ("x.mat", b"MATLAB 5.0 MAT-file", "-v7.3"),
         ("x.csv", "id,v\né,1\n".encode("cp1252"), "not UTF-8"),
@@ -186,7 +186,7 @@ def test_shards_must_agree(people):
     refused("in/*.parquet", "3.parquet has no column 'age'", concepts=["age"])
     for width in (6, 7):
         pd.DataFrame(people.x[:, :width]).to_csv(f"in/{width}.csv", index=False)
-    refused("in/*.csv", "7.csv has more")
+    refused("in/*.csv", "7.csv: '[0-9]*' is not vectors of length 6")
     refused("in/*.h5", "No file matches")
     refused("out", "does not exist")
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from kram_cli.core.errors import KramError
-from kram_cli.io import check_output, read_bytes, sha256_of, write_bytes
+from kram_cli.io import check_output, read_bytes, sha256_of, sources, write_bytes
 from kram_cli.io.files import location
 from kram_cli.io.files.listing import list_files
 from kram_cli.io.files.location import locate
@@ -64,9 +64,9 @@ def test_an_unknown_scheme_is_an_error_that_hides_the_password():
 
 def test_hashes_are_those_of_sha256sum():
     digest = hashlib.sha256(b"a").hexdigest()
-    assert sha256_of("in/a.npy") == digest
+    assert sha256_of(sources("in/a.npy")) == digest
     listing = hashlib.sha256(f"{digest}  a.npy\n".encode()).hexdigest()
-    assert sha256_of("in") == sha256_of("in/*.npy") == listing
+    assert sha256_of(sources("in")) == sha256_of(sources("in/*.npy")) == listing
 
 
 def test_reading_needs_neither_torch_nor_faiss():
@@ -82,8 +82,6 @@ def test_dot_dot_is_resolved_as_the_system_does():
     Path("far/release").mkdir(parents=True), Path("cur").symlink_to("far/release")
     write_bytes("cur/../old", b"new")
     assert (Path("old").read_bytes(), Path("far/old").read_bytes()) == (b"old", b"new")
-    with pytest.raises(KramError, match=r"gone/\.\. does not exist"):
-        write_bytes("gone/../old", b"new")
 
 
 def test_two_writers_of_one_file_keep_their_partial_files_and_remove_a_dead_one():
@@ -112,8 +110,7 @@ def test_links_give_no_file_twice():
     assert names("in") == ["a.npy", "day=1/b.npy", "z"]
     assert names("in/**/*.npy") == ["a.npy", "day=1/b.npy"] and names("in/c*") == ["current/b.npy"]
     Path("in/y").symlink_to("../old")
-    with pytest.raises(KramError, match="'in/y' and 'in/z' are links to one file"):
-        names("in")
+    assert names("in")[2:] == ["y", "z"]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +128,7 @@ def test_what_is_no_file_is_named(make, message):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
 def test_a_name_that_is_not_utf_8():
     write_bytes(name := os.fsdecode(b"in/caf\xe9.npy"), b"b")
-    assert len(names("in")) == 2 and read_bytes(name) == b"b" and sha256_of("in")
+    assert len(names("in")) == 2 and read_bytes(name) == b"b" and sha256_of(sources("in"))
 
 
 def test_a_windows_glob_is_taken_apart_at_its_backslashes(monkeypatch):

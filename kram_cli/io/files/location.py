@@ -15,19 +15,17 @@ from enum import Enum
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 
 from kram_cli.core.errors import KramError, TransientError
-from kram_cli.io.urls import is_well_formed, safe_name, without_secrets
+from kram_cli.io.urls import safe_name, without_secrets
 
-_ARROW_SCHEMES = ("s3", "gs", "hdfs")
-"""pyarrow has a client for these, so they need no package of their own."""
+_ARROW_SCHEMES = ("s3", "gs", "hdfs")  # pyarrow has a client for these.
 _SYNONYMS = {"s3a": "s3", "gcs": "gs"}
 _VERSION_KEYS = ("mtime", "ETag", "etag", "LastModified", "last_modified", "updated", "created")
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
-"""Windows gives the last of these for a name with * or ? in it."""
 
 
 class Entry(Enum):
@@ -43,8 +41,7 @@ class Entry(Enum):
 class Info(NamedTuple):
     kind: Entry
     size: int = 0
-    version: str = ""
-    """Changes with the content. A server may round it differently in a listing."""
+    version: str = ""  # It changes with the content.
     is_link: bool = False
 
 
@@ -55,7 +52,6 @@ class Location:
     name: str
     """The address without a password or a query. It is the only part that may be shown."""
     path: str
-    """The path in the file system, with / between its parts on any system."""
     store: str = field(default="", repr=False)
     """The URL that the file system is made from. It is empty for the local one."""
 
@@ -177,40 +173,28 @@ def _remote_info(found: dict[str, Any]) -> Info:
 
 
 def locate(address: str) -> Location:
-    """Return the place that a path or a URL names."""
     if not address:
         raise KramError("A path is empty. Check the shell variable that should hold it.")
     name = safe_name(address)
     if not re.match(r"[A-Za-z][\w+.-]+://", address):
-        return Location(name.replace(os.sep, "/"), _absolute(address).replace(os.sep, "/"))
+        path = os.path.expanduser(address)
+        above, dots, rest = path.rpartition("/../")
+        if dots:  # After a link, .. is the folder above where the link leads.
+            path = os.path.join(os.path.realpath(above + dots), rest)
+        return Location(name.replace(os.sep, "/"), os.path.abspath(path).replace(os.sep, "/"))
     try:
         return _locate_url(address, name)
     except Exception as error:  # Each file system's package raises errors of its own.
         raise KramError(f"Cannot reach {name}: {without_secrets(str(error), address)}") from None
 
 
-def _absolute(path: str) -> str:
-    """Return the full path. After a link, .. is the folder above where the link leads."""
-    path = os.path.expanduser(path)
-    parts = Path(path).parts
-    if ".." in parts and os.name != "nt":  # Windows resolves it as text, as `abspath` does.
-        end = len(parts) - parts[::-1].index("..")
-        above = os.path.join(*parts[:end])
-        if not os.path.isdir(above):
-            raise KramError(f"The folder {safe_name(above)} does not exist. Check the path.")
-        path = os.path.join(os.path.realpath(above), *parts[end:])
-    return os.path.abspath(path)
-
-
 def _locate_url(address: str, name: str) -> Location:
-    from urllib.request import url2pathname
-
     url = urlsplit(address, allow_fragments=False)
     scheme = _SYNONYMS.get(url.scheme, url.scheme)
     if scheme == "file":
-        return locate(url2pathname(url.path))
-    if not is_well_formed(address) and "::" not in url.netloc:  # fsspec chains URLs with ::.
-        raise ValueError("it is malformed. In a password, write / as %2F and ? as %3F.")
+        return locate(re.sub(r"^/(?=\w:)", "", unquote(url.path)))  # Windows has /C:/data.
+    if name.endswith("://...") and "::" not in url.netloc:  # fsspec chains URLs with ::.
+        raise ValueError("it is ambiguous. Write a password's / as %2F, or a path's @ as %40.")
     store = f"{scheme}://{url.netloc}/?{url.query}".rstrip("?")
     if scheme in ("http", "https"):
         return Location(name, url.path.partition("#")[0], store)
@@ -246,11 +230,8 @@ def failing_to(verb: str, place: Location) -> Iterator[None]:
 
 
 def read_bytes(address: str) -> bytes:
-    """Return the whole of a small file."""
     place = locate(address)
-    kind = place.info().kind
-    if kind is Entry.NOTHING:
-        raise KramError(f"{place} does not exist. Check the path.")
-    if kind is not Entry.FILE:
-        raise KramError(f"{place} is {kind.value}. Name a file.")
+    if (kind := place.info().kind) is not Entry.FILE:
+        problem = "does not exist" if kind is Entry.NOTHING else f"is {kind.value}"
+        raise KramError(f"{place} {problem}. Check the path.")
     return place.read()

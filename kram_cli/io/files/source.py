@@ -1,31 +1,73 @@
-"""A file as a `Source`."""
+"""A file as a `Source`, in the format that its first bytes and its extension tell."""
 
 import hashlib
+import os
 import re
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
-from zipfile import BadZipFile
-
-import pyarrow as pa
 
 from kram_cli.core.errors import KramError, TransientError
-from kram_cli.io import formats
-from kram_cli.io.files import foreign
 from kram_cli.io.files.listing import RUN_RECORD, File
-from kram_cli.io.files.location import Location, failing_to
+from kram_cli.io.files.location import Location, failing_to, locate
+from kram_cli.io.formats import arrays, arrow, csv, text
 from kram_cli.io.interfaces import Hints, Source, Table
-from kram_cli.io.urls import without_secrets
+from kram_cli.io.urls import safe_name, without_secrets
 
-_TRANSIENT = re.compile(r"AWS Error|google::cloud|Input/output|Permission|Stale|unable to lock")
-_DAMAGE = (
-    *(OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, OverflowError),
-    *(pa.ArrowException, BadZipFile, zlib.error),
+
+class Format(NamedTuple):
+    open: Callable[[File, Hints, ExitStack], Table]
+    extensions: str
+    signature: bytes = b""
+    """A pattern for the first bytes. Text has none, and its extension may be followed by .gz."""
+    rank: int = 0
+    """Of the formats in a folder, the lowest holds the shards. Text is more likely their labels."""
+
+
+def _open_hdf5(file: File, hints: Hints, stack: ExitStack) -> Table:
+    from kram_cli.io.formats.hdf5.reading import open_table  # h5py is slow to import.
+
+    return open_table(file, hints, stack)
+
+
+_FORMATS = (
+    Format(arrow.open_parquet, "parquet|pq|parq", b"PAR1"),
+    Format(arrays.open_npy, "npy", rb"\x93NUMPY"),
+    Format(arrays.open_npz, "npz", rb"PK\x03\x04"),
+    Format(_open_hdf5, "h5|hdf5|hdf|he5|h5ad|mat", rb"(.{512}){0,4}\x89HDF\r\n"),
+    Format(arrow.open_ipc, "arrow|arrows|feather|ipc", rb"ARROW1|\xff{4}", rank=1),
+    Format(csv.open_table, r"(csv|tsv)(\.gz)?", rank=2),
+    Format(text.open_json_lines, r"(jsonl|ndjson|json)(\.gz)?", rank=3),
+    Format(text.open_any, r"(txt|vec)(\.gz)?", rank=4),
 )
-_EDGE_BYTES = 1 << 16
+_MODEL = rb'.{8}{"__metadata__":{"kram"'
+_MISTAKES = {
+    _MODEL: "a kram model, not data. Check the order of the arguments",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch it with `git lfs pull`",
+    rb"\s*<(!DOCTYPE|!doctype|html)": "a web page, not the data. Give the address of a file",
+    rb"PK.{28}[^/]{0,80}/data\.pkl|\x80[\x02-\x05]": "a pickle, which is not safe. Use np.save",
+    rb"PK.{28}(\[Content|docProps/|_rels/|xl/|mimetype)|\xd0\xcf": "a spreadsheet. Save it as CSV",
+    rb"MATLAB 5": "in an older MATLAB format. Save it with -v7.3",
+}
+UNKNOWN = (
+    "is in no format that kram reads. Unpack it, or convert it to parquet, NumPy, HDF5, Arrow, "
+    "JSON Lines, CSV or word vectors as text. The last three must be UTF-8, and may be gzipped."
+)
+_TRANSIENT = re.compile(r"AWS Error|google::cloud|Input/output|Permission|Stale|unable to lock")
+
+
+def by_extension(name: str) -> Format | None:
+    return next((f for f in _FORMATS if re.search(rf"(?i)\.({f.extensions})$", name)), None)
+
+
+def by_signature(head: bytes) -> Format | None:
+    return next((f for f in _FORMATS if f.signature and re.match(f.signature, head, re.S)), None)
+
+
+def is_model(address: str) -> bool:
+    head = locate(address).read(64) if os.path.isfile(address) else b""
+    return safe_name(address).endswith(".kram") or bool(re.match(_MODEL, head, re.DOTALL))
 
 
 def sidecar(place: Location) -> Location:
@@ -43,33 +85,27 @@ class FileSource(Source):
 
     @property
     def partitions(self) -> dict[str, str | None]:
-        """The columns that Hive's folder names, such as topic=sport, hold."""
-        pairs = (folder.partition("=") for folder in self.relative.split("/")[:-1])
-        values = {unquote(key): unquote(value) for key, equals, value in pairs if key and equals}
+        pairs = re.findall(r"([^/=]+)=([^/]*)/", self.relative)  # Hive names folders topic=sport.
         nulls = ("__HIVE_DEFAULT_PARTITION__", "NULL")
-        return {key: None if value in nulls else value for key, value in values.items()}
-
-    @cached_property
-    def format(self) -> formats.Format:
-        """The format that the first bytes and the extension tell. They must agree."""
-        head = self.file.head
-        if not head:
-            raise KramError(f"{self} is empty (0 bytes). Write or copy it again.")
-        found = formats.by_signature(head)
-        if (not found or found.name == "npz") and (other := foreign.describe(self.name, head)):
-            raise KramError(f"{self} is {other}.")
-        stated = formats.by_extension(self.place.base)
-        if found and stated and found != stated:
-            raise KramError(f"{self} holds {found.name} data. Correct its extension.")
-        may_be_binary = found or (stated and (stated.signature or head[:2] == b"\x1f\x8b"))
-        if b"\0" in head and not may_be_binary:
-            raise KramError(f"{self} {foreign.UNKNOWN}")
-        return found or stated or (formats.JSON_LINES if head[:2] == b'{"' else formats.TEXT)
+        return {unquote(key): None if value in nulls else unquote(value) for key, value in pairs}
 
     def open_stored(self, hints: Hints, stack: ExitStack) -> Table:
         if self.place.is_web:
             self.check_unchanged()  # Another process downloads the file again.
-        return self.format.open(self.file, hints, stack)
+        head = self.file.head
+        if not head:
+            raise KramError(f"{self} is empty (0 bytes). Write or copy it again.")
+        found = by_signature(head)
+        stated = by_extension(self.file.base)
+        for start, mistake in _MISTAKES.items():
+            if re.match(start, head, re.DOTALL) and (not found or head.startswith(b"PK")):
+                raise KramError(f"{self} is {mistake}.")
+        if found and stated and found != stated:
+            right = found.extensions.partition("|")[0]
+            raise KramError(f"{self} holds {right} data. Correct its extension.")
+        if not found and b"\0" in head and not (stated and self.file.is_gzipped):
+            raise KramError(f"{self} is damaged, or {UNKNOWN}")
+        return (found or stated or _FORMATS[-1]).open(self.file, hints, stack)
 
     @contextmanager
     def reporting_errors(self) -> Iterator[None]:
@@ -77,15 +113,14 @@ class FileSource(Source):
             yield
         except UnicodeDecodeError:
             raise KramError(f"{self} is not UTF-8 text. Save it with that encoding.") from None
-        except _DAMAGE as error:
-            cause = without_secrets(str(error), self.place.store).strip()
-            shown = None if self.place.store else error  # A traceback would repeat the secrets.
+        except KramError:
+            raise
+        except Exception as error:  # Each library has errors of its own for a damaged file.
+            cause = without_secrets(str(error), self.place.store).strip()[:300]
             if isinstance(error, OSError) and _TRANSIENT.search(cause):
-                raise TransientError(f"Cannot read {self}: {cause}.") from shown
-            raise KramError(
-                f"{self} is damaged, truncated or in another format ({cause[:300]}). Write or "
-                "copy it again."
-            ) from shown
+                raise TransientError(f"Cannot read {self}: {cause}.") from None
+            problem = f"{self} is damaged, truncated or in another format ({cause})"
+            raise KramError(f"{problem}. Write or copy it again.") from None
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
@@ -96,12 +131,7 @@ class FileSource(Source):
         return digest.hexdigest()
 
     def fingerprint(self) -> list[Any]:
-        """Return what tells that the file has changed, short of reading all of it."""
-        with failing_to("read", self.place), self.place.open() as stream:
-            edges = stream.read(_EDGE_BYTES)
-            stream.seek(max(0, self.size - _EDGE_BYTES))
-            edges += stream.read(_EDGE_BYTES)
-        return [self.size, self.file.version, hashlib.sha256(edges).hexdigest()[:16]]
+        return [self.size, self.file.version]
 
     def check_unchanged(self) -> None:
         now = self.place.info()

@@ -4,63 +4,48 @@ import hashlib
 import os
 import tempfile
 import weakref
-from http.client import responses
 
 import requests
 import urllib3
 
-_RETRIES = 3
-_BACKOFF_SECONDS = 0.2
+_RETRY = urllib3.Retry(
+    3, backoff_factor=0.2, status_forcelist=(408, 429, 500, 502, 503, 504), raise_on_status=False
+)
+_TRIES = 4
 _TIMEOUT_SECONDS = 60
-_TRANSIENT = (408, 429, 500, 502, 503, 504)
 
 
 class Download:
-    """A local copy, which is deleted with this object, so that no later run can be given it.
-
-    Raises FileNotFoundError where the server says so, and otherwise OSError.
-    """
+    """A local copy, which is deleted with this object, so that no later run can be given it."""
 
     def __init__(self, url: str) -> None:
         handle, self.path = tempfile.mkstemp(prefix="kram-")
         os.close(handle)
         weakref.finalize(self, os.remove, self.path)
         try:
-            self.sha256 = _fetch(url, self.path)
+            if not any(self._fetch(url) for _ in range(_TRIES)):
+                raise OSError("the download broke off each time that it was tried")
         except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
-            raise OSError(_first_cause(error)) from None
+            cause: BaseException = error  # Its message may repeat a URL with its signature.
+            while earlier := cause.__cause__ or cause.__context__:
+                cause = earlier
+            raise OSError(getattr(cause, "strerror", None) or type(cause).__name__) from None
 
-
-def _fetch(url: str, path: str, retries_left: int = _RETRIES) -> str:
-    """Save a URL's content, and return its SHA-256."""
-    retry = urllib3.Retry(
-        _RETRIES,
-        backoff_factor=_BACKOFF_SECONDS,
-        status_forcelist=_TRANSIENT,
-        raise_on_status=False,
-    )
-    digest = hashlib.sha256()
-    with requests.Session() as session, open(path, "wb") as file:
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
-        reply = session.get(url, stream=True, timeout=_TIMEOUT_SECONDS)
-        status = reply.status_code
-        if status != 200:
-            error = FileNotFoundError if status in (404, 410) else OSError
-            raise error(f"the server answered {status} {responses.get(status, '')}")
-        try:
-            for block in reply.iter_content(1 << 20):
-                digest.update(block)
-                file.write(block)
-            return digest.hexdigest()
-        except requests.RequestException:  # urllib3 does not retry once the body has begun.
-            if not retries_left:
-                raise OSError("the download broke off each time that it was tried") from None
-    return _fetch(url, path, retries_left - 1)
-
-
-def _first_cause(error: BaseException) -> str:
-    """Name what went wrong first. The library's own messages repeat URLs and their signatures."""
-    while earlier := error.__cause__ or error.__context__:
-        error = earlier
-    return getattr(error, "strerror", None) or type(error).__name__
+    def _fetch(self, url: str) -> bool:
+        """Return False if the body breaks off, which urllib3 does not retry."""
+        digest = hashlib.sha256()
+        with requests.Session() as session, open(self.path, "wb") as file:
+            for adapter in session.adapters.values():
+                adapter.max_retries = _RETRY  # type: ignore[attr-defined, unused-ignore]
+            reply = session.get(url, stream=True, timeout=_TIMEOUT_SECONDS)
+            if reply.status_code != 200:
+                error = FileNotFoundError if reply.status_code in (404, 410) else OSError
+                raise error(f"the server answered {reply.status_code} {reply.reason}")
+            try:
+                for block in reply.iter_content(1 << 20):
+                    digest.update(block)
+                    file.write(block)
+            except requests.RequestException:
+                return False
+        self.sha256 = digest.hexdigest()
+        return True

@@ -1,19 +1,30 @@
-"""NumPy arrays as Arrow columns: what npy, npz and HDF5 share."""
+"""NumPy arrays as Arrow columns, from .npy and .npz files and for HDF5. Nothing is unpickled.
 
+`np.load` would hold a whole member of an .npz in memory, and can map only a local .npy.
+"""
+
+import io
 import math
+import re
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from contextlib import ExitStack
+from tokenize import TokenError
+from typing import IO, Any, NamedTuple
+from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib import format as npy
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_ROW_BYTES, MAX_ROWS
 from kram_cli.io.files.listing import File
-from kram_cli.io.interfaces import PROVENANCE, Table
+from kram_cli.io.interfaces import PROVENANCE, Hints, Table
 
-_BFLOAT16 = np.dtype("V2")
-"""How bfloat16 comes back from a file, since NumPy has no such type."""
+_BFLOAT16 = np.dtype("V2")  # NumPy has no such type, and a file's comes back as two bytes.
+_MAX_HEADER = 1 << 20
 
 Columns = dict[str, Any]
 """NumPy or Arrow arrays of one length, by name."""
@@ -22,22 +33,14 @@ Columns = dict[str, Any]
 class Block(NamedTuple):
     """Columns that are stored together: one array, or the fields of one array of records."""
 
-    rows: int
-    row_bytes: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
     read: Callable[[int, int], Columns]
     """Reads the rows from a start up to a stop. Asked for none, it only gives the types."""
 
-
-def checked_size(file: File, name: str, shape: Sequence[int], dtype: np.dtype) -> tuple[int, int]:
-    """Return an array's rows and the bytes in each, unless its header claims too many."""
-    row_bytes = math.prod(shape[1:]) * dtype.itemsize
-    if min(shape) < 0 or shape[0] > MAX_ROWS or row_bytes > MAX_ROW_BYTES:
-        raise KramError(
-            f"{file}: the header of {name!r} claims the shape {tuple(shape)}, which is too large: "
-            f"the limits are {MAX_ROWS:,} rows and {MAX_ROW_BYTES >> 20} MiB in a row. "
-            "The file is probably corrupt; write it again."
-        )
-    return shape[0], row_bytes
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize + 256 * self.dtype.hasobject
 
 
 def columns_of(name: str, array: np.ndarray) -> Columns:
@@ -77,27 +80,101 @@ def table_of(format: str, blocks: Iterable[Block], unread: dict[str, str], recor
     owners: dict[str, Block] = {}
     fields = []
     for block in blocks:
+        if min(block.shape) < 0 or block.shape[0] > MAX_ROWS or block.row_bytes > MAX_ROW_BYTES:
+            limits = f"{MAX_ROWS:,} rows of {MAX_ROW_BYTES >> 20} MiB"
+            raise ValueError(f"the shape {block.shape} is too large: the limit is {limits}")
         for name, empty in block.read(0, 0).items():
-            is_numpy = isinstance(empty, np.ndarray)
-            if is_numpy and 0 in empty.shape[1:]:
-                unread[name] = "is empty: its rows have no values."
-            elif is_numpy and empty.dtype.kind not in "biufSUOMm" and empty.dtype != _BFLOAT16:
-                unread[name] = f"has the type {empty.dtype}. Save it as real numbers or text."
-            else:
-                fields.append(pa.field(name, to_arrow(empty).type))
-                owners[name] = block
+            if isinstance(empty, np.ndarray):
+                is_plain = empty.dtype.kind in "biufSUOMm" or empty.dtype == _BFLOAT16
+                if 0 in empty.shape[1:] or not is_plain:
+                    unread[name] = f"has empty rows or the type {empty.dtype}. Save real numbers."
+                    continue
+            fields.append(pa.field(name, to_arrow(empty).type))
+            owners[name] = block
 
     def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
-        rows = owners[columns[0]].rows
-        for start in range(0, rows, size):
+        for start in range(0, length(columns[0]), size):
             found: Columns = {}
             for block in {owners[name] for name in columns}:
-                found |= block.read(start, min(start + size, rows))
+                found |= block.read(start, min(start + size, length(columns[0])))
             yield pa.record_batch({name: to_arrow(found[name]) for name in columns})
+
+    def length(column: str) -> int:
+        return owners[column].shape[0]
 
     def row_bytes(columns: Sequence[str]) -> int:
         return sum(block.row_bytes for block in {owners[n] for n in columns if n in owners})
 
     schema = pa.schema(fields, {PROVENANCE: record} if record else None)
     tabular = len(set(owners.values())) == 1
-    return Table(format, schema, lambda n: owners[n].rows, read, row_bytes, tabular, unread=unread)
+    return Table(format, schema, length, read, row_bytes, tabular, unread=unread)
+
+
+def open_npy(file: File, hints: Hints, stack: ExitStack) -> Table:
+    """Open a matrix, or labels. Both age.npy and the shards age_3.npy or age/3.npy are `age`."""
+    stem = re.sub(r"\.[^.]*$", "", file.place.base)
+    if file.relative:
+        stem = re.sub(r"([-_. ]*(part|shard|chunk|batch|of|\d+))+$", "", stem)
+    name = (stem or file.place.parent.base) if hints.labels else "embedding"
+    stream = stack.enter_context(file.place.open())
+    block = _npy_block(name, stream, stream.size(), stack)
+    if isinstance(block, str):
+        raise KramError(f"{file} {block}")
+    return table_of("npy", [block], {}, b"")
+
+
+def open_npz(file: File, hints: Hints, stack: ExitStack) -> Table:
+    archive = stack.enter_context(ZipFile(stack.enter_context(file.place.open())))
+    found = {}
+    for member in archive.infolist():
+        if (name := member.filename.removesuffix(".npy")) != member.filename:
+            stream = stack.enter_context(archive.open(member))
+            found[name] = _npy_block(name, stream, member.file_size, stack)
+    unread = {name: why for name, why in found.items() if isinstance(why, str)}
+    blocks = [block for block in found.values() if not isinstance(block, str)]
+    return table_of("npz", blocks, unread, archive.comment)
+
+
+def _npy_block(name: str, stream: IO[bytes], size: int, stack: ExitStack) -> Block | str:
+    """Return the array in a stream, or the reason that it is not read."""
+    major, _ = npy.read_magic(stream)
+    header = stream.read(min(int.from_bytes(stream.read(2 if major == 1 else 4), "little"), size))
+    if major == 3:  # This is version 2 in UTF-8, for which NumPy has no public reader.
+        header = header.decode().encode("ascii", "backslashreplace")
+    try:
+        as_version_2 = io.BytesIO(len(header).to_bytes(4, "little") + header)
+        shape, fortran, dtype = npy.read_array_header_2_0(as_version_2, _MAX_HEADER)  # type: ignore[call-arg, unused-ignore]
+    except (SyntaxError, TokenError, MemoryError) as error:  # It is parsed as a Python literal.
+        raise ValueError("its header cannot be parsed") from error
+    if dtype.hasobject:
+        return "is an object array: a pickle, which kram never loads. Use np.stack or astype(str)."
+    if not shape:
+        return "is a single value, not an array of rows."
+    offset = stream.tell()
+    end = offset + math.prod(shape) * dtype.itemsize
+    if end > size:
+        raise ValueError(f"its header claims the shape {shape}, and only {size - offset:,} follow")
+    if isinstance(stream, pa.NativeFile):
+        name = "" if dtype.names else name
+        if stream.read_at(6, end) == npy.MAGIC_PREFIX:
+            return "holds several arrays, as repeated np.save calls leave them. Concatenate them."
+    elif fortran:  # Its rows need seeks, for each of which a zip member is read from its start.
+        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        copy.seek(offset)
+        shutil.copyfileobj(stream, copy)
+        stream = copy
+    row_items = math.prod(shape[1:])
+
+    def items(first: int, count: int) -> np.ndarray:
+        stream.seek(offset + first * dtype.itemsize)
+        return np.frombuffer(stream.read(count * dtype.itemsize), dtype, count)
+
+    def read(start: int, stop: int) -> Columns:
+        count = stop - start
+        if fortran and count:
+            coordinates = [items(index * shape[0] + start, count) for index in range(row_items)]
+            return columns_of(name, np.stack(coordinates).reshape(*shape[:0:-1], count).T)
+        rows = items(start * row_items, count * row_items)
+        return columns_of(name, rows.reshape(count, *shape[1:]))
+
+    return Block(shape, dtype, read)

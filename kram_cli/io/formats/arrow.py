@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kram_cli.core.errors import KramError
-from kram_cli.io.files.listing import File, once_per_file
+from kram_cli.io.files.listing import File
 from kram_cli.io.interfaces import Hints, ReadBatches, Table
 from kram_cli.io.vectors import CLASSES
 
@@ -16,53 +16,37 @@ from kram_cli.io.vectors import CLASSES
 def open_parquet(file: File, hints: Hints, stack: ExitStack) -> Table:
     stream = stack.enter_context(file.place.open())
     footer = pq.read_metadata(stream)
-    int96 = tuple(column.path for column in footer.schema if column.physical_type == "INT96")
-    unit, inexact = _int96_unit(file, int96) if int96 else (None, set())
-    # Without pre_buffer and with a buffer, memory does not grow with the size of a row group.
     parquet = pq.ParquetFile(
         stream,
         metadata=footer,
-        pre_buffer=False,
+        pre_buffer=False,  # With this and a buffer, memory does not grow with a row group's size.
         buffer_size=min(1 << 20, (32 << 20) // max(footer.num_columns, 1)),
-        coerce_int96_timestamp_unit=unit,
+        coerce_int96_timestamp_unit="us",  # Nanoseconds overflow at dates such as 9999-12-31.
         page_checksum_verification=True,
     )
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-    if sum(group.num_rows for group in groups) != footer.num_rows:
-        raise ValueError(f"its footer claims {footer.num_rows:,} rows and its row groups do not")
+    rows = sum(group.num_rows for group in groups)
     row_bytes = max((g.total_byte_size / g.num_rows for g in groups if g.num_rows), default=0)
+    int96 = {each.path.split(".")[0] for each in footer.schema if each.physical_type == "INT96"}
 
     def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
-        if unreadable := inexact.intersection(columns):
-            raise KramError(
-                f"{file}: {min(unreadable)!r} has nanoseconds, and the file has dates before 1678 "
-                "or after 2261. No timestamp type holds both, so round it to microseconds."
-            )
-        return parquet.iter_batches(size, columns=columns) if footer.num_rows else iter(())
+        if rounded := [n for n in int96.intersection(columns) if file.once(_has_nanoseconds, n)]:
+            raise KramError(f"{file}: {rounded[0]!r} has nanoseconds as INT96. Save it as INT64.")
+        return parquet.iter_batches(size, columns=columns) if rows else iter(())
 
-    return _table("parquet", parquet.schema_arrow, footer.num_rows, row_bytes, read)
+    return _table("parquet", parquet.schema_arrow, rows, row_bytes, read)
 
 
-@once_per_file
-def _int96_unit(file: File, paths: tuple[str, ...]) -> tuple[str, set[str]]:
-    """Return the unit for Spark's and Hive's timestamps, and the columns that it would round.
-
-    Nanoseconds overflow at dates such as 9999-12-31, and microseconds cut off Impala's last digits.
-    """
-    with_nanoseconds = set()
-    overflows = False
+def _has_nanoseconds(file: File, column: str) -> bool:
     with file.place.open() as stream:
         files = [pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit) for unit in ("us", "ns")]
-        for micro, nano in zip(*(each.iter_batches(columns=paths) for each in files), strict=True):
-            widened = micro.cast(nano.schema, safe=False)
-            with_nanoseconds |= {name for name in nano.schema.names if widened[name] != nano[name]}
-            overflows |= widened.cast(micro.schema, safe=False) != micro
-    return ("ns", set()) if with_nanoseconds and not overflows else ("us", with_nanoseconds)
+        pairs = zip(*(each.iter_batches(columns=[column]) for each in files), strict=True)
+        return any(micro.cast(nano.schema, safe=False) != nano for micro, nano in pairs)
 
 
 def open_ipc(file: File, hints: Hints, stack: ExitStack) -> Table:
     """Open a file, as Feather writes it, or a stream, as Hugging Face's datasets library does."""
-    stored, rows = _scan_ipc(file)
+    stored, rows = file.once(_scan_ipc)
     schema = pa.schema(map(_decodable, stored), stored.metadata)
 
     def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
@@ -91,7 +75,6 @@ def _ipc_batches(file: File, fields: list[int]) -> Iterator[pa.RecordBatch]:
             yield from pa.ipc.open_stream(stream, options=options)
 
 
-@once_per_file
 def _scan_ipc(file: File) -> tuple[pa.Schema, int]:
     """Return the schema and the rows. No header states those, so one column is read through."""
     open_reader = pa.ipc.open_file if file.head.startswith(b"ARROW1") else pa.ipc.open_stream
@@ -101,47 +84,32 @@ def _scan_ipc(file: File) -> tuple[pa.Schema, int]:
     return schema, sum(map(len, _ipc_batches(file, flat[:1] or [0]))) if len(schema) else 0
 
 
-def _table(
-    format: str, stored: pa.Schema, rows: int, row_bytes: float, read_stored: ReadBatches
-) -> Table:
+def _table(format: str, stored: pa.Schema, rows: int, row_bytes: float, read: ReadBatches) -> Table:
     """Return a table with the index and the class names that its metadata holds."""
-    ranges = _range_index(stored, rows)
-    fields = [*_with_classes(stored), *(pa.field(name, pa.int64()) for name in ranges)]
+    info = json.loads((stored.metadata or {}).get(b"huggingface", "{}")).get("info", {})
+    fields = []
+    for field in stored:
+        feature = (info.get("features") or {}).get(field.name, {})
+        if pa.types.is_integer(field.type) and feature.get("_type") == "ClassLabel":
+            field = field.with_metadata({CLASSES: json.dumps(feature.get("names") or [])})
+        fields.append(field)
+    ranges = {}  # pandas stores an evenly spaced index as three numbers, though it may be ids.
+    for index in (stored.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"] not in stored.names:
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == rows and (index["name"] or values != range(rows)):
+                ranges[str(index["name"] or "__index_level_0__")] = values
 
-    def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
+    def read_all(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
         start = 0
-        stored_columns = [name for name in columns if name not in ranges] or stored.names[:1]
-        for batch in read_stored(stored_columns, size):
+        for batch in read([n for n in columns if n not in ranges] or stored.names[:1], size):
             for name, index in ranges.items():
-                values = pa.array(index[start : start + len(batch)], pa.int64())
-                batch = batch.append_column(name, values)
+                part = pa.array(index[start : start + len(batch)], pa.int64())
+                batch = batch.append_column(name, part)
             start += len(batch)
             yield batch
         if start != rows:
             raise ValueError(f"it claims {rows:,} rows and it has {start:,}")
 
-    schema = pa.schema(fields, stored.metadata)
-    return Table(format, schema, lambda column: rows, read, lambda columns: row_bytes)
-
-
-def _with_classes(schema: pa.Schema) -> Iterator[pa.Field]:
-    """Yield the fields, with the names of Hugging Face's classes on their codes."""
-    info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-    for field in schema:
-        feature = (info.get("features") or {}).get(field.name, {})
-        is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-        if is_class and pa.types.is_integer(field.type):
-            field = field.with_metadata({CLASSES: json.dumps(feature.get("names") or [])})
-        yield field
-
-
-def _range_index(schema: pa.Schema, rows: int) -> dict[str, range]:
-    """Return an evenly spaced index, which pandas stores as three numbers though it may be ids."""
-    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict):
-            values = range(index["start"], index["stop"], index["step"])
-            name = "__index_level_0__" if index["name"] is None else str(index["name"])
-            is_default = index["name"] is None and values == range(rows)
-            if len(values) == rows and not is_default and name not in schema.names:
-                return {name: values}
-    return {}
+    schema = pa.schema([*fields, *((name, pa.int64()) for name in ranges)], stored.metadata)
+    return Table(format, schema, lambda column: rows, read_all, lambda columns: row_bytes)

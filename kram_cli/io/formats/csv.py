@@ -7,25 +7,25 @@ from itertools import chain, islice
 import pyarrow as pa
 
 from kram_cli.core.errors import KramError
-from kram_cli.io.files.listing import File, once_per_file
-from kram_cli.io.formats.csv_header import Header, find_header
+from kram_cli.io.files.listing import BLOCK, File
+from kram_cli.io.formats.csv_layout import Dialect, find_header
 from kram_cli.io.interfaces import Hints, Table
 from kram_cli.io.vectors import UNTYPED
 
-_BLOCK = 4 << 20
-"""About so many characters are parsed at a time."""
+Header = tuple[Dialect, list[str], int]
 
 
 def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
-    header, count, characters = _scan(file, hints)
+    header, count, characters = file.once(_scan, hints)
+    dialect, names, _ = header
 
     def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
         rows = _rows(file, header, hints)
-        while block := list(islice(rows, min(size, _BLOCK * count // characters + 1))):
-            yield from header.dialect.parse(block, header.names, columns).to_batches()
+        while block := list(islice(rows, min(size, 2 * BLOCK * count // characters + 1))):
+            yield from dialect.parse(block, names, columns).to_batches()
 
-    metadata = {UNTYPED: header.dialect.delimiter}
-    schema = pa.schema(pa.field(name, pa.string(), metadata=metadata) for name in header.names)
+    metadata = {UNTYPED: dialect.separator}
+    schema = pa.schema(pa.field(name, pa.string(), metadata=metadata) for name in names)
     return Table("csv", schema, lambda column: count, read)
 
 
@@ -41,22 +41,21 @@ def _rows(file: File, header: Header, hints: Hints) -> Iterator[str]:
         if cells == len(names):
             if hints.keep_blank_rows or not is_blank:
                 yield row
-        elif not (is_blank or (row[0] == "#" and (cells == 1 or dialect.separator == " "))):
+        elif not (is_blank or (row[0] == "#" and (cells == 1 or dialect.spaces))):
             raise KramError(
                 f"{file}: the line {row.strip()[:60]!r} has {cells} cells and the header has "
                 f"{len(names)}. Correct or remove it, or quote cells with {dialect.separator!r}."
             )
 
 
-@once_per_file
 def _scan(file: File, hints: Hints) -> tuple[Header, int, int]:
     """Return the header, and the numbers of rows and characters below it.
 
     Two stray quote marks can enclose rows, which then look like a cell of several lines. That is
     taken to be so if every line of the file is a whole row, when quote marks count as plain text.
     """
-    header = find_header(file, _lines(file), required=hints.labels)
-    delimiters = len(header.names) - 1
+    dialect, names, _ = header = find_header(file.base, _lines(file), hints.labels)
+    delimiters = len(names) - 1
     count = 0
     characters = 1
     most_lines = 1
@@ -65,13 +64,11 @@ def _scan(file: File, hints: Hints) -> tuple[Header, int, int]:
         count += 1  # noqa: SIM113
         characters += len(row)
         if lines_are_rows and '"' in row:
-            lines = row.rstrip("\r\n").split("\n")
-            lines_are_rows = {each.count(header.dialect.delimiter) for each in lines} == {
-                delimiters
-            }
-            most_lines = max(most_lines, len(lines))
+            counts = [line.count(dialect.separator) for line in row.rstrip("\n").split("\n")]
+            lines_are_rows = set(counts) == {delimiters}
+            most_lines = max(most_lines, len(counts))
     # In a narrow table, the two halves of an honest cell may well look like rows.
     if lines_are_rows and most_lines > (2 if delimiters < 5 else 1):
-        header.dialect.most_breaks_in_a_cell = 0
+        dialect.most_breaks_in_a_cell = 0
         count = sum(1 for _ in _rows(file, header, hints))
     return header, count, characters

@@ -18,8 +18,8 @@ from kram_cli.core.wording import listed
 from kram_cli.io import provenance
 from kram_cli.io.files.listing import MARKER, RUN_RECORD, File, is_hidden
 from kram_cli.io.files.location import Entry, Info, Location, failing_to
-from kram_cli.io.files.shards import could_be_shard
 from kram_cli.io.files.source import FileSource
+from kram_cli.io.stores import could_be_shard
 from kram_cli.io.writing import atomic
 from kram_cli.io.writing.formats import OutputFormat, format_of
 from kram_cli.io.writing.rows import Rows
