@@ -7,14 +7,14 @@ import numpy as np
 from kram_cli.core.errors import KramError
 from kram_cli.core.wording import listed
 from kram_cli.data.concepts import Concept
-from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.problem import FEWEST_IN_A_CLASS, Problem
 
 
 def without_lone_labels(concept: Concept, records: np.ndarray) -> Concept:
     """Take the label from each record whose vector a model would otherwise store.
 
-    The mean of a class of one record is that record's vector. So is the rows' covariance with a
-    number, nearly, when one record holds most of the number's variance.
+    The mean of a class of one or two records shows their vectors. So does the rows' covariance
+    with a number, when one record holds most of the number's variance.
     """
     values = concept.values.copy()
     if concept.categorical:
@@ -27,17 +27,17 @@ def without_lone_labels(concept: Concept, records: np.ndarray) -> Concept:
         lost = np.unique(concept.values[concept.labelled & ~result.labelled])
         names = [concept.levels[code] for code in lost] if concept.categorical else lost
         raise KramError(
-            f"{concept.name!r} has {listed(names, most=4)} in only one distinct training row, "
-            "whose vector the model would store, and does not vary elsewhere. Label more rows."
+            f"{concept.name!r} has {listed(names, most=4)} in too few distinct training rows, "
+            "whose vectors the model would store, and does not vary elsewhere. Label more rows."
         )
     return result
 
 
 def _in_lone_class(codes: np.ndarray, records: np.ndarray) -> np.ndarray:
-    """Return True for the rows of each class that has only one record."""
+    """Return True for the rows of each class that has too few records."""
     pairs = np.unique([codes, records], axis=1)
     classes, sizes = np.unique(pairs[0], return_counts=True)
-    return np.isin(codes, classes[sizes == 1])
+    return np.isin(codes, classes[sizes < FEWEST_IN_A_CLASS])
 
 
 def _outliers(values: np.ndarray, records: np.ndarray) -> np.ndarray:
@@ -55,8 +55,7 @@ def as_classes(problem: Problem, bins: int) -> list[np.ndarray]:
     A number is cut into quantile bins, as in the paper's _Q variants, and a vector into clusters.
     """
     result = []
-    for given in problem.concepts:
-        concept = without_lone_labels(given, problem.records)
+    for concept in problem.concepts:
         seed = problem.new_seed()
         values = concept.values[concept.labelled]
         codes = np.full(len(concept), -1)

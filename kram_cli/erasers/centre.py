@@ -6,7 +6,6 @@ clusters of that prediction stand in for classes. The rows keep their overall me
 
 import torch
 
-from kram_cli.erasers.binning import without_lone_labels
 from kram_cli.erasers.kram.predictor import fit_predictor
 from kram_cli.erasers.kram.targets import make_target
 from kram_cli.erasers.kram.transport import match_means
@@ -16,8 +15,7 @@ from kram_cli.erasers.stages import Origin, Stage
 
 def fit(problem: Problem) -> list[Stage]:
     checked = problem.validation_slice(0.125)
-    concepts = [without_lone_labels(concept, problem.records) for concept in problem.concepts]
-    targets = (make_target(problem, concept, "auto", None) for concept in concepts)
+    targets = (make_target(problem, concept, "auto", None) for concept in problem.concepts)
     classifiers = [fit_predictor(problem, target, checked).classifier for target in targets]
     origin = Origin(problem.x, torch.empty(0), [])
     for classifier in classifiers:

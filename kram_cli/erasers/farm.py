@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kram_cli.erasers import rates
 from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.rate import Rate, precision, rate
-from kram_cli.erasers.rate_network import maximise, near_identity, onto_sphere, schedule_of
+from kram_cli.erasers.rates import Rate
 from kram_cli.erasers.stages import Stage
 from kram_cli.erasers.training import send
 
@@ -25,14 +25,16 @@ def fit(
     labels = [torch.from_numpy(codes) for codes in as_classes(problem, bins)]
 
     def objective(z: Tensor, rows: Tensor) -> Rate:
-        total = rate(z, precision(z, epsilon))
+        total = rates.rate(z, rates.precision(z, epsilon))
         for codes in labels:
             total = total.plus(per_class_rate(z, codes[rows], epsilon), 1 / len(labels))
         return total
 
-    network = near_identity(problem, layers)
-    maximise(objective, network, functional.normalize, schedule_of(problem, batch_size, epochs), lr)
-    return onto_sphere(network, problem.x.shape[1])
+    network = rates.near_identity(problem, layers)
+    rates.maximise(
+        objective, network, functional.normalize, rates.schedule_of(problem, batch_size, epochs), lr
+    )
+    return rates.onto_sphere(network, problem.x.shape[1])
 
 
 def per_class_rate(z: Tensor, codes: Tensor, epsilon: float) -> Rate:
@@ -42,7 +44,7 @@ def per_class_rate(z: Tensor, codes: Tensor, epsilon: float) -> Rate:
     for code in codes[codes >= 0].unique():
         rows = send((codes == code).nonzero()[:, 0], z.device)
         share = len(rows) / len(z)
-        part = rate(z[rows], precision(z[rows], epsilon))
+        part = rates.rate(z[rows], rates.precision(z[rows], epsilon))
         bits += share * part.bits
         gradient.index_add_(0, rows, part.gradient, alpha=share)
     return Rate(bits, gradient)

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from kram_cli.erasers.binning import without_lone_labels
 from kram_cli.erasers.problem import Problem, design_matrix
 from kram_cli.erasers.stages import Removal, Stage
 
@@ -12,8 +11,7 @@ _ROUNDING = 1e-13
 
 
 def fit(problem: Problem) -> list[Stage]:
-    concepts = [without_lone_labels(concept, problem.records) for concept in problem.concepts]
-    design = torch.cat([design_matrix(concept) for concept in concepts], 1)
+    design = torch.cat([design_matrix(concept) for concept in problem.concepts], 1)
     return [leace(problem.x, design.to(problem.x.device))]
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from kram_cli.core.errors import KramError
+from kram_cli.erasers import rates
 from kram_cli.erasers.kernels import Kernel, make_kernel
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.rate import Rate, kernelized_rate, precision, rate
-from kram_cli.erasers.rate_network import maximise, near_identity, onto_sphere, schedule_of
+from kram_cli.erasers.rates import Rate
 from kram_cli.erasers.stages import Affine, Removal, Stage
 from kram_cli.erasers.training import Network, Schedule, send
 
@@ -45,9 +44,9 @@ def fit(problem: Problem, *, layers: int, strength: float, **given: Any) -> list
     if strength == 1:
         network = _train_as_published(problem, layers, settings)
     else:
-        network = near_identity(problem, layers, offset=1.5 - strength)
+        network = rates.near_identity(problem, layers, offset=1.5 - strength)
         _train_with_adam(problem, network, functional.normalize, settings)
-    return onto_sphere(network, problem.x.shape[1])
+    return rates.onto_sphere(network, problem.x.shape[1])
 
 
 def fit_linear(problem: Problem, **given: Any) -> list[Stage]:
@@ -71,12 +70,12 @@ def objective(
     z: Tensor, rows: Tensor, kernels: Sequence[Kernel], lambda_: float, epsilon: float, b: Tensor
 ) -> Rate:
     """Return the objective, with R(Z|K) averaged over the concepts. `rows` indexes the labels."""
-    c = precision(z, epsilon)
-    whole = rate(z, c)
+    c = rates.precision(z, epsilon)
+    whole = rates.rate(z, c)
     weight = -lambda_ * (whole.bits - b).sign()
     total = Rate(weight * (whole.bits - b), weight * whole.gradient)
     for kernel in kernels:
-        part = kernelized_rate(z, kernel.matrix(send(rows, z.device)), c)
+        part = rates.kernelized_rate(z, kernel.matrix(send(rows, z.device)), c)
         total = total.plus(part, 1 / len(kernels))
     return total
 
@@ -86,35 +85,31 @@ def _objective_of(
 ) -> Callable[[Tensor, Tensor], Rate]:
     """Bind the objective to the labels, and to b: the rate of a batch of normalised input rows."""
     x = schedule.problem.x
-    schedule.problem.notes["network_trained"] = True
-    kernels = [
-        make_kernel(concept, settings.kernel, settings.bandwidth, x.device)
-        for concept in schedule.problem.concepts
-    ]
+    concepts = schedule.problem.concepts
+    kernels = [make_kernel(c, settings.kernel, settings.bandwidth, x.device) for c in concepts]
     batches = [normalise(x[rows]) for rows in schedule.epoch()[:16]]
-    b = torch.stack([rate(each, precision(each, settings.epsilon)).bits for each in batches]).mean()
-    return partial(
-        objective, kernels=kernels, lambda_=settings.lambda_, epsilon=settings.epsilon, b=b
-    )
+    c = rates.precision(batches[0], settings.epsilon)
+    b = torch.stack([rates.rate(batch, c).bits for batch in batches]).mean()
+    return lambda z, rows: objective(z, rows, kernels, settings.lambda_, settings.epsilon, b)
 
 
 def _train_with_adam(
     problem: Problem, network: Network, normalise: Callable[[Tensor], Tensor], settings: _Settings
 ) -> None:
-    schedule = schedule_of(problem, settings.batch_size, settings.epochs)
+    schedule = rates.schedule_of(problem, settings.batch_size, settings.epochs)
     goal = _objective_of(schedule, normalise, settings)
-    maximise(goal, network, normalise, schedule, settings.lr or _ADAM_LR)
+    rates.maximise(goal, network, normalise, schedule, settings.lr or _ADAM_LR)
 
 
 def _train_as_published(problem: Problem, layers: int, settings: _Settings) -> Network:
     """Train as the authors' program does: a random start, a layer norm on Z, and SGD on nats.
 
-    That program takes X as it comes. Here X is scaled to rows of length 1, as sentence embeddings
-    have, so that its unit does not matter. As there, b is far below the rate of layer-normalised
-    rows, so the constraint holds R(Z) down. Raising b to that rate halves the neighbours kept.
+    As there, the network and b take X at its own scale, here kept between rows of length 1 and
+    coordinates of variance 1. Taking b from layer-normalised rows would keep half the neighbours.
     """
     x = problem.x
     width = x.shape[1]
+    scale = min(max(problem.scale, 1 / math.sqrt(width)), 1)
 
     def uniform(*shape: int) -> Tensor:
         """Draw weights as torch.nn.Linear does."""
@@ -122,20 +117,19 @@ def _train_as_published(problem: Problem, layers: int, settings: _Settings) -> N
         return (2 * draws - 1) / math.sqrt(width)
 
     network = Network((uniform(width, width), uniform(width)) for _ in range(layers))
-    optimiser = torch.optim.SGD(
-        network.parameters(), settings.lr or _SGD_LR, momentum=0.9, weight_decay=5e-4
-    )
-    schedule = schedule_of(problem, settings.batch_size, settings.epochs)
-    goal = _objective_of(schedule, functional.normalize, settings)
+    lr = settings.lr or _SGD_LR
+    optimiser = torch.optim.SGD(network.parameters(), lr, momentum=0.9, weight_decay=5e-4)
+    schedule = rates.schedule_of(problem, settings.batch_size, settings.epochs)
+    goal = _objective_of(schedule, lambda rows: scale * rows, settings)
     for rows, _ in schedule.run("Maximising the rate"):
-        z = functional.layer_norm(network(x[send(rows, x.device)] / math.sqrt(width)), [width])
+        z = functional.layer_norm(network(scale * x[send(rows, x.device)]), [width])
         # Rows of this length are beyond what a float32 Cholesky factor can hold when they are wide.
         gradient = goal(z.detach().double(), rows).gradient.float()
         optimiser.zero_grad()
         z.backward(-math.log(2) * gradient)
         optimiser.step()
     with torch.no_grad():  # The input's scale and the layer norm's centring go into the weights.
-        network.layers[0][0].div_(math.sqrt(width))
+        network.layers[0][0].mul_(scale)
         for tensor in network.layers[-1]:
             tensor -= tensor.mean(-1, keepdim=True)
     return network

@@ -26,6 +26,7 @@ class Problem:
     preserve: tuple[Concept, ...] = ()
     groups: np.ndarray | None = None  # (n,) rows with one code stay on one side of a split
     progress: Progress = no_progress
+    scale: float = field(default=1.0, kw_only=True)  # the RMS scale that the input had
     matches: np.ndarray | None = field(default=None, kw_only=True)
     """(n,) int64 codes, -1 for none. Rows with one code belong together, as translations do."""
     notes: dict[str, Any] = field(default_factory=dict, kw_only=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, count, islice, pairwise
 
 import torch
@@ -15,7 +16,10 @@ from kram_cli.core.errors import KramError
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Affine, Relu, Stage
 
-_CHECK_EVERY = 100
+_CHECK_EVERY = 100  # steps between checks for divergence, each of which waits for the device
+_FUSED_ADAM = partial(
+    adam, fused=True, amsgrad=False, beta2=0.99, weight_decay=0.0, eps=1e-8, maximize=False
+)
 
 
 class Network:
@@ -52,38 +56,23 @@ class AdamW:
     def __init__(self, parameters: Sequence[Tensor], decay: float = 0.0, beta1: float = 0.9):
         self.parameters = list(parameters)
         self.decay = decay
-        self.beta1 = beta1
-        self._means = [torch.zeros_like(p) for p in parameters]
-        self._squares = [torch.zeros_like(p) for p in parameters]
-        self._counts = [torch.zeros((), device=p.device) for p in parameters]
+        self._adam = partial(
+            _FUSED_ADAM,
+            exp_avgs=[torch.zeros_like(p) for p in parameters],
+            exp_avg_sqs=[torch.zeros_like(p) for p in parameters],
+            max_exp_avg_sqs=[],
+            state_steps=[torch.zeros((), device=p.device) for p in parameters],
+            beta1=beta1,
+        )
 
     def step(self, gradients: Sequence[Tensor], lr: float) -> None:
+        gradients = [gradient.contiguous() for gradient in gradients]
         with torch.no_grad():
             torch._foreach_mul_(self.parameters, 1 - lr * self.decay)
-            adam(
-                params=self.parameters,
-                grads=[gradient.contiguous() for gradient in gradients],
-                exp_avgs=self._means,
-                exp_avg_sqs=self._squares,
-                max_exp_avg_sqs=[],
-                state_steps=self._counts,
-                fused=True,
-                amsgrad=False,
-                beta1=self.beta1,
-                beta2=0.99,
-                lr=lr,
-                weight_decay=0.0,
-                eps=1e-8,
-                maximize=False,
-            )
+            self._adam(self.parameters, gradients, lr=lr)
 
     def descend(self, loss: Tensor, lr: float) -> None:
         self.step(torch.autograd.grad(loss, self.parameters), lr)
-
-    def check_finite(self) -> None:
-        """Raise if training has diverged. This waits for the device, so call it seldom."""
-        if not all(bool(p.isfinite().all()) for p in self.parameters):
-            raise diverged()
 
 
 def learning_rate(usual: float, width: int) -> float:
@@ -124,12 +113,11 @@ class Schedule:
         for step, batch in enumerate(islice(batches, self.steps)):
             self.problem.progress(doing, step / self.steps)
             yield batch, 1 - step / self.steps
-            if optimiser and (self.steps - 1 - step) % _CHECK_EVERY == 0:
-                optimiser.check_finite()
+            is_due = (self.steps - 1 - step) % _CHECK_EVERY == 0
+            if optimiser and is_due and not all(p.isfinite().all() for p in optimiser.parameters):
+                raise diverged()
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy a CPU tensor to the device without waiting for the device."""
-    if device.type == "cpu":
-        return tensor
-    return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

@@ -10,7 +10,7 @@ from kram_cli.core.errors import KramError
 from kram_cli.erasers import kce
 from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.farm import per_class_rate
-from kram_cli.erasers.rate_network import near_identity
+from kram_cli.erasers.rates import near_identity
 from kram_cli.erasers.rlace import onto_fantope
 from kram_cli.erasers.stages import Affine
 
@@ -207,15 +207,15 @@ def test_strength_one_of_the_papers_method_is_its_published_training(planted, er
     x, labels = planted[0][:400], planted[1]["task"][:400]
     options = {"method": "kram-paper", "strength": 1, "batch_size": 200}
     start = erase(x, labels, epochs=1, lr=1e-30, **options)[0]
-    found = erase(x, labels, epochs=5, lr=1e-3, **options)[1]
+    found = erase(x, labels, epochs=5, **options)[1]
 
     first, *others = (stage for stage in start.stages if isinstance(stage, Affine))
-    weights = [24**0.5 * first.weight, *(stage.weight.clone() for stage in others)]
+    weights = [first.weight.clone(), *(stage.weight.clone() for stage in others)]
     biases = [stage.bias.clone() for stage in (first, *others)]
     assert weights[1].abs().max() == pytest.approx(24**-0.5, rel=0.02)
     parameters = [tensor.requires_grad_() for tensor in weights + biases]
     optimiser = torch.optim.SGD(parameters, lr=1e-3, momentum=0.9, weight_decay=5e-4)
-    rows = start.statistics.standardise(x) / 24**0.5
+    rows = start.statistics.standardise(x)  # Their scale is over 1, which is the most that is kept.
 
     def network(z):
         for index, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
@@ -225,7 +225,7 @@ def test_strength_one_of_the_papers_method_is_its_published_training(planted, er
     def nats(z, kernel=1):
         return torch.logdet(torch.eye(200) + 24 / (200 * 0.5) * (z @ z.T) * kernel) / 2
 
-    b = nats(torch.nn.functional.normalize(rows[:200]))
+    b = nats(rows[:200])
     kernel = torch.tensor(labels[:200, None] == labels[:200])
     for _ in range(5):
         z = network(rows[:200])

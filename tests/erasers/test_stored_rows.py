@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 import kram_cli
-from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS
+from kram_cli.erasers.methods import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 WIDTH = 48
-BASELINES = [name for name in METHODS if name != DEFAULT_METHOD]
 
 
 def nearest_stored(eraser, rows):
@@ -29,12 +28,14 @@ def nearest_stored(eraser, rows):
 
 def fit(x, labels, method, cells=4):
     options = {"cells": cells, "holdout": 0.1} if method == "certified" else {"holdout": 0}
+    if method == "kram":
+        options["strength"] = 1
     if "epochs" in METHODS[method].defaults:
         options["epochs"] = 4
     return kram_cli.fit(x, labels, method=method, **options)
 
 
-@pytest.mark.parametrize("method", BASELINES)
+@pytest.mark.parametrize("method", METHODS)
 def test_a_row_that_a_label_singles_out_is_not_stored(method):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((400, WIDTH), "f4")
@@ -61,5 +62,5 @@ def test_no_key_of_a_cell_is_a_row_when_the_cells_are_too_many():
 
 def test_a_concept_that_varies_in_one_row_alone_is_refused_by_that_value():
     x = np.random.default_rng(0).standard_normal((50, 4))
-    with pytest.raises(kram_cli.KramError, match="'rare' in only one distinct training row"):
+    with pytest.raises(kram_cli.KramError, match="'rare' in too few distinct training row"):
         fit(x, ["rare"] + ["usual"] * 49, "leace")

@@ -72,6 +72,7 @@ class Trainer:
             preserve=tuple(without_lone_labels(each, train.records) for each in train.tasks),
             groups=train.together,
             progress=progress,
+            scale=float(self._statistics.scale),
             matches=train.matches,
         )
 
