@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from kram_cli.adapters.torch_module import EraserModule
 from kram_cli.core.errors import KramError
 from kram_cli.core.runtime import thread_count
 from kram_cli.erasers.eraser import Eraser
@@ -40,15 +40,6 @@ def export(eraser: Eraser, name: str) -> tuple[bytes, float]:
     return graph, check(graph, eraser, rows)
 
 
-class _Traced(torch.nn.Module):
-    def __init__(self, eraser: Eraser) -> None:
-        super().__init__()
-        self.eraser = eraser
-
-    def forward(self, embedding: Tensor) -> Tensor:
-        return self.eraser.erase_block(embedding)
-
-
 def _trace(eraser: Eraser, rows: np.ndarray) -> bytes:
     import onnx
 
@@ -58,7 +49,7 @@ def _trace(eraser: Eraser, rows: np.ndarray) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
-                _Traced(eraser).eval(),
+                EraserModule(eraser).eval(),
                 (torch.from_numpy(rows),),
                 input_names=[INPUT],
                 output_names=[OUTPUT],

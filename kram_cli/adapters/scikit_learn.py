@@ -25,9 +25,9 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     The labels to erase are the fit parameter `concept`, never `y`: in a pipeline `y` is the task.
 
     Args:
-        method, strength, max_leakage, holdout, seed, device: As for `kram_cli.fit`.
+        method, strength, max_leakage, examples, holdout, seed, device: As for `kram_cli.fit`.
         preserve: Keep `y` learnable.
-        settings: The method's other options.
+        settings: Any other keywords of `kram_cli.fit`, such as `missing` or `epochs`.
 
     Example:
         >>> step = kram_cli.EraserTransformer("leace", holdout=0)
@@ -43,6 +43,7 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         *,
         strength: float | None = None,
         max_leakage: float | None = None,
+        examples: tuple[ArrayLike, Any] | None = None,
         preserve: bool = False,
         holdout: float | None = None,
         seed: int = 0,
@@ -52,6 +53,7 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.method = method
         self.strength = strength
         self.max_leakage = max_leakage
+        self.examples = examples
         self.preserve = preserve
         self.holdout = holdout
         self.seed = seed
@@ -67,29 +69,19 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         groups: ArrayLike | None = None,
         match: ArrayLike | None = None,
     ) -> EraserTransformer:
-        """`concept` is as in `kram_cli.fit`, or a data frame with a column for each concept."""
-        if concept is None:
+        """Fit the eraser. `concept` is given as `concepts` is to `kram_cli.fit`."""
+        if concept is None and self.examples is None:
             raise KramError(
                 "No concept was given, and y is never erased, as in a pipeline it is the task. "
                 "Call fit(X, y, concept=labels), or a pipeline's fit(X, y, STEP__concept=labels)."
             )
         if self.preserve and y is None:
             raise KramError("preserve=True protects the task y, which was not given. Give y.")
-        if hasattr(concept, "columns"):  # unlike a mapping, cross-validation slices it by row
-            concept = {str(name): concept[name] for name in concept.columns}
-        self.eraser_ = api.fit(
-            validate_data(self, X, ensure_min_samples=2, ensure_min_features=2),
-            concept,
-            method=self.method,
-            max_leakage=self.max_leakage,
-            preserve=y if self.preserve else None,
-            groups=groups,
-            match=match,
-            holdout=self.holdout,
-            seed=self.seed,
-            device=self.device,
-            **{"strength": self.strength, **(self.settings or {})},
-        )
+        x = validate_data(self, X, ensure_min_samples=2, ensure_min_features=2)
+        keywords = self.get_params(deep=False) | {"preserve": y if self.preserve else None}
+        keywords |= keywords.pop("settings") or {}
+        rows = X if hasattr(X, "iloc") else x  # A frame's index is checked against the labels'.
+        self.eraser_ = api.fit(rows, concept, groups=groups, match=match, **keywords)
         return self
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike | None = None, **labels: Any) -> np.ndarray:
@@ -100,20 +92,15 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         if not self.fit(X, y, **labels).preserve:
             return self.transform(X)
-        chosen = {
-            k: v for k, v in self.eraser_.info["settings"].items() if k in ("strength", "cells")
-        }
-        step = clone(self).set_params(max_leakage=None, holdout=0)
-        step.set_params(settings=(self.settings or {}) | chosen)
+        chosen = {key: self.eraser_.info["settings"].get(key) for key in ("strength", "cells")}
+        settings = (self.settings or {}) | chosen | {"max_leakage": None, "holdout": 0}
+        step = clone(self).set_params(settings=settings)
         x = validate_data(self, X, reset=False)
-        rows = as_dataset(x, None, None, labels.get("groups"), labels.get("match"))
+        rows = as_dataset(x, groups=labels.get("groups"), match=labels.get("match"))
         fold = folds(rows.units, np.zeros(len(x)), _FOLDS, np.random.default_rng(self.seed))
         erased = np.empty_like(rows.vectors)
         for held in (fold == each for each in np.unique(fold)):
-            others = {
-                name: _taken(values, np.flatnonzero(~held)) for name, values in labels.items()
-            }
-            step.fit(x[~held], _taken(y, np.flatnonzero(~held)), **others)
+            step.fit(x[~held], **_taken(labels | {"y": y}, np.flatnonzero(~held)))
             erased[held] = step.eraser_.transform(x[held], self.device)
         return erased
 
@@ -127,12 +114,10 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return tags
 
 
-def _taken(labels: Any, rows: np.ndarray) -> Any:
+def _taken(labels: Any, rows: np.ndarray, name: str = "") -> Any:
+    """Return some rows of the labels, which may be nested in mappings and in an `a+b` pair."""
     if isinstance(labels, Mapping):
-        return {
-            name: tuple(_taken(part, rows) for part in each)
-            if "+" in name and isinstance(each, tuple)
-            else _taken(each, rows)
-            for name, each in labels.items()
-        }
+        return {key: _taken(each, rows, str(key)) for key, each in labels.items()}
+    if "+" in name and isinstance(labels, tuple):
+        return tuple(_taken(part, rows) for part in labels)
     return None if labels is None else _safe_indexing(labels, rows)

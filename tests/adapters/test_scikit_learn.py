@@ -59,6 +59,24 @@ def test_it_is_fit_with_the_same_options_and_keeps_a_frames_names(planted):
         step.transform(frame[frame.columns[::-1]])
 
 
+def test_examples_and_other_keywords_reach_fit(planted):
+    x, task = planted[0][:400], planted[1]["task"][:400]
+    options = {"examples": (x[:60], task[:60]), "strength": 0.5, "holdout": 0}
+    step = clone(EraserTransformer(**options, settings={"epochs": 1})).fit(x[60:])
+    assert step.eraser_.fingerprint == kram_cli.fit(x[60:], epochs=1, **options).fingerprint
+
+
+def test_labels_are_read_and_checked_as_fit_does(planted):
+    frame = pd.DataFrame(planted[0][:300])
+    labels = pd.Series(np.where(planted[1]["task"][:300], "yes", "no"), name="answer")
+    labels[:9] = ["yes ", "", "n/k"] * 3
+    step = EraserTransformer("leace", holdout=0, settings={"missing": ["n/k"]})
+    (concept,) = step.fit(frame, concept=labels).eraser_.info["concepts"]
+    assert (concept["name"], concept["levels"]) == ("answer", ["no", "yes"])
+    with pytest.raises(KramError, match="order"):
+        step.fit(frame, concept=labels[::-1])
+
+
 def test_it_never_takes_the_task_for_the_concept(planted):
     x, labels = planted
     with pytest.raises(KramError, match="STEP__concept"):
