@@ -30,8 +30,7 @@ def write(name, rows, seed=0):
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for panel in ("FULL", "QUICK"):
-        monkeypatch.setattr(probes, panel, (probes.LINEAR, probes.WHITENED_LINEAR))
+    monkeypatch.setattr(probes, "THOROUGH", ())
 
 
 def test_a_buyer_confirms_the_bound_without_the_model(kram):

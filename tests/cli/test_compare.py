@@ -6,10 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from kram_cli.api import comparing
-from kram_cli.api.fitting import certification
+from kram_cli.api.fitting import certification, held_out
 from kram_cli.erasers import inlp
 from kram_cli.measure.bound import Bound
-from kram_cli.measure.comparison import Comparison, Entry
 from kram_cli.report.comparison import comparison_views
 
 FEW = ("--concept", "class", "--max-rows", 800)
@@ -55,7 +54,7 @@ def test_one_screen_has_an_answer_a_table_and_a_command_that_is_printed_whole(kr
     path = f"{'long ' * 20}.parquet"
     pq.write_table(pq.read_table(shifted), path)
     lines = kram("compare", path, "--concept", "shift", *methods("leace")).out.splitlines()
-    assert lines[0].startswith("leace is the best")
+    assert lines[0].startswith("The best setting within the limits is leace.")
     assert len(lines) <= 10
     kram(*shlex.split(lines[-1])[1:], "--holdout", 0, "-o", "m.kram")
 
@@ -74,8 +73,8 @@ def test_the_details_fit_80_columns_and_the_page_is_written(kram, planted_file, 
 
 
 def test_a_leakage_is_rounded_and_not_cut_short():
-    entry = Entry("original", interval=(0.05, 0.149), figures={"leakage": 0.099, "recall": 1})
-    _, table = comparison_views(Comparison([entry], None, 1, 1, 0), list, verbose=False)
+    result = comparing._blank("original") | {"leakage": 0.099, "interval": (0, 0.149), "recall": 1}
+    _, table = comparison_views({"results": [result], "recommended": None}, verbose=False)
     assert [str(*column.cells) for column in table.columns] == ["original", "0.10", "0.15", "1.00"]
 
 
@@ -114,24 +113,23 @@ def test_the_recommended_command_keeps_the_limit_and_passes(kram, shifted, conce
 
 
 def test_each_kind_has_the_default_limit_of_an_audit(kram, shifted, monkeypatch):
-    limits, judge = {}, comparing.judge
+    limits, judge = {}, held_out.judge
 
     def recording(*arguments, **keywords):
         found = judge(*arguments, **keywords)
         limits[found.name] = found.limit
         return found
 
-    monkeypatch.setattr(comparing, "judge", recording)
+    monkeypatch.setattr(held_out, "judge", recording)
     concepts = "--concept", "n", "--concept", "coin", "--max-rows", 400
     kram("compare", shifted, *concepts, *methods("leace"))
     assert limits == {"n": 0.05, "coin": 0.1}
 
 
-def test_where_nothing_meets_both_limits_it_says_how_near_each_came(kram, shifted):
+def test_where_nothing_meets_both_limits_it_says_how_near_one_came(kram, shifted):
     limits = "--concept", "shift", "--max-leakage", 0.25, "--min-recall", 0.95, *methods("leace")
     out = " ".join(kram("compare", shifted, *limits, code=3).out.split())
-    assert "Under the leakage limit, leace keeps the most" in out
-    assert "With enough recall, original leaks the least" in out
+    assert "Under the leakage limit, leace has a recall of" in out
     assert "kram fit" not in out
 
 
