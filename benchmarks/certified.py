@@ -26,9 +26,9 @@ from kram_cli.core.limits import FEWEST_IN_A_CELL
 from kram_cli.core.runtime import no_progress
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
-from kram_cli.measure import probes
-from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.judging import judge
 from kram_cli.measure.neighbours import align
+from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.tasks import measure_task
 
 FAIRNESS_WEIGHTS = (0.5, 0.9, 0.99)
@@ -96,8 +96,8 @@ def rows_of(data_set: sets.DataSet, limit: float) -> list[list[str]]:
     table = []
     for name, at_cells in encoders.items():
         found = Certifier(at_cells, rows, held, Criteria(limit), 0, "cpu").most()
-        z, how = found.eraser.transform(fresh.vectors), {"groups": fresh.groups, "every_fold": True}
-        attack = measure_leakage(z, fresh.concepts[0], only=[probes.WHITENED_LINEAR], **how)
+        z = found.eraser.transform(fresh.vectors)
+        attack = judge(z, fresh, fresh.concepts[0], Criteria(), JudgeOptions(effort="quick"))
         kept = align(fresh.vectors[:NEIGHBOUR_ROWS], z[:NEIGHBOUR_ROWS]).scores[0].score
         bound = found.bounds[rows.concepts[0].name].leakage
         figures = [f"{value:.3f}" for value in (bound, attack.leakage, kept)]

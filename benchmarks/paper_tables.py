@@ -3,7 +3,8 @@
     python benchmarks/paper_tables.py DATA [synthetic synthetic-scale crimes glove ...]
 
 The paper's probe is scikit-learn's default MLP, trained on the eraser's own training rows and
-scored on the test rows. Its A_k takes k = n/2, where chance is 0.5.
+scored on the test rows. Its A_k takes k = n/2, where chance is 0.5. `kram-paper` and `kram` run at
+strength 1, which for the first is the published training.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from kram_cli.api.fitting.trainer import Trainer
+from kram_cli.core.criteria import Criteria
 from kram_cli.core.runtime import no_progress
 from kram_cli.data.concepts import Concept, make_concept
 from kram_cli.data.dataset import Dataset
@@ -23,8 +25,9 @@ from kram_cli.erasers.methods import resolve_settings
 from kram_cli.io import load_dataset
 from kram_cli.measure.fairness import demographic_parity, generalised_parity
 from kram_cli.measure.geometry import rank
-from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.judging import judge
 from kram_cli.measure.neighbours import align
+from kram_cli.measure.options import JudgeOptions
 
 METHODS = (
     "original",
@@ -37,6 +40,7 @@ METHODS = (
     "kram-linear",
     "kram",
 )
+STRENGTHS = {"kram-paper": 1, "kram": 1}
 FILES = ("crimes", "glove", "dialect", "hatexplain")
 
 
@@ -87,7 +91,7 @@ def figures(method: str, sample: Dataset, test: np.ndarray, device: str) -> dict
     (concept,), z = sample.concepts, sample.vectors
     if method != "original":
         train = Dataset(z[~test], (concept.take(~test),))
-        settings = resolve_settings(method, {})
+        settings = resolve_settings(method, {"strength": STRENGTHS.get(method)})
         trainer = Trainer(train, method, settings, seed=0, device=device, progress=no_progress)
         z = trainer.eraser().transform(z, device)
     row, tested = {}, concept.take(test)
@@ -99,7 +103,8 @@ def figures(method: str, sample: Dataset, test: np.ndarray, device: str) -> dict
         elif letter == "y":
             row["GDP"] = f"{max(generalised_parity(predicted, a) for a in tested.values.T):.3f}"
     kept = align(sample.vectors[test], z[test], ["50%"], queries=300).scores[0].score
-    found = measure_leakage(z[test], tested, quick=True, device=device)
+    options = JudgeOptions(device=device, effort="quick")
+    found = judge(z[test], sample.take(test), tested, Criteria(), options)
     audit = "{:.2f} ({:.2f} to {:.2f})".format(found.leakage, *found.interval)
     return row | {"A_k": f"{kept:.2f}", "rank": str(rank(z)), "audit": audit}
 

@@ -144,7 +144,7 @@ def query(options: argparse.Namespace) -> None:
 
     eraser, settings = kram_cli.load(options.model), onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
-    graph = onnxruntime.InferenceSession(onnx_graph.export(eraser, options.model).data, settings)
+    graph = onnxruntime.InferenceSession(onnx_graph.export(eraser, options.model)[0], settings)
     noise = np.random.default_rng(0).standard_normal((512, eraser.width), np.float32)
     x = eraser.statistics.mean.numpy() + float(eraser.statistics.scale) * noise
 

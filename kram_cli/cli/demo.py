@@ -1,72 +1,84 @@
 """`kram demo`."""
 
-import shlex
-import subprocess
-import sys
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Exit
+from typer import Argument, Context, Exit
 
 from kram_cli.cli import options as shared
 from kram_cli.core.errors import ExitCode, KramError
+from kram_cli.core.runtime import set_threads
+from kram_cli.core.wording import shell_line
 
 _FOLDER = Path("kram-demo")
-_FILES = ("people.parquet", "release.parquet", "audit.html", "people.kram", "clean.parquet")
-_STEPS = {
-    "audit people.parquet --concept gender --max-leakage 0.1": ExitCode.GATE_FAILED,
-    "swap people.parquet --concept gender --id id --task topic -o release.parquet": 0,
-    "audit release.parquet --labels people.parquet --id id --concept gender --max-leakage 0.1"
-    " --report audit.html": 0,
+_ROWS = 8_000
+_WIDTH = 32
+_FILES = ("people.parquet", "new.parquet", "people.kram", "clean.parquet", "audit.html")
+_EXIT_CODE_OF_STEP = {
+    "audit people.parquet --concept gender": ExitCode.GATE_FAILED,
     "fit people.parquet --concept gender": 0,
-    "apply people.kram people.parquet -o clean.parquet": 0,
+    "apply people.kram new.parquet -o clean.parquet": 0,
+    "audit clean.parquet --original new.parquet --id id --report audit.html": 0,
+    "align new.parquet clean.parquet --concept gender": 0,
 }
-"""With the exit code that each is to have."""
 
 
 def demo(
+    context: Context,
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to put the files.")] = _FOLDER,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
     device: shared.Device = "auto",
     force: shared.Force = False,
 ) -> None:
-    """Audit made-up people, fix the failure by swapping, pass, then fit a model for new rows.
+    """Watch made-up vectors fail an audit, get erased, and pass.
 
     Example: kram demo
     """
-    from kram_cli.core.runtime import set_threads
-
     set_threads(threads)
-    from kram_cli import io
-    from kram_cli.cli.demo_data import people_parquet
+    import pyarrow.parquet as pq
+
+    from kram_cli.io import check_output
     from kram_cli.report.terminal import Terminal, plain
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise KramError(
-            f"Cannot make the folder {folder}: {error.strerror}. Name another."
-        ) from error
+        raise KramError(f"Cannot make {folder}: {error.strerror}. Name another folder.") from error
     for name in _FILES:
-        io.check_output(str(folder / name), force=force)
-    io.write_bytes(str(folder / _FILES[0]), people_parquet(seed))
+        check_output(str(folder / name), force=force)
+        (folder / name).unlink(missing_ok=True)
+    people = _people(seed)
+    pq.write_table(people[:_ROWS], folder / "people.parquet")
+    pq.write_table(people[_ROWS:], folder / "new.parquet")
 
     terminal = Terminal()
-    terminal.result(
-        {}, plain(f"Made {folder / _FILES[0]}: vectors with an id, age, gender and topic.")
-    )
-    terminal.command(f"cd {shlex.quote(str(folder))}")
-    for step, code in _STEPS.items():
-        words = step.split()
-        if force and not code:
-            words.append("--force")
-        if seed and words[0] != "apply":
-            words += ["--seed", str(seed)]
-        if device != "auto":
-            words += ["--device", device]
-        terminal.command(shlex.join(["kram", *words]))
-        # Each step is a process of its own, as it is when typed.
-        done = subprocess.run([sys.executable, "-m", "kram_cli", *words], cwd=folder)
-        if done.returncode != code:
-            raise Exit(done.returncode or ExitCode.FAULT)
+    terminal.result({}, plain(f"Wrote two files of made-up people to {folder}. In that folder:"))
+    previous = os.getcwd()
+    os.chdir(folder)
+    try:
+        for step, expected in _EXIT_CODE_OF_STEP.items():
+            words = step.split()
+            if device != "auto" and words[0] != "align":
+                words += ["--device", device]
+            terminal.command(shell_line(["kram", *words]))
+            code = context.find_root().command.main(words, "kram", standalone_mode=False) or 0
+            if code != expected:
+                raise Exit(code or ExitCode.FAULT)
+    finally:
+        os.chdir(previous)
+
+
+def _people(seed: int) -> Any:
+    """Return an Arrow table in which gender shifts one direction and stretches another."""
+    import numpy as np
+    import pyarrow as pa
+
+    rng = np.random.default_rng(seed)
+    female = rng.random(2 * _ROWS) < 0.5
+    x = rng.standard_normal((len(female), _WIDTH), np.float32)
+    x[:, 0] += np.where(female, 1.0, -1.0)
+    x[:, 1] *= np.where(female, 1.3, 0.8)
+    gender = np.where(female, "female", "male")
+    return pa.table({"id": range(len(x)), "gender": gender, "embedding": list(x)})
