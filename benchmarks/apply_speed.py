@@ -93,7 +93,8 @@ def main() -> None:
             bare.append(timed(*own("reference", options.model, path, output)))
             os.remove(output)
             command = ("apply", options.model, path, "-o", output, "--device", "cpu", "--quiet")
-            applied.append(timed("-m", "kram_cli", *command))
+            # Random rows look like no encoder's, so they would be refused.
+            applied.append(timed("-m", "kram_cli", *command, "--allow-drift"))
             os.remove(output)
     (floor, _, parts), (seconds, megabytes, _) = min(bare), min(applied)
     copy, products = json.loads(parts)

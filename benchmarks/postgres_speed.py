@@ -35,7 +35,8 @@ def main() -> None:
         return f"{options.server}{'&' if '?' in options.server else '?'}table={name}"
 
     def apply(path: str, output: str) -> tuple[float, float, str]:
-        return timed("-m", "kram_cli", "apply", options.model, path, "-o", output, "-q", "--force")
+        flags = ("--quiet", "--force", "--allow-drift")  # the rows are random
+        return timed("-m", "kram_cli", "apply", options.model, path, "-o", output, *flags)
 
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/in.parquet"

@@ -5,14 +5,17 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
 from kram_cli.core.runtime import thread_count
+from kram_cli.io import provenance, sources, write_bytes
 
 ROWS = 600
+EXTENSIONS = ["parquet", "arrow", "arrows", "npy", "npz", "h5", "csv", "jsonl.gz"]
 RANDOM = np.random.default_rng(0)
 GENDER = np.array(["female", "male"])[RANDOM.integers(0, 2, ROWS)]
 X = (RANDOM.normal(size=(ROWS, 8)) + 2 * (GENDER == "male")[:, None]).astype("f4")
@@ -58,18 +61,20 @@ def test_rows_are_erased_and_the_concept_column_dropped(apply, eraser):
     assert run.json == {
         "output": "out.parquet",
         "rows": ROWS,
+        "training_rows": ROWS,
         "bad_rows": 0,
         "zero_rows": 0,
         "shards": 1,
         "resumed_shards": 0,
+        "kept_columns": ["id"],
         "dropped_columns": ["gender"],
         "model": eraser.fingerprint,
         "warnings": [],
     }
-    assert "Dropping 'gender'" in run.err and apply("--force", "--quiet").err == ""
+    assert "Left out 'gender'" in run.err and apply("--force", "--quiet").err == ""
 
 
-@pytest.mark.parametrize("extension", ["parquet", "npy", "npz", "h5", "csv"])
+@pytest.mark.parametrize("extension", EXTENSIONS)
 def test_the_bytes_do_not_depend_on_the_run_or_its_threads(apply, extension):
     for threads in (3, 1, thread_count()):  # the last restores the default
         apply("--force", "--threads", threads, to=f"{threads}.{extension}")
@@ -85,69 +90,125 @@ def test_a_networks_result_does_not_depend_on_threads_or_on_a_rows_company(kram)
     for name, rows in enumerate(np.split(x, [1, 4, 700])):
         np.save(f"in/{name}.npy", rows)
     usual = thread_count()
-    kram("apply", model, "in", "-o", "out", "--threads", usual + 2)
-    kram("apply", model, "x.npy", "-o", "whole.npy", "--threads", usual)
+    kram("apply", model, "in", "-o", "out", "--threads", usual + 2, "--allow-drift")
+    kram("apply", model, "x.npy", "-o", "whole.npy", "--threads", usual, "--allow-drift")
     shards = [np.load(f"out/{name}.npy") for name in range(4)]
     np.testing.assert_array_equal(np.concatenate(shards), np.load("whole.npy"))
 
 
-def test_columns_are_kept_and_dropped_on_request(apply):
-    save("x.parquet", a_1=GENDER, a_2=GENDER, tags=[["a", "b"]] * ROWS)
-    run = apply("--keep-concepts", "--drop", "a_*", "--drop", "ID")
-    assert pq.read_schema("out.parquet").names == ["embedding", "gender", "tags"]
-    assert "'gender' is a concept" in run.err
-    assert "Did you mean 'tags'" in apply("--drop", "tag", code=2).err
-    assert "holds the vectors" in apply("--drop", "embedding", code=2).err
-    assert "add --drop tags" in apply(to="out.h5", code=2).err
+@pytest.mark.parametrize(
+    ("flags", "written"),
+    [
+        ([], ["id", "embedding"]),
+        (["--id", "a_1"], ["embedding", "a_1"]),
+        (["--keep", "a_*", "--keep", "SEX"], ["id", "embedding", "a_1", "a_2", "sex"]),
+        (["--keep", "g*"], ["id", "embedding"]),
+        (["--keep", "gender"], ["id", "embedding", "gender"]),
+        (["--keep", "*"], ["id", "embedding", "a_1", "a_2", "sex", "user.page", "text.page"]),
+    ],
+)
+def test_only_the_id_and_named_columns_are_written(apply, flags, written):
+    user = [{"Gender": "f", "page": 1}] * ROWS
+    text = [json.dumps(each) for each in user]
+    save("x.parquet", a_1=range(ROWS), a_2=range(ROWS), sex=GENDER, user=user, text=text)
+    result = apply(*flags, "--json").json
+    assert pq.read_schema("out.parquet").names == written
+    assert bool(result["warnings"]) == ("gender" in written)
+    assert ("sex" in result["dropped_columns"]) != ("sex" in written)
 
 
-def test_the_concept_is_dropped_under_any_spelling_from_every_shard(apply):
-    pq.write_table(pa.table({"embedding": list(X)}), "0.parquet")
-    pq.write_table(pa.table({"embedding": list(X), " Gender": GENDER}), "1.parquet")
-    apply(path="[01].parquet", to="out")
-    assert pq.read_schema("out/1.parquet").names == ["embedding"]
+def test_raw_vectors_inside_a_struct_are_never_kept(apply):
+    body = [{"data": [{"embedding": row.tolist()}], "model": "v2"} for row in X]
+    pq.write_table(pa.table({"body": body}), "x.parquet")
+    assert "before erasure" in apply("--keep", "body", code=2).err
+    assert apply("--keep", "*", "--json").json["kept_columns"] == ["body.model"]
 
 
-def test_integers_become_floats_and_nothing_claims_otherwise(apply, eraser):
+@pytest.mark.parametrize(
+    ("column", "to"),
+    [
+        ([1, None], "out.npz"),
+        (["a", "b\0"], "out.h5"),
+        (["a", "b" * 5000], "out.npz"),
+        ([[1], [2, 3]], "out.csv"),
+        ([1.0, np.nan], "out.jsonl"),
+        ([1, 2], "out.npy"),
+    ],
+)
+def test_a_column_that_would_change_is_refused_by_name(apply, column, to):
+    save("x.parquet", cell=column * (ROWS // 2))
+    assert "'cell'" in apply("--keep", "cell", to=to, code=2).err
+    assert sorted(os.listdir()) == ["m.kram", "x.parquet"]
+
+
+@pytest.mark.parametrize("extension", EXTENSIONS)
+def test_no_metadata_of_the_input_is_written(apply, extension):
+    note = {"note": "secret"}
+    inner = pa.struct([pa.field("page", pa.int64(), metadata=note)])
+    table = pq.read_table("x.parquet").append_column(
+        pa.field("cell", inner, metadata=note), pa.array([{"page": 1}] * ROWS, inner)
+    )
+    pq.write_table(table.replace_schema_metadata(note), "x.parquet")
+    apply(*["--keep", "cell"] * extension.startswith("arrow"), to=f"out.{extension}")
+    assert not any(b"secret" in path.read_bytes() for path in Path().glob("out.*"))
+
+
+def test_text_of_rows_that_were_dropped_is_not_left_in_an_arrow_file(apply):
+    texts = [f"the long text of row number {row}." for row in range(ROWS)]
+    columns = {"embedding": [None, *X[1:].tolist()], "text": texts, "kind": texts}
+    pl.DataFrame(columns).cast({"kind": pl.Categorical}).write_ipc("x.arrow")
+    apply("--keep", "*", "--on-bad-rows", "drop", path="x.arrow", to="out.arrow")
+    assert pl.read_ipc("out.arrow")["kind"].to_list() == texts[1:]
+    assert texts[0].encode() not in Path("out.arrow").read_bytes()
+
+
+@pytest.mark.parametrize("to", [*(f"out.{each}" for each in EXTENSIONS), "out"])
+def test_the_record_counts_the_rows_and_those_that_were_fitted_on(apply, eraser, to):
+    new = X + np.float32(0.01)
+    save("in/0.parquet", X[:100]), save("in/1.parquet", new)
+    apply(path="in", to=to)
+    (record,) = provenance.history(sources(to))
+    assert record["rows"] == 100 + ROWS
+    assert record["training_rows"] == 100 + eraser.trained_on(new).sum() < 110
+    assert record["concept_details"] == [
+        {"name": "gender", "kind": "categorical", "columns": ["gender"]}
+    ]
+
+
+def test_integers_become_floats(apply, eraser):
     quantised = np.round(X).astype("i1")
-    features = {"embedding": {"feature": {"dtype": "int8"}}, "gender": {}, "id": {}}
-    save("x.parquet", quantised, {"huggingface": json.dumps({"info": {"features": features}})})
-    assert "holds int8 and is written as floats" in apply().err
+    save("x.parquet", quantised)
+    apply()
     np.testing.assert_array_equal(vectors("out.parquet"), eraser.transform(quantised), strict=True)
-    about = json.loads(pq.read_schema("out.parquet").metadata[b"huggingface"])
-    assert list(about["info"]["features"]) == ["id"]
+
+
+def test_zero_rows_stay_zero_and_others_get_unit_length(apply):
+    save("x.parquet", X * (np.arange(ROWS) > 2)[:, None])
+    assert apply("--normalize", "--json").json["zero_rows"] == 3
+    lengths = np.linalg.norm(vectors("out.parquet"), axis=1)
+    np.testing.assert_allclose(lengths, np.arange(ROWS) > 2, rtol=1e-6)
 
 
 def test_dtype_sets_the_type_and_never_overflows(apply, eraser):
     apply("--dtype", "float16", to="out.npy")
     np.testing.assert_array_equal(np.load("out.npy"), eraser.transform(X).astype("f2"), strict=True)
     save("x.parquet", X * 1e5)
-    assert "too large for float16" in apply("--dtype", "float16", code=2).err
+    assert "too large for float16" in apply("--dtype", "float16", "--allow-drift", code=2).err
 
 
 def test_npy_says_what_it_has_no_room_for(apply):
-    assert "leaves out 'id'" in apply(to="out.npy").err
+    assert "Left out 'id'" in apply(to="out.npy").err
     assert json.loads(Path("out.npy.kram.json").read_text())["erased_by"][0]["method"] == "leace"
 
 
-def test_csv_cells_become_numbers_only_where_nothing_is_lost(apply):
-    cells = {"id": ["007", "8"], "n": ["", "-3"], "f": ["1", "2.5"], "big": ["1", "9" * 19]}
-    pd.DataFrame(cells | {"embedding": X[:2].tolist()}).to_csv("x.csv", index=False)
-    apply(path="x.csv")
-    written = pq.read_table("out.parquet").drop_columns("embedding").to_pydict()
-    assert written == cells | {"n": [None, -3], "f": [1, 2.5]}
-
-
-def test_arrays_keep_nulls_and_attributes_and_name_what_they_leave(apply):
-    save("x.parquet", n=pa.array([1, None] * 300), text=["é", None] * 300, pair=[[1, 2]] * ROWS)
-    apply(to="x.h5")
-    with h5py.File("x.h5", "a") as file:
-        file.attrs["encoder"], file["centroids"] = "v2", X[:3]
-    assert "leaves out 'centroids'" in apply("--embedding", "embedding", path="x.h5", to="y.h5").err
-    with h5py.File("y.h5") as file:
-        np.testing.assert_array_equal(file["n"][:2], [1, np.nan])
-        assert file["text"].asstr()[:2].tolist() == ["é", ""] and file["pair"].shape == (ROWS, 2)
-        assert file.attrs["encoder"] == "v2" and len(json.loads(file.attrs["kram"])) == 2
+def test_csv_cells_stay_text_and_coordinates_keep_their_columns(apply, eraser):
+    frame = pd.DataFrame(X[:2]).add_prefix("d").assign(ID=["007", "1.10"])
+    frame.to_csv("x.csv", index=False)
+    apply(path="x.csv"), apply(path="x.csv", to="out.csv")
+    assert pq.read_table("out.parquet")["ID"].to_pylist() == ["007", "1.10"]
+    written = pd.read_csv("out.csv", dtype={"ID": str})
+    assert list(written) == list(frame) and list(written.pop("ID")) == ["007", "1.10"]
+    np.testing.assert_allclose(written, eraser.transform(X[:2]), atol=1e-6)
 
 
 def test_bad_rows_fail_or_are_dropped(apply, eraser):
@@ -170,7 +231,7 @@ def test_a_failure_leaves_the_old_output(apply):
     assert Path("out.parquet").read_bytes() == before
 
 
-@pytest.mark.parametrize("extension", ["parquet", "npy", "npz", "h5", "csv"])
+@pytest.mark.parametrize("extension", EXTENSIONS)
 def test_no_rows_in_gives_no_rows_out(apply, extension):
     pq.write_table(pq.read_table("x.parquet").slice(0, 0), "x.parquet")
     assert apply("--json", to=f"out.{extension}").json["rows"] == 0
@@ -200,68 +261,95 @@ def test_refusals_change_nothing(apply, path, to, message):
     assert {file: file.read_bytes() for file in Path().rglob("*.*")} == before
 
 
-@pytest.mark.parametrize(
-    ("more", "warning"),
-    [
-        ({"image": list(X[:, :6])}, "'image' also holds vectors"),
-        ({"meta": ['{"user": {"Gender": "f"}}'] * ROWS}, "'meta' has a key named like 'gender'"),
-        ({"meta": [{"user": {"gender": 1}}] * ROWS}, "'meta' has a key named like 'gender'"),
-        ({"meta": pa.array([[("gender", 1)]] * ROWS, pa.map_(pa.string(), pa.int8()))}, "a key"),
-        ({"userGenderCode": np.ones(ROWS)}, "is named like 'gender'"),
-        ({"sex": np.char.upper(GENDER)}, "'sex' holds the classes of 'gender'"),
-        ({"metadata": {"labels": '{"gender": [0, 1]}'}}, "'labels' metadata mentions 'gender'"),
-    ],
-)
-def test_what_else_gives_the_concept_away_is_named(apply, more, warning):
-    save("x.parquet", **more)
-    assert warning in apply().err
+def test_a_virtual_datasets_source_is_never_overwritten(apply):
+    with h5py.File("part.h5", "w") as file:
+        file["e"] = X
+    layout = h5py.VirtualLayout(X.shape, "f4")
+    layout[:] = h5py.VirtualSource("part.h5", "e", X.shape)
+    with h5py.File("in.h5", "w") as file:
+        file.create_virtual_dataset("embedding", layout)
+    before = Path("part.h5").read_bytes()
+    apply("--force", path="in.h5", to="part.h5", code=2)
+    assert Path("part.h5").read_bytes() == before
 
 
-def test_innocent_columns_raise_no_warning(apply):
-    save("x.parquet", engendered=np.ones(ROWS), text=["on gender and age"] * ROWS)
-    assert apply("--json").json["warnings"] == []
+def test_a_folder_name_is_a_column_and_is_written_only_if_kept(apply):
+    for name in ("day=1/sex=f", "day=1/sex=m"):
+        save(f"in/{name}/0.parquet")
+    apply("--keep", "day", path="in", to="out")
+    names = sorted(path.as_posix() for path in Path("out").rglob("*.parquet"))
+    assert names == ["out/day=1/part-00000.parquet", "out/day=1/part-00001.parquet"]
+    assert "sex" not in Path("out/_kram.json").read_text()
+    assert set(pq.read_table("out")["day"].to_pylist()) == {1}
 
 
-def test_pandas_metadata_is_cleaned_or_warned_of(apply):
-    frame = pq.read_table("x.parquet").to_pandas().set_index("gender")
-    frame.to_parquet("x.parquet")
-    apply()
-    assert b"gender" not in pq.read_schema("out.parquet").metadata[b"pandas"]
-    assert pd.read_parquet("out.parquet").shape == (ROWS, 2)
-    frame.attrs["gender"] = GENDER.tolist()
-    frame.to_parquet("x.parquet")
-    assert "metadata mentions 'gender'" in apply("--force").err
-
-
-@pytest.mark.parametrize("name", ["gender={}/0.parquet", "users_{}.parquet"])
-def test_names_that_give_the_concept_away(apply, name):
+def test_shards_that_are_divided_by_the_concept_make_no_folder(apply):
     for level in ("female", "male"):
-        path = Path("in", name.format(level))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table({"embedding": list(X[level == GENDER])}), path)
-    assert "Write one file instead" in apply(path="in", to="out").err
-    assert apply("--json", path="in").json["warnings"] == []
+        Path(f"in/gender={level}").mkdir(parents=True)
+        np.save(f"in/gender={level}/0.npy", X[level == GENDER])
+    assert "Write one file instead" in apply(path="in", to="out", code=2).err
+    assert "Shuffle them" in apply("--keep", "*", path="in").err
     assert pq.read_schema("out.parquet").names == ["embedding"]
 
 
-def test_drifted_and_already_erased_input(apply):
+def test_a_shard_that_would_not_be_read_stops_the_run(apply):
+    save("in/0.parquet"), save("in/1.parquet.bak")
+    assert "1.parquet.bak" in apply(path="in", code=2).err
+
+
+@pytest.mark.parametrize("extension", ["parquet", "npy"])
+def test_rows_are_not_erased_twice(apply, extension):
+    apply(to=f"once.{extension}")
+    assert (
+        "records that it is already erased"
+        in apply(path=f"once.{extension}", to="2.h5", code=2).err
+    )
+    apply("--allow-drift", path=f"once.{extension}", to="2.h5")
+    assert len(json.loads(h5py.File("2.h5").attrs["kram"])) == 2
+
+
+def test_a_model_that_was_fitted_on_erased_rows_may_erase_them_further(apply):
     apply()
-    assert "already erased of 'gender' by this model" in apply(path="out.parquet", to="2.npy").err
-    save("x.parquet", X + 20)
-    assert "drifted" in apply("--force").err
+    kram_cli.fit(vectors("out.parquet"), {"gender": GENDER}, method="random", holdout=0).save(
+        "m.kram"
+    )
+    apply(path="out.parquet", to="2.parquet")
 
 
-def test_shards_merge_into_one_file_unless_a_column_would_be_lost(apply, eraser):
-    save("in/year=2024/0.parquet", X[:100]), save("in/year=2025/0.parquet", X[100:].astype("f8"))
-    apply(path="in")
-    np.testing.assert_array_equal(vectors("out.parquet"), eraser.transform(X))
-    assert pq.read_table("out.parquet")["year"].to_pylist() == [2024] * 100 + [2025] * 500
-    save("in/year=2026/0.parquet", more=GENDER)
-    assert "has 'more'" in apply("--force", path="in", code=2).err
+@pytest.mark.parametrize("shard_rows", [[1] * 60, [ROWS] * 2], ids=["tiny", "late"])
+def test_another_encoders_rows_are_refused(apply, shard_rows):
+    Path("in").mkdir()
+    foreign = X * np.resize([1, -1], 8).astype("f4")
+    for index, rows in enumerate(shard_rows):
+        np.save(f"in/{index}.npy", X if rows == ROWS and not index else foreign[index:][:rows])
+    assert "another encoder" in apply(path="in", to="out", code=2).err
+    assert not Path("out").exists()
+    apply("--allow-drift", path="in", to="out")
 
 
-def test_a_model_of_another_fit_is_told_apart(apply):
-    apply()
-    other = kram_cli.fit(X[:300], {"gender": GENDER[:300]}, method="leace", holdout=0)
-    other.save("m.kram")
-    assert "by another model" in apply(path="out.parquet", to="2.parquet").err
+@pytest.mark.parametrize(
+    ("first", "second", "merged"),
+    [
+        (pa.array([1], pa.int8()), pa.array([2**40]), [1, 2**40]),
+        (pa.array([None]), pa.array(["a"]).dictionary_encode(), [None, "a"]),
+        (pa.array([2**53 + 1]), pa.array([0.5]), None),
+        (pa.array([7]), pa.array(["007"]), None),
+    ],
+)
+def test_shards_merge_unless_a_cell_would_change(apply, first, second, merged):
+    save("in/0.parquet", X[:1], cell=first), save("in/1.parquet", X[:1].astype("f8"), cell=second)
+    run = apply("--keep", "cell", path="in", code=0 if merged else 2)
+    if merged:
+        assert pq.read_table("out.parquet")["cell"].to_pylist() == merged
+        assert vectors("out.parquet").dtype == "f8"
+    else:
+        assert "column 'cell'" in run.err
+
+
+@pytest.mark.parametrize(("mode", "folder_mode"), [(0o600, 0o755), (0o644, 0o700)])
+def test_a_file_can_be_as_private_as_its_inputs(mode, folder_mode):
+    save("in/0.parquet"), os.chmod("in/0.parquet", mode), os.chmod("in", folder_mode)
+    for _ in ("new", "replaced"):
+        write_bytes("private", b"", private_as=["x.parquet", "in"])
+        assert os.stat("private").st_mode & 0o777 == 0o600
+        os.chmod("private", 0o666)

@@ -1,13 +1,12 @@
 """One property, for every reader and writer.
 
-Rows in equal rows out, and every other cell comes back as it was, or the run refuses or warns and
-names the column. Files are written and read back by other code than kram's.
+Rows in equal rows out, and a kept cell comes back as it was, or the run refuses and names the
+column. Files are written and read back by other code than kram's.
 """
 
 import csv
 import datetime as dt
 import json
-import re
 import tempfile
 from decimal import Decimal
 from pathlib import Path
@@ -110,60 +109,44 @@ SAVERS = {
     "npy": (save_records, ARRAY_KINDS),
     "h5": (save_hdf5, ARRAY_KINDS),
 }
-OUTPUTS = [*SAVERS, "h5ad"]
+OUTPUTS = ["parquet", "arrow", "jsonl", "csv", "tsv", "npz", "h5"]
 
 
 def load(path, name):
-    """The vectors, and the cells of a column or of its fields."""
+    """Return the vectors, and the cells of a column."""
     ending = path.rpartition(".")[2]
     if ending in ("parquet", "arrow"):
         whole = pq.read_table(path) if ending == "parquet" else pa.ipc.open_file(path).read_all()
         columns = whole.to_pydict()
-    elif ending in ("npz", "npy"):
-        found = np.load(path)
-        names = found if ending == "npz" else found.dtype.names
-        columns = {key: found[key].tolist() for key in names or ()} or {"embedding": found}
-    elif ending in ("h5", "h5ad"):
+    elif ending == "npz":
+        columns = {key: cells.tolist() for key, cells in np.load(path).items()}
+    elif ending == "h5":
         with h5py.File(path) as file:
-            nodes = {**file["obs"], **file["obsm"]} if ending == "h5ad" else file
-            columns = {key: dataset_cells(node) for key, node in nodes.items() if key != "_index"}
+            columns = {
+                key: (node.asstr() if node.dtype.hasobject else node)[:].tolist()
+                for key, node in file.items()
+            }
     else:
-        with open(path, newline="\n" if ending == "vec" else "", encoding="utf-8") as file:
+        with open(path, newline="", encoding="utf-8") as file:
             rows = text_rows(file, ending)
         columns = {key: [row[key] for row in rows] for key in rows[0]}
     wide = [columns.pop(f"d{i}") for i in range(6) if "embedding" not in columns]
     rows = np.transpose(wide) if wide else columns.pop("embedding")
     vectors = np.array([json.loads(row) if isinstance(row, str) else row for row in rows], "f4")
-    if name in columns or not columns:
-        return vectors, columns.get(name)
-    fields = [key.removeprefix(f"{name}.") for key in columns]
-    return vectors, [dict(zip(fields, r, strict=True)) for r in zip(*columns.values(), strict=True)]
+    return vectors, columns[name]
 
 
 def text_rows(file, ending):
     if ending == "jsonl":
         return [json.loads(line, parse_float=Decimal) for line in file]
-    if ending == "vec":
-        lines = [line[:-1].rsplit(" ", 6) for line in file][1:]
-        return [{NAME: word, "word": word, "embedding": numbers} for word, *numbers in lines]
     return list(csv.DictReader(file, delimiter="\t" if ending == "tsv" else ","))
-
-
-def dataset_cells(node):
-    if isinstance(node, h5py.Dataset):
-        return (node.asstr() if node.dtype.hasobject else node)[:].tolist()
-    if "codes" in node:
-        return [[*dataset_cells(node["categories"]), None][code] for code in node["codes"]]
-    return np.ma.array(node["values"][:], mask=node["mask"][:]).tolist()
 
 
 def same(before, after):
     """Equal; or where only one side is text, the other's exact spelling."""
     if isinstance(after, dict):
-        before = dict(before or dict.fromkeys(after))
         return before.keys() == after.keys() and all(same(before[k], after[k]) for k in after)
-    if isinstance(before, list) and isinstance(after, (str, list)) and after:
-        after = json.loads(after) if isinstance(after, str) else after
+    if isinstance(before, (list, tuple)):
         return len(before) == len(after) and all(map(same, before, after))
     if isinstance(after, Decimal) and not isinstance(before, Decimal):
         after = float(after)
@@ -217,19 +200,19 @@ def columns(draw, source):
 @given(data=st.data())
 def test_rows_and_cells_come_back(source, data, model, kram, small_batches):
     column, name = data.draw(columns(source)), "word" if source == "vec" else NAME
-    output = data.draw(st.sampled_from([source, *OUTPUTS]))
+    output = data.draw(st.sampled_from(OUTPUTS))
     folder = tempfile.mkdtemp(dir=".")
     given, written = f"{folder}/in.{source}", f"{folder}/out.{output}"
     SAVERS[source][0](given, column)
-    run = kram("apply", model[0], given, "-o", written, "--json", code=None)
-    named = bool(re.search(f"(column|leaves out) '{name}(?!' also holds)", run.err))
+    run = kram("apply", model[0], given, "-o", written, "--keep", name, "--json", code=None)
     if run.code:
-        assert run.code == 2 and named and not Path(written).exists(), run.err
-        assert source != output and (output not in ("parquet", "arrow")), run.err
+        assert run.code == 2 and f"column '{name}'" in run.err, run.err
+        assert output not in ("parquet", "arrow") and not Path(written).exists()
         return
     vectors, cells = load(written, name)
     np.testing.assert_allclose(vectors, model[1], atol=1e-5)
     assert run.json["rows"] == ROWS
-    assert not (named and source == output) or column.type == pa.binary(), run.err
-    if not named or source == output:
-        assert all(same(*pair) for pair in zip(column.to_pylist(), cells, strict=True))
+    before = column.to_pylist()
+    if column.type == pa.binary() and source not in ("parquet", "arrow"):  # arrays' bytes are text
+        before = [cell.decode(errors="backslashreplace") for cell in before]
+    assert all(same(*pair) for pair in zip(before, cells, strict=True))

@@ -19,7 +19,7 @@ def midway(folder):
 
 
 def workers_of(process):
-    return [c for c in psutil.Process(process.pid).children() if "spawn_main" in str(c.cmdline())]
+    return [c for c in psutil.Process(process.pid).children() if "LokyProcess" in str(c.cmdline())]
 
 
 @pytest.mark.parametrize(

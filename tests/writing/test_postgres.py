@@ -15,8 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
-from kram_cli.io import inputs, load_dataset
-from kram_cli.io.postgres import copy_format as postgres_copy
+from kram_cli.io import inputs, load_dataset, open_input
+from kram_cli.io.postgres import writing
+from kram_cli.io.postgres.connection import safe_name
+from kram_cli.io.writing import job
 
 pytestmark = pytest.mark.slow
 
@@ -110,12 +112,15 @@ def test_other_columns_keep_their_types_values_nulls_and_key(db, kram):
         "bytea": r"\x00ff",
         "float8": "NaN",
         "bool": "f",
+        "real[]": "{0.1,NULL,NaN,-Infinity}",
+        "float8[]": "{}",
+        "char(3)": "a",
         "interval": "1 mon 2 sec",
     }
     for index, (kind, value) in enumerate(more.items()):
         db(f"ALTER TABLE docs ADD c{index} {kind}")
         db(f"UPDATE docs SET c{index} = '{value}' WHERE mod(id, 2) = 0")
-    kram("apply", "m.kram", db.url("docs"), "-o", db.url("clean"), "--keep-concepts")
+    kram("apply", "m.kram", db.url("docs"), "-o", db.url("clean"), "--keep", "c*,sex")
     assert columns(db, "clean") == columns(db, "docs")
     cells = "SELECT to_jsonb(t) - 'v' FROM {} t ORDER BY id"
     assert db(cells.format("clean")) == db(cells.format("docs"))
@@ -125,17 +130,23 @@ def test_other_columns_keep_their_types_values_nulls_and_key(db, kram):
 
 def test_names_stay_names(db, kram):
     db("""ALTER TABLE docs ADD "a""; DROP TABLE docs; --%s{}" int""")
-    kram("apply", "m.kram", db.url("public.docs"), "-o", db.url("x%3B%20DROP%20TABLE%20docs"))
+    output = db.url("x%3B%20DROP%20TABLE%20docs")
+    kram("apply", "m.kram", db.url("public.docs"), "-o", output, "--keep", "a*")
     assert sorted(db.tables()) == [("docs",), ("x; DROP TABLE docs",)]
     assert columns(db, '"x; DROP TABLE docs"')[-1][0] == 'a"; DROP TABLE docs; --%s{}'
 
 
 def test_no_table_is_lost(db, kram):
-    db("CREATE VIEW seen AS SELECT * FROM docs; CREATE TABLE clean AS SELECT 1 AS mine")
+    db(
+        "CREATE VIEW seen AS SELECT * FROM docs; CREATE TABLE clean AS SELECT id, v FROM docs LIMIT 1"
+    )
     for given, output, flags, words in [
         ("docs", "clean", [], "--force"),
         ("docs", "public.docs", ["--force"], "is an input"),
-        ("seen", "docs", ["--force"], "depend"),
+        ("seen", "docs", ["--force"], "is an input"),
+        ("clean", "seen", ["--force"], "not a table"),
+        ("docs", "clean", ["--force", "--keep", "sex"], "differs in 'sex'"),
+        ("clean", "docs", ["--force"], "differs in 'sex'"),
         ("nothing", "new", [], "does not exist"),
     ]:
         run = kram("apply", "m.kram", db.url(given), "-o", db.url(output), *flags, code=2)
@@ -143,17 +154,18 @@ def test_no_table_is_lost(db, kram):
     db("UPDATE docs SET v = NULL WHERE id = (SELECT max(id) FROM docs)")
     command = "apply", "m.kram", db.url("seen"), "-o", db.url("clean"), "--force"
     assert "has no vector" in kram(*command, code=2).err
-    assert db("TABLE clean") == [(1,)] and len(db.tables()) == 2
+    assert db("SELECT count(*) FROM clean") == [(1,)] and len(db.tables()) == 2
     kram(*command, "--on-bad-rows", "drop")
     assert db("SELECT count(*) FROM clean") == [(ROWS - 1,)]
 
 
 def test_a_lost_connection_leaves_nothing(db, kram, monkeypatch):
-    def encode_after_a_cut(*arguments, encode=postgres_copy.encode):
-        db("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'COPY \"kram%'")
-        return encode(*arguments)
+    def vectors_after_a_cut(column, vectors=writing._vectors):
+        db("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'INSERT%'")
+        return vectors(column)
 
-    monkeypatch.setattr(postgres_copy, "encode", encode_after_a_cut)
+    monkeypatch.setattr(job, "_BATCH_ROWS", 64)
+    monkeypatch.setattr(writing, "_vectors", vectors_after_a_cut)
     kram("apply", "m.kram", db.url("docs"), "-o", db.url("clean"), code=2)
     assert db.tables() == [("docs",)]
 
@@ -162,10 +174,10 @@ def test_files_go_in_and_come_out(db, kram):
     day = [datetime.date(2020, 1, 1), None] * (ROWS // 2)
     table = pa.table({"id": range(ROWS), "day": day, "tags": [["a"]] * ROWS, "v": list(X)})
     pq.write_table(table, "x.parquet")
-    kram("apply", "m.kram", "x.parquet", "-o", db.url("clean"))
+    kram("apply", "m.kram", "x.parquet", "-o", db.url("clean"), "--keep", "*")
     assert [each[1] for each in columns(db, "clean")] == ["bigint", "date", "jsonb", "vector(6)"]
     assert db("SELECT day, tags FROM clean ORDER BY id LIMIT 2") == [(day[0], ["a"]), (None, ["a"])]
-    assert "already erased" in kram("apply", "m.kram", db.url("clean"), "-o", "again.csv").err
+    assert "already erased" in kram("apply", "m.kram", db.url("clean"), "-o", "a.csv", code=2).err
     kram("apply", "m.kram", db.url("docs"), "-o", "out.parquet")
     assert pq.read_table("out.parquet")["id"].to_pylist() == [2**60 + row for row in range(ROWS)]
     np.testing.assert_allclose(load_dataset("out.parquet").vectors, erased(), atol=1e-5)
@@ -188,7 +200,7 @@ def test_the_password_is_written_nowhere(db, kram):
     runs = [
         kram("fit", url, "--concept", "sex", "--method", "leace", "--json"),
         kram("apply", "docs.kram", url, "-o", db.url("clean"), "--json"),
-        kram("audit", url, "--concept", "sex", "--report", "a.html", "--json"),
+        kram("audit", url, "--concept", "sex", "--report", "a.html", "--json", code=3),
         kram("inspect", f"{url.replace(':' + PASSWORD, '')}&password={PASSWORD}", "--json"),
         kram("inspect", url.replace("/postgres?", "/none?"), code=2),
         kram("inspect", url.replace("127.0.0.1", "[bad"), code=2),
@@ -204,3 +216,64 @@ def test_libpq_finds_the_server_and_the_password(db, port, monkeypatch):
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
     assert len(load_dataset("postgresql:///postgres?table=docs")) == ROWS
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "me:{}@host/db?table=t",
+        "host/db?table=t&password=p@{}",
+        "host:5432?table=t&password=p@{}",
+        "host/db?table=t&a_secret_of_the_future={}",
+        "host/db?table=t&password=a&{}",
+        "me:{}/x@host/db?table=t",
+        "me:12/{}@host/db?table=t",
+        "me:a?{}@host/db?table=t",
+        "me:a@{}@host/db?table=t",
+    ],
+)
+def test_only_the_safe_parts_of_an_address_are_shown(address):
+    assert PASSWORD not in safe_name("postgresql://" + address.format(PASSWORD))
+
+
+def test_force_replaces_the_rows_and_keeps_the_table(db, kram):
+    db("CREATE TABLE clean (id bigint, v halfvec(6), added date DEFAULT now())")
+    db("INSERT INTO clean (id) VALUES (1); ALTER TABLE clean ENABLE ROW LEVEL SECURITY")
+    table = "SELECT oid, relrowsecurity FROM pg_class WHERE relname = 'clean'"
+    before = db(table)
+    command = "apply", "m.kram", db.url("docs"), "-o", db.url("clean"), "--force"
+    kram(*command), kram(*command)
+    assert db(table) == before and db("SELECT count(*) FROM clean") == [(ROWS,)]
+    db("CREATE UNIQUE INDEX ON clean (id)")
+    db("CREATE TABLE notes (id bigint REFERENCES clean (id) ON DELETE CASCADE)")
+    assert "foreign key of 'notes'" in kram(*command, code=2).err
+
+
+def test_rows_that_a_policy_hides_are_not_lost_in_silence(db, kram):
+    db(f"CREATE ROLE limited LOGIN PASSWORD '{PASSWORD}'; GRANT USAGE ON SCHEMA public TO limited")
+    db("GRANT SELECT ON docs TO limited; ALTER TABLE docs ENABLE ROW LEVEL SECURITY")
+    db("CREATE POLICY half ON docs USING (sex = 'f')")
+    given = db.url("docs").replace("//me:", "//limited:")
+    assert "row-level security" in kram("apply", "m.kram", given, "-o", "out.npy", code=2).err
+
+
+def test_dates_keep_their_meaning_in_any_style(db, kram, monkeypatch):
+    monkeypatch.setenv("PGDATESTYLE", "SQL, DMY")
+    db("ALTER TABLE docs ADD seen timestamp(3) DEFAULT '2024-02-03', ADD due date")
+    db("UPDATE docs SET due = CASE sex WHEN 'f' THEN date 'infinity' ELSE '2024-02-03' END")
+    kram("apply", "m.kram", db.url("docs"), "-o", "out.parquet", "--keep", "seen,due")
+    written = pq.read_table("out.parquet").to_pydict()
+    assert set(written["seen"]) == {datetime.datetime(2024, 2, 3)}
+    assert set(written["due"]) == {"infinity", "2024-02-03"}
+
+
+def test_a_table_keeps_one_order_while_it_is_open_and_no_lock_afterwards(db, kram):
+    given = open_input(db.url("docs"))
+    db("UPDATE docs SET sex = sex WHERE mod(id, 3) = 0; SET lock_timeout = 50")
+    with pytest.raises(psycopg.errors.LockNotAvailable):
+        db("CLUSTER docs USING docs_pkey")
+    np.testing.assert_array_equal(given.gather(np.arange(ROWS)), X)
+    assert not given.ordered
+    del given
+    kram("apply", "m.kram", db.url("docs"), "-o", "out.npy")
+    db("SET lock_timeout = 5000; CLUSTER docs USING docs_pkey")

@@ -15,7 +15,7 @@ from kram_cli.io.writing import atomic, folder
 from kram_cli.io.writing.job import Job
 
 X = np.random.default_rng(0).normal(size=(90, 6)).astype("f4")
-SHARDS = ["day=1/0.npy", "day=1/1.npy", "day=2/0.npy"]
+SHARDS = ["day-1/0.npy", "day-1/1.npy", "day-2/0.npy"]
 WIDER = ("--dtype", "float64")
 
 
@@ -68,15 +68,15 @@ def mode(path):
 def test_bad_input_leaves_the_old_folder_as_it_was(apply):
     apply()
     before = contents("out")
-    Path("in/day=3").mkdir(), np.save("in/day=3/0.npy", X * np.nan)
-    assert "day=3/0.npy: row 0" in apply("--force", *WIDER, code=2).err
+    Path("in/day-3").mkdir(), np.save("in/day-3/0.npy", X * np.nan)
+    assert "day-3/0.npy: row 0" in apply("--force", *WIDER, code=2).err
     assert contents("out") == before
 
 
 def test_a_stopped_replacement_keeps_the_old_output_and_resumes(apply, before_call):
     apply(), apply(*WIDER, to="right")
     before = contents("out")
-    before_call(Job, "__call__", 3, outage)
+    before_call(Job, "write", 3, outage)
     assert "add --resume" in apply("--force", *WIDER, code=2).err
     assert before.items() <= contents("out").items()
     assert len(list(Path("out").rglob("*.npy"))) == 3
@@ -87,18 +87,18 @@ def test_a_stopped_replacement_keeps_the_old_output_and_resumes(apply, before_ca
 @pytest.mark.parametrize("moved", range(3))
 def test_a_stop_while_shards_move_in_leaves_no_marker_and_no_old_shard(apply, before_call, moved):
     apply(), apply(*WIDER, to="right")
-    before_call(atomic, "move", moved + 6, outage)
+    before_call(atomic, "move", moved + 1, outage)
     apply("--force", *WIDER, code=2)
     assert not Path("out/_SUCCESS").exists()
     assert [np.load(path).dtype for path in Path("out").rglob("*.npy")] == ["f8"] * moved
-    assert apply("--resume", *WIDER, "--json").json["resumed_shards"] == 3
+    assert apply("--resume", *WIDER, "--json").json["resumed_shards"] == moved
     assert contents("out") == contents("right")
 
 
 def test_a_second_run_on_a_folder_is_refused(apply, before_call):
     apply(to="right")
     second = []
-    before_call(Job, "__call__", 2, lambda: second.append(apply("--force", *WIDER, code=2)))
+    before_call(Job, "write", 2, lambda: second.append(apply("--force", *WIDER, code=2)))
     apply()
     assert "Another run is writing out" in second[0].err and contents("out") == contents("right")
 
@@ -109,7 +109,7 @@ def test_where_nothing_locks_the_later_run_wins(apply, before_call, monkeypatch,
     apply(*WIDER, to="right")
     monkeypatch.setattr(atomic, "locked", nullcontext)
     monkeypatch.setattr(folder.OutputFolder, "_remove_partial_files", lambda self: None)
-    step = (atomic, "move", 3) if late else (Job, "__call__", 2)
+    step = (atomic, "copy_permissions", 3) if late else (Job, "write", 2)
     before_call(*step, lambda: apply("--force", *WIDER))
     assert "another run is writing there" in apply(code=2).err
     assert Path("out/_SUCCESS").exists() != late
@@ -118,12 +118,12 @@ def test_where_nothing_locks_the_later_run_wins(apply, before_call, monkeypatch,
 
 
 def test_a_file_that_appears_meanwhile_is_not_replaced(apply, before_call):
-    before_call(Job, "__call__", 1, lambda: Path("o.npy").write_text("mine"))
+    before_call(Job, "write", 1, lambda: Path("o.npy").write_text("mine"))
     assert "appeared while" in apply(to="o.npy", code=2).err
     assert Path("o.npy").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["000000_0", "day=1/old.npy.bak", "x.orc", "_tmp/0.npy"])
+@pytest.mark.parametrize("name", ["000000_0", "day-1/old.npy.bak", "x.orc", "_tmp/0.npy"])
 def test_any_file_that_could_pass_for_a_shard_is_refused(apply, name):
     apply()
     Path("out", name).parent.mkdir(exist_ok=True), shutil.copy(f"in/{SHARDS[0]}", f"out/{name}")
@@ -133,33 +133,33 @@ def test_any_file_that_could_pass_for_a_shard_is_refused(apply, name):
     assert contents("out") == before
 
 
-@pytest.mark.parametrize("link", ["day=1", "day=2/0.npy"])
+@pytest.mark.parametrize("link", ["day-1", "day-2/0.npy"])
 def test_links_in_the_output_are_refused(apply, link):
     before = contents("in")
-    Path("out/day=2").mkdir(parents=True), Path("out", link).symlink_to(Path("in", link).absolute())
-    assert f"the links {link!r}" in apply("--force", code=2).err
+    Path("out/day-2").mkdir(parents=True), Path("out", link).symlink_to(Path("in", link).absolute())
+    assert f"the link {link!r}" in apply("--force", code=2).err
     assert contents("in") == before
 
 
 def test_private_folders_and_files_stay_private(apply, before_call):
     os.mkdir("out", 0o700)
-    before_call(Job, "__call__", 1, outage)
+    before_call(Job, "write", 1, outage)
     apply(code=2), apply(), apply(to="o.npy")
-    private = {"out": 0o700, "out/day=2": 0o710, f"out/{SHARDS[0]}": 0o600, "o.npy": 0o400}
+    private = {"out": 0o700, "out/day-2": 0o710, f"out/{SHARDS[0]}": 0o600, "o.npy": 0o400}
     assert mode("out") == 0o700
     for path, bits in private.items():
         os.chmod(path, bits)
     staging = []
-    before_call(Job, "__call__", 1, lambda: staging.append(mode("out/.kram-new")))
+    before_call(Job, "write", 1, lambda: staging.append(mode("out/.kram-new")))
     apply("--force", *WIDER), apply("--force", to="o.npy")
     assert {path: mode(path) for path in private} == private and staging == [0o700]
 
 
 def test_a_stale_checksum_goes_with_its_shard(apply):
     apply()
-    Path("out/day=1/.0.npy.crc").write_text("crc")
+    Path("out/day-1/.0.npy.crc").write_text("crc")
     apply("--force", *WIDER)
-    assert sorted(os.listdir("out/day=1")) == ["0.npy", "1.npy"]
+    assert sorted(os.listdir("out/day-1")) == ["0.npy", "1.npy"]
 
 
 def test_resume_does_not_trust_a_raw_or_shortened_shard(kram):

@@ -80,23 +80,23 @@ def s3(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def rows(job, s3):
     write_bytes(s3("m.kram"), (job.root / "m.kram").read_bytes())
-    return np.random.default_rng(0).normal(0.5, 1, (50, 64)).astype("f4")
+    return np.random.default_rng(0).normal(0, 1, (50, 64)).astype("f4")
 
 
 def test_model_input_and_output_folder_on_s3(s3, rows, kram, job):
-    Path("in/day=a b").mkdir(parents=True)
-    for name in ("day=a b/2.npy", "day=a b/10.npy"):
-        np.save(f"in/{name}", rows := -rows)
+    Path("in/day a b").mkdir(parents=True)
+    for name in ("day a b/2.npy", "day a b/10.npy"):
+        np.save(f"in/{name}", rows := rows[::-1])
         write_bytes(s3(f"in/{name}"), Path("in", name).read_bytes())
     assert sha256_of(s3("in")) == sha256_of("in") == sha256_of(s3("in/*/*.npy"))
     command = ("apply", s3("m.kram"), s3("in"), "-o", s3("out"))
-    assert kram(*command).out.strip() == "Wrote 100 rows in 2 shards to s3://bucket/out"
-    assert s3.keys("out/") == ["_SUCCESS", "_kram.json", "day=a b/10.npy", "day=a b/2.npy"]
+    assert "Wrote 100 rows in 2 shards to s3://bucket/out," in kram(*command).out
+    assert s3.keys("out/") == ["_SUCCESS", "_kram.json", "day a b/10.npy", "day a b/2.npy"]
     kram(*job.command[:2], "in", "-o", "out")
     assert sha256_of(s3("out")) == sha256_of("out")
 
     assert "--force" in kram(*command, code=2).err
-    for key in ("_SUCCESS", "day=a b/2.npy"):
+    for key in ("_SUCCESS", "day a b/2.npy"):
         s3.client.delete_object(Bucket="bucket", Key=f"out/{key}")
     assert kram(*command, "--resume", "--json").json["resumed_shards"] == 1
     assert sha256_of(s3("out")) == sha256_of("out")
@@ -136,8 +136,8 @@ def test_force_replaces_a_folder_only_with_a_whole_one(s3, rows, kram, monkeypat
         return sorted(files), sha256_of(output)
 
     before = apply({"a": rows, "b": rows})
-    assert apply({"a": -rows, "b": rows * np.nan}, code=2) == before
-    keys, digest = apply({"a": -rows, "c": rows})
+    assert apply({"a": rows[::-1], "b": rows * np.nan}, code=2) == before
+    keys, digest = apply({"a": rows[::-1], "c": rows})
     kram("apply", s3("m.kram"), "in", "-o", "out")
     assert keys == ["_SUCCESS", "_kram.json", "a/0.npy", "c/0.npy"] and digest == sha256_of("out")
 
@@ -158,3 +158,12 @@ def test_the_input_is_known_under_another_login(s3, rows, kram):
     same = s3("own.npy").replace("s3://", "s3a://dummy:dummy@")
     run = kram("apply", s3("m.kram"), s3("own.npy"), "-o", same, "--force", code=2)
     assert "is an input" in run.err and "dummy" not in run.err
+
+
+def test_an_object_that_is_too_large_is_refused_before_it_is_whole(s3, rows, kram, monkeypatch):
+    np.save("x.npy", rows)
+    monkeypatch.setattr(atomic, "LARGEST_S3_UPLOAD", rows.nbytes + 100)
+    for name, flags in {"x.npy": ["--dtype", "float64"], "x.csv": []}.items():
+        run = kram("apply", s3("m.kram"), "x.npy", "-o", s3(f"large/{name}"), *flags, code=2)
+        assert "Write a folder of shards" in run.err
+    assert s3.keys("large/") == []
