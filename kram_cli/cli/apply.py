@@ -1,8 +1,8 @@
 """`kram apply`."""
 
-from dataclasses import asdict
-from enum import Enum
-from typing import Annotated
+import signal
+import sys
+from typing import Annotated, Literal
 
 from typer import Argument
 
@@ -10,17 +10,8 @@ from kram_cli.cli import options
 from kram_cli.cli.options import READING, RUNNING, option, switch
 from kram_cli.core.wording import counted, listed
 
-
-class BadRows(str, Enum):
-    fail = "fail"
-    drop = "drop"
-
-
-class Dtype(str, Enum):
-    float16 = "float16"
-    float32 = "float32"
-    float64 = "float64"
-
+Dtype = Literal["float16", "float32", "float64"]
+BadRows = Literal["fail", "drop"]
 
 _KEEP = "Copy this column too. A glob never matches a concept's column. Repeatable."
 _DRIFT = "Erase rows that do not look like those the model was fitted on."
@@ -42,7 +33,7 @@ def apply(
     dtype: Annotated[Dtype | None, option(None, "The vectors' type. Default: the input's.")] = None,
     allow_drift: Annotated[bool, switch("--allow-drift", _DRIFT)] = False,
     embedding: options.Embedding = None,
-    on_bad_rows: Annotated[BadRows, option(None, _BAD_ROWS, panel=READING)] = BadRows.fail,
+    on_bad_rows: Annotated[BadRows, option(None, _BAD_ROWS, panel=READING)] = "fail",
     resume: Annotated[
         bool, switch("--resume", "Write only the missing shards.", panel=RUNNING)
     ] = False,
@@ -59,35 +50,41 @@ def apply(
     Example: kram apply emb.kram new.parquet -o clean.parquet
     """
     terminal = run.start(None, [])
-    from kram_cli.api.applying import Erase, apply_model
+    from kram_cli.api.applying.job import ApplyOptions
+    from kram_cli.api.applying.run import apply_model
     from kram_cli.api.fitting.public import load
     from kram_cli.io.inputs import open_input
-    from kram_cli.io.writing.executors import Executor
-    from kram_cli.io.writing.run import WriteSettings
     from kram_cli.report.terminal import plain
 
-    settings = WriteSettings(
+    chosen = ApplyOptions(
         output=output,
         id_column=id_column,
         keep=keep or (),
-        dtype=dtype and dtype.value,
-        drop_bad_rows=on_bad_rows is BadRows.drop,
+        normalize=normalize,
+        dtype=dtype,
+        allow_drift=allow_drift,
+        drop_bad_rows=on_bad_rows == "drop",
         force=run.force,
         resume=resume,
-        executor=Executor(workers, scheduler, terminal.warn),
+        workers=workers,
+        scheduler=scheduler,
+        device=run.device,
     )
     eraser = load(model)
     given = open_input(path, embedding=embedding, labels=eraser.concept_columns, width=eraser.width)
-    erase = Erase(eraser, normalize=normalize, allow_drift=allow_drift, device=run.device)
+    # SIGTERM unwinds as Ctrl-C does, so that unfinished files are deleted.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with terminal.progress() as progress:
-        written = apply_model(erase, given, settings, progress)
+        done = apply_model(eraser, given, chosen, progress)
 
     concepts = listed(concept["name"] for concept in eraser.info["concepts"])
-    shards = f" in {counted(written.shards, 'shard')}" if written.shards > 1 else ""
-    resumed = f" ({written.resumed_shards:,} already there)" if written.resumed_shards else ""
-    rows = f"{counted(written.rows, 'row')}{shards}{resumed}"
-    summary = f"Wrote {rows} to {written.output}, with {concepts} erased from {given.embedding!r}."
-    terminal.result(asdict(written), plain(summary))
-    if written.dropped_columns:
-        terminal.note(f"Left out {listed(written.dropped_columns)}. Add --keep COLUMN to copy one.")
-    terminal.tell((), written.warnings)
+    rows = counted(done["rows"], "row")
+    if done["shards"] > 1:
+        rows += f" in {done['shards']:,} shards"
+    if done["resumed_shards"]:
+        rows += f" ({done['resumed_shards']:,} already there)"
+    summary = f"Wrote {rows} to {done['output']}, with {concepts} erased from {given.embedding!r}."
+    terminal.result(done, plain(summary))
+    if done["dropped_columns"]:
+        terminal.note(f"Left out {listed(done['dropped_columns'])}. Add --keep COLUMN to copy one.")
+    terminal.tell((), done["warnings"])

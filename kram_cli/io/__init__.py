@@ -4,7 +4,7 @@ from kram_cli.io.files.location import read_bytes
 from kram_cli.io.inputs import open_input
 from kram_cli.io.loading.loader import load_dataset
 from kram_cli.io.stores import safe_name, sha256_of, sources, stem
-from kram_cli.io.writing.sink import check_output, write_bytes
+from kram_cli.io.writing.atomic import check_output, write_bytes
 
 __all__ = [
     "check_output",

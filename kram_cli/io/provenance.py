@@ -47,11 +47,6 @@ def inside(schema: pa.Schema) -> list[Record]:
     return parse((schema.metadata or {}).get(PROVENANCE, ""))
 
 
-def erased_by(source: Source, schema: pa.Schema) -> list[Record]:
-    """Return what one table, its sidecar or its folder says was applied to it, oldest first."""
-    return inside(schema) or parse(source.provenance_beside())
-
-
 def history(sources: Sequence[Source]) -> list[Record]:
     """Return the records of a whole input, with each model's counts summed over the shards."""
     records = []

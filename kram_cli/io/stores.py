@@ -23,9 +23,12 @@ _NEVER_SHARDS = re.compile(r".*\.(kram|kram\.json|crc|md5|sha256)|cache-[0-9a-f]
 """Models, records of erasure, checksums, and Hugging Face's cached results of `map`."""
 
 
+def is_table(address: str) -> bool:
+    return address.startswith(("postgresql://", "postgres://"))
+
+
 def _postgres(address: str) -> Any:
-    is_table = address.startswith(("postgresql://", "postgres://"))
-    return import_module("kram_cli.io.postgres.tables") if is_table else None
+    return import_module("kram_cli.io.postgres.tables") if is_table(address) else None
 
 
 def safe_name(address: str) -> str:

@@ -84,15 +84,6 @@ def test_dot_dot_is_resolved_as_the_system_does():
     assert (Path("old").read_bytes(), Path("far/old").read_bytes()) == (b"old", b"new")
 
 
-def test_two_writers_of_one_file_keep_their_partial_files_and_remove_a_dead_one():
-    Path(".new.0123abcd.partial").write_text("its writer was killed")
-    with staged(locate("new"), lock=True) as first:
-        Path(first).write_text("first")
-        with staged(locate("new"), lock=True) as second:
-            Path(second).write_text("second")
-    assert read_bytes("new") == b"first" and sorted(os.listdir()) == ["in", "link", "new", "old"]
-
-
 def test_a_replaced_file_keeps_its_mode_and_is_private_meanwhile():
     os.chmod("old", 0o640)
     with staged(locate("old")) as path:

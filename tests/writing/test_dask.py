@@ -28,7 +28,7 @@ def test_a_cluster_writes_the_same_bytes_though_a_worker_dies(job, start, until,
     workers = [start("dask", "worker", address, *LOCAL, *alone, **quiet) for _ in range(2)]
     with distributed.Client(address) as client:
         client.wait_for_workers(2, timeout=120)
-        client.run(exec, "import kram_cli.io.writing.executors")
+        client.run(exec, "import kram_cli.api.applying.run")
 
     def kill_one_midway():
         until(lambda: len(list(Path("out").glob(".*.parquet.*.partial"))) == 2)
@@ -49,16 +49,11 @@ def test_a_cluster_writes_the_same_bytes_though_a_worker_dies(job, start, until,
     with distributed.Client(address) as client:
         client.run(exec, "import kram_cli; kram_cli.__version__ = '0.0.1'")
     run = kram(*job.command, "-o", "out", "--scheduler", address, code=2)
-    assert "has kram 0.0.1. Install kram-cli==" in run.err and not Path("out").exists()
-
-
-def test_a_worker_of_another_version_that_joins_later_makes_no_call():
-    with pytest.raises(ImportError, match=r"Install kram-cli==0\.0\.1"):
-        executors._same_version("0.0.1")(b"not even a pickle")
+    assert "and it has kram 0.0.1" in run.err and not Path("out").exists()
 
 
 def test_a_scheduler_that_is_not_there(job, kram, monkeypatch):
-    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(executors, "_WAIT_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import kram_cli
+from kram_cli.api.applying.job import Job
 
 X = np.random.default_rng(0).normal(size=(90, 6)).astype("f4")
 SHARDS = ["day-1/0.npy", "day-1/1.npy", "day-2/0.npy"]
@@ -99,13 +100,10 @@ def test_bad_input_leaves_no_folder(apply):
 
 
 def test_input_that_changes_during_the_run_gets_no_marker(apply, monkeypatch):
-    from kram_cli.io.writing.executors import Executor
+    def write_then_change(*arguments, write=Job.write):
+        counts = write(*arguments)
+        np.save(f"in/{SHARDS[0]}", X)
+        return counts
 
-    def run_then_change(self, jobs, advance, run=Executor.run):
-        results = run(self, jobs, advance)
-        if jobs:
-            np.save(f"in/{SHARDS[0]}", X)
-        return results
-
-    monkeypatch.setattr(Executor, "run", run_then_change)
+    monkeypatch.setattr(Job, "write", write_then_change)
     assert "changed while it was being read" in apply(code=2).err and not Path("out").exists()

@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
+from kram_cli.api.applying import job
 from kram_cli.io import inputs, load_dataset, open_input
 from kram_cli.io.postgres import writing
-from kram_cli.io.postgres.connection import safe_name
-from kram_cli.io.writing import job
+from kram_cli.io.postgres.tables import safe_name
 
 pytestmark = pytest.mark.slow
 
@@ -115,6 +115,7 @@ def test_other_columns_keep_their_types_values_nulls_and_key(db, kram):
         "real[]": "{0.1,NULL,NaN,-Infinity}",
         "float8[]": "{}",
         "char(3)": "a",
+        "float4[][]": "{{1,2},{3,4}}",
         "interval": "1 mon 2 sec",
     }
     for index, (kind, value) in enumerate(more.items()):
@@ -137,9 +138,7 @@ def test_names_stay_names(db, kram):
 
 
 def test_no_table_is_lost(db, kram):
-    db(
-        "CREATE VIEW seen AS SELECT * FROM docs; CREATE TABLE clean AS SELECT id, v FROM docs LIMIT 1"
-    )
+    db("CREATE VIEW seen AS TABLE docs; CREATE TABLE clean AS SELECT id, v FROM docs LIMIT 1")
     for given, output, flags, words in [
         ("docs", "clean", [], "--force"),
         ("docs", "public.docs", ["--force"], "is an input"),
@@ -164,7 +163,7 @@ def test_a_lost_connection_leaves_nothing(db, kram, monkeypatch):
         db("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'INSERT%'")
         return vectors(column)
 
-    monkeypatch.setattr(job, "_BATCH_ROWS", 64)
+    monkeypatch.setattr(job, "_BATCH_BYTES", 1)
     monkeypatch.setattr(writing, "_vectors", vectors_after_a_cut)
     kram("apply", "m.kram", db.url("docs"), "-o", db.url("clean"), code=2)
     assert db.tables() == [("docs",)]
@@ -267,13 +266,9 @@ def test_dates_keep_their_meaning_in_any_style(db, kram, monkeypatch):
     assert set(written["due"]) == {"infinity", "2024-02-03"}
 
 
-def test_a_table_keeps_one_order_while_it_is_open_and_no_lock_afterwards(db, kram):
+def test_a_table_is_read_once_so_its_order_cannot_change(db):
     given = open_input(db.url("docs"))
-    db("UPDATE docs SET sex = sex WHERE mod(id, 3) = 0; SET lock_timeout = 50")
-    with pytest.raises(psycopg.errors.LockNotAvailable):
-        db("CLUSTER docs USING docs_pkey")
+    db("UPDATE docs SET sex = sex WHERE mod(id, 3) = 0")
+    db("SET lock_timeout = 5000; CLUSTER docs USING docs_pkey; DELETE FROM docs")
     np.testing.assert_array_equal(given.gather(np.arange(ROWS)), X)
     assert not given.ordered
-    del given
-    kram("apply", "m.kram", db.url("docs"), "-o", "out.npy")
-    db("SET lock_timeout = 5000; CLUSTER docs USING docs_pkey")

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import kram_cli
+from kram_cli.api.applying.job import Job
 from kram_cli.core.errors import TransientError
-from kram_cli.io.writing import atomic, folder
-from kram_cli.io.writing.job import Job
 
 X = np.random.default_rng(0).normal(size=(90, 6)).astype("f4")
 SHARDS = ["day-1/0.npy", "day-1/1.npy", "day-2/0.npy"]
@@ -87,7 +86,7 @@ def test_a_stopped_replacement_keeps_the_old_output_and_resumes(apply, before_ca
 @pytest.mark.parametrize("moved", range(3))
 def test_a_stop_while_shards_move_in_leaves_no_marker_and_no_old_shard(apply, before_call, moved):
     apply(), apply(*WIDER, to="right")
-    before_call(atomic, "move", moved + 1, outage)
+    before_call(Path, "replace", moved + 6, outage)
     apply("--force", *WIDER, code=2)
     assert not Path("out/_SUCCESS").exists()
     assert [np.load(path).dtype for path in Path("out").rglob("*.npy")] == ["f8"] * moved
@@ -103,23 +102,23 @@ def test_a_second_run_on_a_folder_is_refused(apply, before_call):
     assert "Another run is writing out" in second[0].err and contents("out") == contents("right")
 
 
-@pytest.mark.parametrize("late", [False, True])
-def test_where_nothing_locks_the_later_run_wins(apply, before_call, monkeypatch, late):
-    """A late shard has passed its last check when the other run takes over and finishes."""
+def test_where_nothing_locks_the_later_run_wins(apply, before_call, monkeypatch):
     apply(*WIDER, to="right")
-    monkeypatch.setattr(atomic, "locked", nullcontext)
-    monkeypatch.setattr(folder.OutputFolder, "_remove_partial_files", lambda self: None)
-    step = (atomic, "copy_permissions", 3) if late else (Job, "write", 2)
-    before_call(*step, lambda: apply("--force", *WIDER))
+    monkeypatch.setattr("filelock.FileLock", lambda *_, timeout: nullcontext())
+    before_call(Job, "write", 2, lambda: apply("--force", *WIDER))
     assert "another run is writing there" in apply(code=2).err
-    assert Path("out/_SUCCESS").exists() != late
-    apply("--resume", *WIDER)
     assert contents("out") == contents("right")
+
+
+def test_of_two_writers_of_one_file_only_the_later_commits(apply, before_call):
+    before_call(Job, "records", 2, lambda: apply(*WIDER, to="o.npz"))
+    assert "another run is writing it" in apply("--force", to="o.npz", code=2).err
+    assert np.load("o.npz")["embedding"].dtype == "f8" and not list(Path().glob(".*"))
 
 
 def test_a_file_that_appears_meanwhile_is_not_replaced(apply, before_call):
     before_call(Job, "write", 1, lambda: Path("o.npy").write_text("mine"))
-    assert "appeared while" in apply(to="o.npy", code=2).err
+    assert "o.npy exists" in apply(to="o.npy", code=2).err
     assert Path("o.npy").read_text() == "mine"
 
 
@@ -144,7 +143,7 @@ def test_links_in_the_output_are_refused(apply, link):
 def test_private_folders_and_files_stay_private(apply, before_call):
     os.mkdir("out", 0o700)
     before_call(Job, "write", 1, outage)
-    apply(code=2), apply(), apply(to="o.npy")
+    apply(code=2), apply("--resume"), apply(to="o.npy")
     private = {"out": 0o700, "out/day-2": 0o710, f"out/{SHARDS[0]}": 0o600, "o.npy": 0o400}
     assert mode("out") == 0o700
     for path, bits in private.items():

@@ -10,14 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kram_cli.io import load_dataset, read_bytes, sha256_of, write_bytes
+from kram_cli.io import load_dataset, read_bytes, sha256_of, sources, write_bytes
 from kram_cli.io.files.location import Location
-from kram_cli.io.writing import atomic
+from kram_cli.io.writing import sink
 
 pytestmark = pytest.mark.slow
 
 boto3 = pytest.importorskip("boto3")
 moto = pytest.importorskip("moto.server")
+
+
+def digest(address):
+    return sha256_of(sources(address))
 
 
 @contextmanager
@@ -88,18 +92,18 @@ def test_model_input_and_output_folder_on_s3(s3, rows, kram, job):
     for name in ("day a b/2.npy", "day a b/10.npy"):
         np.save(f"in/{name}", rows := rows[::-1])
         write_bytes(s3(f"in/{name}"), Path("in", name).read_bytes())
-    assert sha256_of(s3("in")) == sha256_of("in") == sha256_of(s3("in/*/*.npy"))
+    assert digest(s3("in")) == digest("in") == digest(s3("in/*/*.npy"))
     command = ("apply", s3("m.kram"), s3("in"), "-o", s3("out"))
     assert "Wrote 100 rows in 2 shards to s3://bucket/out," in kram(*command).out
     assert s3.keys("out/") == ["_SUCCESS", "_kram.json", "day a b/10.npy", "day a b/2.npy"]
     kram(*job.command[:2], "in", "-o", "out")
-    assert sha256_of(s3("out")) == sha256_of("out")
+    assert digest(s3("out")) == digest("out")
 
     assert "--force" in kram(*command, code=2).err
     for key in ("_SUCCESS", "day a b/2.npy"):
         s3.client.delete_object(Bucket="bucket", Key=f"out/{key}")
     assert kram(*command, "--resume", "--json").json["resumed_shards"] == 1
-    assert sha256_of(s3("out")) == sha256_of("out")
+    assert digest(s3("out")) == digest("out")
     assert "inside the input" in kram(*command[:4], s3("in/x"), code=2).err
 
 
@@ -122,24 +126,13 @@ def test_a_failed_run_leaves_no_object(s3, rows, kram):
     assert "s3://bucket/none does not exist" in kram("inspect", s3("none"), code=2).err
 
 
-@pytest.mark.parametrize("largest_copy", [10**9, 0])
-def test_force_replaces_a_folder_only_with_a_whole_one(s3, rows, kram, monkeypatch, largest_copy):
-    monkeypatch.setattr(atomic, "LARGEST_S3_COPY", largest_copy)
-    output = s3(f"out{largest_copy}")
-
-    def apply(shards, code=0):
-        shutil.rmtree("in", ignore_errors=True)
-        for name, values in shards.items():
-            Path("in", name).mkdir(parents=True), np.save(f"in/{name}/0.npy", values)
-        kram("apply", s3("m.kram"), "in", "-o", output, "--force", code=code)
-        files = [key for key in s3.keys(f"out{largest_copy}/") if key and key[-1] != "/"]
-        return sorted(files), sha256_of(output)
-
-    before = apply({"a": rows, "b": rows})
-    assert apply({"a": rows[::-1], "b": rows * np.nan}, code=2) == before
-    keys, digest = apply({"a": rows[::-1], "c": rows})
-    kram("apply", s3("m.kram"), "in", "-o", "out")
-    assert keys == ["_SUCCESS", "_kram.json", "a/0.npy", "c/0.npy"] and digest == sha256_of("out")
+def test_a_folder_on_a_store_is_never_replaced_in_part(s3, rows, kram):
+    Path("in").mkdir(), np.save("in/0.npy", rows)
+    command = "apply", s3("m.kram"), "in", "-o", s3("once"), "--force"
+    kram(*command)
+    before = digest(s3("once"))
+    assert "Write a new folder" in kram(*command, "--dtype", "float64", code=2).err
+    assert digest(s3("once")) == before
 
 
 def test_a_time_that_head_rounds_is_no_change(s3, rows, kram, monkeypatch):
@@ -162,7 +155,7 @@ def test_the_input_is_known_under_another_login(s3, rows, kram):
 
 def test_an_object_that_is_too_large_is_refused_before_it_is_whole(s3, rows, kram, monkeypatch):
     np.save("x.npy", rows)
-    monkeypatch.setattr(atomic, "LARGEST_S3_UPLOAD", rows.nbytes + 100)
+    monkeypatch.setattr(sink, "LARGEST_S3_OBJECT", rows.nbytes + 100)
     for name, flags in {"x.npy": ["--dtype", "float64"], "x.csv": []}.items():
         run = kram("apply", s3("m.kram"), "x.npy", "-o", s3(f"large/{name}"), *flags, code=2)
         assert "Write a folder of shards" in run.err

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from kram_cli.core.errors import KramError, TransientError
@@ -129,9 +129,6 @@ class FileSource(Source):
                 digest.update(block)
         self.check_unchanged()
         return digest.hexdigest()
-
-    def fingerprint(self) -> list[Any]:
-        return [self.size, self.file.version]
 
     def check_unchanged(self) -> None:
         now = self.place.info()

@@ -2,27 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
+from pgvector import Vector
+from psycopg import Connection, RawCursor
+from psycopg.sql import SQL, Identifier
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.wording import listed
 from kram_cli.io import provenance, vectors
-from kram_cli.io.interfaces import Source
-from kram_cli.io.postgres.connection import Address, Column, Relation, check_names, locked_tables
-from kram_cli.io.postgres.tables import PostgresSource
-from kram_cli.io.writing.columns import Columns
-from kram_cli.io.writing.formats.text import as_json
-from kram_cli.io.writing.rows import Rows, as_text, converting
-from kram_cli.io.writing.sink import Sink
-
-# isort: split
-from pgvector import Vector  # the imports above report a missing extra
-from psycopg import Connection, RawCursor
-from psycopg.sql import SQL, Composed, Identifier, Literal
+from kram_cli.io.inputs import Input
+from kram_cli.io.postgres import tables
+from kram_cli.io.postgres.tables import Address, Column, PostgresSource, Relation
+from kram_cli.io.writing.columns import vector_column
+from kram_cli.io.writing.rows import Rows, as_json, as_text, converting
 
 _SQL_TYPES = {
     "boolean": "bool",
@@ -33,6 +28,7 @@ _SQL_TYPES = {
     "real": "halffloat float",
     "double precision": "double",
     "date": "date32 date64",
+    "uuid": "extension<arrow.uuid>",
     "bytea": "binary large_binary fixed_size_binary",
 }
 """The Arrow types that each holds with nothing lost."""
@@ -43,148 +39,103 @@ _REFERRING_TABLES = """
 _MAY_COMMENT = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = %s"
 
 
-class PostgresSink(Sink):
+class PostgresSink:
     """An existing table keeps its policies, grants and indexes, and stays readable throughout."""
 
-    def __init__(self, address: str, inputs: Sequence[Source], columns: Columns, force: bool):
+    def __init__(self, address: str, given: Input, schema: pa.Schema, force: bool) -> None:
         """Refuse, before any work is done, a table that must not be written."""
-        self.address = Address(address)
-        self.name = self.address.name
+        self._address = Address(address)
         self._force = force
-        self._columns = columns
-        check_names(columns.schema.names)
-        source = inputs[0] if isinstance(inputs[0], PostgresSource) else None
-        self._input_columns = source.relation.columns if source else {}
-        self._input_tables = source.tables_read() if source else set()
-        with self.address.reporting_errors(), self.address.connect() as connection:
-            if relation := self.address.relation(connection):
+        self._vector_column = vector_column(given)
+        tables.check_names(schema.names)
+        source = given.sample if isinstance(given.sample, PostgresSource) else None
+        self._input_tables = source.tables_read if source else set()
+        own = source.relation.columns if source else {}
+        self._columns = {}
+        with self._address.connected() as connection:
+            for field in schema:
+                column = own.get(field.name) or Column(field.name, _sql_type(field.type))
+                if field.name == self._vector_column:
+                    column = _vector_column(connection, field.type, column)
+                self._columns[field.name] = column
+            if relation := self._address.relation(connection):
                 self._check_replaceable(connection, relation)
 
-    def exists(self) -> bool:
-        with self.address.reporting_errors(), self.address.connect() as connection:
-            return self.address.relation(connection) is not None
-
     def write(self, rows: Rows, confirm: Callable[[], None]) -> None:
-        table = self.address.table
-        with self.address.reporting_errors(), self.address.connect() as connection:
-            if old := self.address.relation(connection):
+        table = self._address.table
+        with self._address.connected() as connection:
+            if old := self._address.relation(connection):
                 self._check_replaceable(connection, old)
                 # Neither statement keeps readers waiting, as TRUNCATE or DROP would.
-                connection.execute(SQL("LOCK {} IN EXCLUSIVE MODE").format(table))
-                connection.execute(SQL("DELETE FROM {}").format(table))
+                connection.execute(SQL("LOCK {0} IN EXCLUSIVE MODE; DELETE FROM {0}").format(table))
             else:
-                self._create(connection)
-            relation = self.address.relation(connection)
+                definitions = SQL(", ").join(
+                    Identifier(name) + SQL(f" {column.declared_type} {column.constraint or ''}")
+                    for name, column in self._columns.items()
+                )
+                connection.execute(SQL("CREATE TABLE {} ({})").format(table, definitions))
+            relation = self._address.relation(connection)
             assert relation is not None
-            self._insert(connection, relation, rows)
+            _insert(connection, table, [relation.columns[name] for name in self._columns], rows)
             confirm()
-            keys = [n for n in rows.schema.names if self._input_column(n).is_key]
-            if keys and not old:
-                add_key = SQL("ALTER TABLE {} ADD PRIMARY KEY ({})")
-                connection.execute(add_key.format(table, Identifier(keys[0])))
             is_ours = not relation.comment or provenance.parse(relation.comment)
             if is_ours and connection.execute(_MAY_COMMENT, [relation.oid]).fetchone() == (True,):
-                comment = SQL("COMMENT ON TABLE {} IS {}").format(table, Literal(rows.record()))
-                connection.execute(comment)
+                connection.execute(SQL("COMMENT ON TABLE {} IS {}").format(table, rows.record()))
 
     def _check_replaceable(self, connection: Connection, relation: Relation) -> None:
+        name = self._address.name
         if relation.kind not in ("r", "p"):
-            raise KramError(f"{self.name} exists and is not a table. Choose another name.")
-        connection.execute(SQL("LOCK {} IN ACCESS SHARE MODE").format(self.address.table))
-        family = locked_tables(connection)
+            raise KramError(f"{name} exists and is not a table. Choose another name.")
+        connection.execute(SQL("LOCK {} IN ACCESS SHARE MODE").format(self._address.table))
+        family = tables.locked_tables(connection)
         if family & self._input_tables:
-            raise KramError(f"{self.name} is an input, which is never overwritten.")
+            raise KramError(f"{name} is an input, which is never overwritten.")
         if not self._force:
-            raise KramError(f"{self.name} exists. Choose another name, or add --force.")
+            raise KramError(f"{name} exists. Choose another name, or add --force.")
         oids = [oid for _, _, oid in family]
-        if referring := [name for (name,) in connection.execute(_REFERRING_TABLES, [oids])]:
+        if referring := [table for (table,) in connection.execute(_REFERRING_TABLES, [oids])]:
+            raise KramError(f"A foreign key of {listed(referring)} needs the rows of {name}.")
+        unfit = [column.name for column in relation.columns.values() if not self._fits(column)]
+        if unfit := unfit + [name for name in self._columns if name not in relation.columns]:
             raise KramError(
-                f"The rows of {self.name} cannot be replaced, as a foreign key of "
-                f"{listed(referring)} refers to them. Write another table."
-            )
-        wanted = self._declared_types(connection)
-        unfit = [
-            name for name in wanted if not self._fits(wanted[name], relation.columns.get(name))
-        ]
-        unfit += [
-            c.name for c in relation.columns.values() if not (c.name in wanted or c.has_default)
-        ]
-        if unfit:
-            described = ", ".join(f"{name} {kind}" for name, kind in wanted.items())
-            raise KramError(
-                f"--force replaces a table's rows and not its columns, and {self.name} differs in "
-                f"{listed(unfit)} from the output, which has ({described}). Change --keep, or "
-                "alter or drop the table."
+                f"--force replaces a table's rows and not its columns, and {name} differs in "
+                f"{listed(unfit)} from the output. Change --keep, or alter or drop the table."
             )
 
-    def _fits(self, kind: str, column: Column | None) -> bool:
-        """Return whether a column takes values of this type without rounding or cutting them."""
-        if column is None:
-            return False
-        if column.name == self._columns.vector_column:
-            return column.base_type in _VECTOR_TYPES
-        existing = column.declared_type
-        return existing in (kind, "text", "uuid") or {existing, kind} <= _INTEGER_TYPES
-
-    def _input_column(self, name: str) -> Column:
-        """Return the input table's own column, or a blank one if the input is a file."""
-        return self._input_columns.get(name) or Column(name, "", "", False, False, False)
-
-    def _declared_types(self, connection: Connection) -> dict[str, str]:
-        """Return each column's type: the input table's own, or else one that holds its values."""
-        types = {}
-        for field in self._columns.schema:
-            own = self._input_column(field.name)
-            if field.name == self._columns.vector_column:
-                types[field.name] = _vector_type(connection, field.type, own)
-            else:
-                with converting(field.name):
-                    types[field.name] = own.declared_type or _sql_type(field.type)
-        return types
-
-    def _create(self, connection: Connection) -> None:
-        definitions = []
-        for name, kind in self._declared_types(connection).items():
-            not_null = " NOT NULL" if self._input_column(name).not_null else ""
-            definitions.append(Composed([Identifier(name), SQL(f" {kind}{not_null}")]))
-        create = SQL("CREATE TABLE {} ({})")
-        connection.execute(create.format(self.address.table, SQL(", ").join(definitions)))
-
-    def _insert(self, connection: Connection, relation: Relation, rows: Rows) -> None:
-        """Send each batch as one array for each column, whose items the server casts."""
-        names = rows.schema.names
-        is_pgvector = relation.columns[rows.vector_column].base_type in ("vector", "halfvec")
-        arrays = [
-            f"${number}" if is_pgvector and name == rows.vector_column else f"${number}::text[]"
-            for number, name in enumerate(names, 1)
-        ]
-        casts = [f"c{i}::{relation.columns[name].declared_type}" for i, name in enumerate(names)]
-        statement = SQL("INSERT INTO {} ({}) SELECT {} FROM unnest({}) AS batch ({})").format(
-            self.address.table,
-            SQL(", ").join(map(Identifier, names)),
-            SQL(", ".join(casts)),
-            SQL(", ".join(arrays)),
-            SQL(", ".join(f"c{i}" for i in range(len(names)))),
-        )
-        cursor = RawCursor(connection)
-        for batch in rows.batches:
-            parameters = []
-            for name in names:
-                with converting(name):
-                    as_vectors = is_pgvector and name == rows.vector_column
-                    parameters.append(_vectors(batch[name]) if as_vectors else _texts(batch[name]))
-            cursor.execute(statement, parameters)
+    def _fits(self, existing: Column) -> bool:
+        """Return whether a column of the table would be filled, with nothing rounded or cut."""
+        if existing.name not in self._columns:
+            return existing.has_default
+        if existing.name == self._vector_column:
+            return existing.base_type in _VECTOR_TYPES
+        types = {existing.declared_type, self._columns[existing.name].declared_type}
+        return len(types) == 1 or types <= _INTEGER_TYPES or existing.base_type in ("text", "uuid")
 
 
-def _vector_type(connection: Connection, kind: pa.DataType, own: Column) -> str:
-    """Return pgvector's type where the database has it, and otherwise an array's."""
+def _insert(connection: Connection, table: Identifier, columns: list[Column], rows: Rows) -> None:
+    """Send each batch as one array for each column. Only pgvector's types do not go as text."""
+    is_binary = [c.name == rows.vector_column and "vec" in c.base_type for c in columns]
+    casts = [
+        f"unnest(${number}{'' if binary else '::text[]'})::{column.declared_type}"
+        for number, (column, binary) in enumerate(zip(columns, is_binary, strict=True), 1)
+    ]
+    names = SQL(", ").join(Identifier(column.name) for column in columns)
+    statement = SQL("INSERT INTO {} ({}) SELECT {}").format(table, names, SQL(", ".join(casts)))
+    for batch in rows.batches:
+        arrays = []
+        for column, binary in zip(columns, is_binary, strict=True):
+            with converting(column.name):
+                arrays.append((_vectors if binary else _texts)(batch[column.name]))
+        RawCursor(connection).execute(statement, arrays)
+
+
+def _vector_column(connection: Connection, kind: pa.DataType, own: Column) -> Column:
+    """Keep the input's type unless --dtype changes it. A file's vectors get pgvector's type."""
     base = {16: "halfvec", 32: "vector", 64: "_float8"}[kind.value_type.bit_width]
     if own.base_type == base or (own.base_type, base) == ("_float4", "vector"):
-        return own.declared_type
-    if base == "_float8":
-        return "double precision[]"
-    known = connection.adapters.types.get(base) or connection.adapters.types.get("vector")
-    return f"{known.regtype}({kind.list_size})" if known else "real[]"
+        return own
+    known = None if base == "_float8" else connection.adapters.types.get(base)
+    return Column(own.name, f"{known.regtype}({kind.list_size})" if known else _sql_type(kind))
 
 
 def _sql_type(kind: pa.DataType) -> str:
@@ -194,9 +145,7 @@ def _sql_type(kind: pa.DataType) -> str:
         return "jsonb"
     if pa.types.is_timestamp(kind):
         return f"timestamp {'with' if kind.tz else 'without'} time zone"
-    if kind == pa.uuid():
-        return "uuid"
-    name = re.split(r"\W", str(kind))[0]
+    name = re.split(r"[(\[]", str(kind))[0]
     return next((sql for sql, arrow in _SQL_TYPES.items() if name in arrow.split()), "text")
 
 
@@ -204,7 +153,7 @@ def _is_floats(kind: pa.DataType) -> bool:
     return vectors.is_list(kind) and pa.types.is_floating(kind.value_type)
 
 
-def _vectors(column: pa.Array) -> list[Vector]:
+def _vectors(column: pa.Array) -> list[Any]:
     return [Vector(row) for row in column.flatten().to_numpy().reshape(len(column), -1)]
 
 
@@ -212,15 +161,15 @@ def _texts(column: pa.Array) -> list[Any]:
     """Return each cell as the text from which the server reads it."""
     kind = column.type
     if _is_floats(kind):
-        items = (cell and json.dumps(cell)[1:-1] for cell in column.to_pylist())
-        return [None if text is None else f"{{{text or ''}}}" for text in items]
+        lists = column.cast(pa.list_(pa.float64())).to_pylist()
+        return [None if cell is None else "{" + json.dumps(cell)[1:-1] + "}" for cell in lists]
     if pa.types.is_nested(kind):
         return as_json(column)
     if "binary" in str(kind):
         return [None if cell is None else rf"\x{cell.hex()}" for cell in column.to_pylist()]
     if pa.types.is_timestamp(kind):
         column = column.cast(pa.timestamp("us", kind.tz and "UTC"))  # refuses to cut nanoseconds
-    texts = as_text(column)
-    if pc.match_substring(texts, "\0").true_count:
+    texts: list[Any] = as_text(column).to_pylist()
+    if any("\0" in text for text in texts if text):
         raise ValueError("PostgreSQL's text cannot have a NUL character")
-    return list(texts.to_pylist())
+    return texts

@@ -1,160 +1,125 @@
 """Files that appear whole or not at all, and are as private as what they replace."""
 
 import os
-import re
 import secrets
 import stat
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from kram_cli.core.errors import KramError
-from kram_cli.io.files.location import Location, failing_to
+from kram_cli.io.files.location import Entry, Location, failing_to, locate
+from kram_cli.io.files.source import FileSource
+from kram_cli.io.interfaces import Source
+from kram_cli.io.stores import sources
 
-PARTIAL = re.compile(r"(?s)\.(.+)\.[0-9a-f]{8}\.partial")
-"""The hidden name of a file that is still being written. The group is its final name."""
-LARGEST_S3_COPY = 5 * 10**9
-LARGEST_S3_UPLOAD = 10_000 * (10 << 20)
-"""S3 takes 10,000 parts, and Arrow sends parts of 10 MiB."""
+PARTIAL = ".partial"
+"""How the hidden name of a file ends while it is being written."""
 
 
-def check_parent(target: Location) -> None:
-    """Refuse a place where no file can be made."""
+def check_target(target: Location, inputs: Sequence[Source], wanted: Entry) -> None:
+    """Refuse a place where a file or a folder cannot be made, or that holds an input."""
     if target.is_web:
-        raise KramError(
-            f"Cannot write {target}: kram only reads http and https. Write to a file or to a store "
-            "such as s3://, and upload it from there."
-        )
-    folder = target.parent
-    if not (target.store or folder.is_folder()):
-        raise KramError(f"Cannot write {target}: the folder {folder} does not exist. Create it.")
-    if not (target.store or os.access(folder.path, os.W_OK)):
+        raise KramError(f"Cannot write {target}: kram only reads http. Write a file and upload it.")
+    if not (target.store or target.parent.is_folder()):
+        raise KramError(f"Cannot write {target}: the folder {target.parent} does not exist.")
+    if not (target.store or os.access(target.parent.path, os.W_OK)):
         raise KramError(f"Cannot write {target}: no permission to write in its folder.")
+    kind = target.info().kind
+    if kind not in (wanted, Entry.NOTHING, Entry.BROKEN_LINK):
+        raise KramError(f"{target} is {kind.value}, and the output is {wanted.value}. Rename one.")
+    if any(isinstance(each, FileSource) and target.holds(each.place) for each in inputs):
+        relation = "is an input" if wanted is Entry.FILE else "holds the input"
+        raise KramError(f"{target} {relation}, which is never overwritten. Choose another name.")
 
 
-def check_size(target: Location, size: int) -> None:
-    """Refuse a file of at least this many bytes, if it could not be uploaded."""
-    if target.store.startswith("s3:") and size > LARGEST_S3_UPLOAD:
-        raise KramError(
-            f"{target} would be over {LARGEST_S3_UPLOAD >> 30} GiB, which is the most that kram "
-            "uploads as one object. Write a folder of shards, or a local file."
-        )
+def check_absent(target: Location, force: bool) -> None:
+    if not force and target.info().kind is not Entry.NOTHING:
+        raise KramError(f"{target} exists. Choose another name, or replace it with --force.")
 
 
-@contextmanager
-def locked(path: str) -> Iterator[bool]:
-    """Hold a local lock, which cannot outlive its holder. Yield False if another process has it."""
-    from filelock import FileLock, Timeout
-
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(path, timeout=0))
-            stack.callback(_remove, path)
-            free = True
-        except (OSError, NotImplementedError) as error:  # the file system may have no locks
-            free = not isinstance(error, Timeout)
-        yield free
+def check_output(path: str, *, force: bool, inputs: Sequence[str] = ()) -> None:
+    """Refuse, before any work is done, a model or a report that must not be written."""
+    target = locate(path)
+    read = [source for each in inputs for source in sources(each)] if target.exists() else []
+    check_target(target, read, Entry.FILE)
+    check_absent(target, force)
 
 
-def _remove(path: str) -> None:
-    with suppress(OSError):
-        os.remove(path)
+def write_bytes(
+    path: str, data: bytes, *, force: bool = True, private_as: Sequence[str] = ()
+) -> None:
+    """Write a small file. It is private, unless everybody can read the inputs in `private_as`."""
+    check_output(path, force=force)
+    is_public = all(_is_public(source) for each in private_as for source in sources(each))
+    with staged(locate(path), mode=0o666 if is_public else 0o600) as local:
+        local.write_bytes(data)
 
 
-def _remove_abandoned(target: Location) -> None:
-    """Delete the partial files of this name whose writers were killed."""
-    with suppress(OSError):  # a folder may allow writing and not listing
-        for name in os.listdir(target.parent.path):
-            if (partial := PARTIAL.fullmatch(name)) and partial[1] == target.base:
-                with locked(f"{(target.parent / name).path}.lock") as abandoned:
-                    if abandoned:
-                        os.remove((target.parent / name).path)
+def _is_public(source: Source) -> bool:
+    if not isinstance(source, FileSource) or source.place.store:
+        return False
+    file = Path(source.place.path).resolve()
+    is_reachable = all(folder.stat().st_mode & stat.S_IXOTH for folder in file.parents)
+    return is_reachable and bool(file.stat().st_mode & stat.S_IROTH)
 
 
 @contextmanager
 def staged(
-    target: Location,
-    confirm: Callable[[], None] = lambda: None,
-    lock: bool = False,
-    mode: int = 0o666,
-) -> Iterator[str]:
+    target: Location, confirm: Callable[[], None] = lambda: None, mode: int = 0o666
+) -> Iterator[Path]:
     """Yield a local path to write, which becomes `target` unless the block or `confirm` raises.
 
-    Args:
-        lock: Mark the partial file as in use, and delete those that killed runs have left.
-        mode: The most that the file's permissions may allow.
+    `mode` is the most that the file allows.
     """
-    check_parent(target)
-    hidden = target.parent / f".{target.base}.{secrets.token_hex(4)}.partial"
-    local = Path(tempfile.gettempdir(), hidden.base) if target.store else Path(hidden.path)
+    folder = Path(tempfile.gettempdir() if target.store else target.parent.path)
+    local = folder / f".{target.base}.{secrets.token_hex(4)}{PARTIAL}"
     with failing_to("write", target), ExitStack() as stack:
-        if lock and not target.store:
-            _remove_abandoned(target)
-            stack.enter_context(locked(f"{local}.lock"))
         stack.callback(local.unlink, missing_ok=True)
-        private = target.store or os.path.isfile(target.path)  # until it is given the old mode
-        local.touch(0o600 if private else mode, exist_ok=False)
-        yield str(local)
-        with local.open("rb+") as file:
-            os.fsync(file.fileno())
+        is_private = target.store or os.path.isfile(target.path)  # until it gets the old mode
+        local.touch(0o600 if is_private else mode, exist_ok=False)
+        created = stack.enter_context(local.open("rb+"))
+        yield local
+        if os.fstat(created.fileno()).st_nlink == 0:
+            raise OSError("another run is writing it")  # and has deleted this partial file
+        os.fsync(created.fileno())
+        created.close()
         confirm()
-        if not target.store:
-            copy_permissions(target, hidden, mode)
-            os.replace(local, target.path)
-        elif target.is_object_store:  # an object does not exist until its upload ends
-            _upload(local.as_posix(), None, target)
+        if target.store:
+            _upload(local, target)
         else:
-            _upload(local.as_posix(), None, hidden)
-            move(hidden, target)
+            copy_permissions(Path(target.path), local, mode)
+            local.replace(target.path)
 
 
-def move(source: Location, target: Location) -> None:
-    """Put a file in another's place, within one store."""
-    with failing_to("write", target):
-        if not target.store:
-            os.replace(source.path, target.path)
-        elif target.store.startswith("s3:") and source.info().size > LARGEST_S3_COPY:
-            _upload(source.path, source.fs.fs, target)
-            source.delete()
-        else:
-            target.fs.mv(source.path, target.path)
-
-
-def _upload(path: str, system: Any, target: Location) -> None:
-    """Copy a file from one of Arrow's file systems, or from the local disk if that is None."""
-    from fsspec.implementations.arrow import ArrowFSWrapper
+def _upload(local: Path, target: Location) -> None:
     from pyarrow import fs
 
-    if not isinstance(target.fs, ArrowFSWrapper):
-        target.fs.put_file(path, target.path)
-        return
-    store = target.fs.fs
+    path = target.path if target.is_object_store else f"{target.parent.path}/{local.name}"
+    store = getattr(target.fs, "fs", None)
     if isinstance(store, fs.S3FileSystem):
         # By default Arrow queues the parts in memory for as long as the server is behind.
         rebuild, (options,) = store.__reduce__()
         store = rebuild(options | {"background_writes": False})
-    # It is one native call, since a stream that Python abandons is completed when it is collected.
-    fs.copy_files(path, target.path, system or fs.LocalFileSystem(), store)
+    if isinstance(store, fs.FileSystem):
+        # It is one native call, since a stream that Python abandons is completed and kept.
+        fs.copy_files(local.as_posix(), path, fs.LocalFileSystem(), store)
+    else:
+        target.fs.put_file(str(local), path)
+    if not target.is_object_store:
+        target.fs.mv(path, target.path)
 
 
-def copy_permissions(old: Location, new: Location, most: int = 0o7777) -> None:
-    """Give a local file the mode, and as far as allowed the owners, of the one it will replace."""
-    if old.store or not os.path.isfile(old.path):
+def copy_permissions(old: Path, new: Path, most: int = 0o777) -> None:
+    """Give a file the mode, and as far as allowed the owners, of the one that it will replace."""
+    if not old.is_file():
         return
-    before = os.stat(old.path)
-    mode = stat.S_IMODE(before.st_mode) & most
-    if hasattr(os, "chown"):
-        with suppress(OSError):
-            os.chown(new.path, -1, before.st_gid)
-            os.chown(new.path, before.st_uid, -1)
-        if os.stat(new.path).st_gid != before.st_gid:
-            mode &= ~stat.S_IRWXG  # they were another group's rights
+    before = old.stat()
+    with suppress(OSError, AttributeError):  # Windows has no chown
+        os.chown(new, -1, before.st_gid)
+        os.chown(new, before.st_uid, -1)
+    if new.stat().st_gid != before.st_gid:
+        most &= ~stat.S_IRWXG  # they were another group's rights
     with suppress(OSError):  # some file systems have no modes
-        os.chmod(new.path, mode)
-
-
-def write_to(target: Location, data: bytes, mode: int = 0o666) -> None:
-    with staged(target, mode=mode) as local:
-        Path(local).write_bytes(data)
+        new.chmod(before.st_mode & most)

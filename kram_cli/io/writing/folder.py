@@ -6,335 +6,245 @@ shards into place only once they are all whole.
 
 import hashlib
 import json
-import os
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
-from pathlib import PurePosixPath
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import unquote
 
 from kram_cli.core.errors import KramError, TransientError
-from kram_cli.core.wording import listed
 from kram_cli.io import provenance
 from kram_cli.io.files.listing import MARKER, RUN_RECORD, File, is_hidden
-from kram_cli.io.files.location import Entry, Info, Location, failing_to
+from kram_cli.io.files.location import Entry, Location, failing_to
 from kram_cli.io.files.source import FileSource
 from kram_cli.io.stores import could_be_shard
 from kram_cli.io.writing import atomic
-from kram_cli.io.writing.formats import OutputFormat, format_of
-from kram_cli.io.writing.rows import Rows
-from kram_cli.io.writing.sink import FileSink
+from kram_cli.io.writing.sink import FileSink, format_of
 
 _STAGING = ".kram-new"
 _LOCK = ".kram.lock"
 _CHANGES = {"model": "the model", "settings": "an option or kram's version", "inputs": "the input"}
 
 
-@dataclass(frozen=True)
-class Owner:
-    """A run may write in a folder while the record there is its own.
+def shard_names(shards: Sequence[FileSource], kept: set[str]) -> list[str]:
+    """Return each shard's path in the output. A format that is only read becomes Parquet.
 
-    That stops what no lock does: a second run on an object store, and workers that outlive a run.
+    A folder such as `day=1` is a column, so it appears only if that column is kept. Shards are
+    numbered where they would otherwise share a path, or where their own names hold a column.
     """
+    paths = []
+    for shard in shards:
+        own = PurePosixPath(shard.relative)
+        folders = [p for p in own.parent.parts if "=" not in p or unquote(p.split("=")[0]) in kept]
+        name = own.name if format_of(own.name) else f"{own.stem}.parquet"
+        paths.append(PurePosixPath(*folders, name))
+    if len(set(paths)) < len(paths) or any("=" in path.name for path in paths):
+        for index, path in enumerate(paths):
+            extension = "".join(path.suffixes[-2:]) if path.suffix == ".gz" else path.suffix
+            paths[index] = path.with_name(f"part-{index:05}{extension}")
+    return [str(path) for path in paths]
 
-    folder: Location
-    digest: str
 
-    def is_current(self) -> bool:
-        place = self.folder / RUN_RECORD
-        start = f'{{"digest": "{self.digest}"'.encode()
-        return place.exists() and place.read(len(start)) == start
-
-    def check(self, written: Location | None = None) -> None:
-        """A file `written` after another run took over may have replaced one of that run's."""
-        if self.is_current():
-            return
-        for place in (written, self.folder / MARKER) if written else ():
-            with suppress(TransientError):
-                place.delete()
+def check_owner(folder: Location, digest: str) -> None:
+    """Stop what no lock does: a second run on a store, and a worker that outlives its run."""
+    record = folder / RUN_RECORD
+    if not (record.exists() and digest.encode() in record.read(100)):
         raise TransientError(
-            f"{self.folder} no longer has this run's {RUN_RECORD}. Either another run is writing "
-            "there, or a worker does not share this machine's storage and needs a network folder "
-            "or a URL."
+            f"{folder} no longer has this run's {RUN_RECORD}. Either another run is writing "
+            "there, or a worker does not share this machine's storage."
         )
 
 
-@dataclass
-class ShardSink(FileSink):
-    owner: Owner = field(kw_only=True)
-
-    def write(self, rows: Rows, confirm: Callable[[], None]) -> None:
-        """The folder confirms the input once, when all of its shards are written."""
-        self.owner.check()
-        with atomic.staged(self.place, self.owner.check) as path:
-            self.fill(path, rows)
-        self.owner.check(self.place)
-
-
 class OutputFolder:
-    """Within `opened`, call `whole_shards` and `start`, write to each `sink`, and `finish`."""
+    """Within `opened`, call `start`, write to each shard's `sink`, and call `finish`."""
 
-    def __init__(self, root: Location, shards: dict[str, FileSource], force: bool, resume: bool):
-        """`shards` has the input of each output, by its path within the folder."""
-        self.root = root
-        self.name = root.name
-        self.shards = shards
-        self._force = force
-        self._resume = resume
-        self._numbers = {name: str(index) for index, name in enumerate(shards)}
-        self._staging = root / _STAGING
-        self._is_staged = False
+    def __init__(self, root: Location, shards: dict[str, FileSource], record: dict[str, Any]):
+        """`record` has the `model` and the `settings`, which must be the same to resume."""
+        # Only a digest is stored, as the input's folders may be named after a column left out.
+        inputs = _digest([(s.relative, s.size, s.file.version) for s in shards.values()])
+        self._record = record | {"inputs": inputs, "shards": list(shards)}
+        self._numbers = {name: index for index, name in enumerate(shards)}
         self._is_resuming = False
-        self._may_undo = False
+        self.digest = _digest(self._record)
+        self.root = root
+        self.work = root
+        """Where the shards are being written."""
 
-    def sink(self, name: str) -> ShardSink:
-        return ShardSink(self._place(name), _format(name), owner=self._owner)
-
-    @property
-    def _owner(self) -> Owner:
-        return Owner(self._staging if self._is_staged else self.root, self._digest)
-
-    def _place(self, name: str) -> Location:
+    def sink(self, name: str) -> FileSink:
         """A staged shard has a bare number, so that no glob over the old output finds it."""
-        final = self.root / name
-        if not self._is_staged:
-            return final
-        return replace(final, path=(self._staging / self._numbers[name]).path)
+        place = self.root / name
+        if self.work != self.root:
+            place = replace(place, path=f"{self.work.path}/{self._numbers[name]}")
+        return FileSink(place, is_shard=True)
 
     @contextmanager
-    def opened(self, model: str, settings: dict[str, Any]) -> Iterator[None]:
-        """Take the folder for one run. Only a run with the same arguments can resume it."""
-        # Only digests are stored, as the input's folders may be named after a column left out.
-        inputs = {name: _digest([s.relative, s.fingerprint()]) for name, s in self.shards.items()}
-        self._record: dict[str, Any] = {"model": model, "settings": settings, "inputs": inputs}
-        self._record["shards"] = list(self.shards)
-        self._digest = _digest(self._record)
-        made = [] if self.root.exists() else [self.root]
-        self._make_folders([self.root])
-        lock = nullcontext(True) if self.root.store else atomic.locked((self.root / _LOCK).path)
-        try:
-            with lock as free:
-                if not free:
-                    raise KramError(f"Another run is writing {self.root}. Wait for it to end.")
-                self._decide()
+    def opened(self, force: bool, resume: bool) -> Iterator[None]:
+        """Take the folder for one run. After a failure, keep only what a resume can use."""
+        from filelock import FileLock, Timeout
+
+        with failing_to("write", self.root), ExitStack() as stack:
+            if not self.root.store:
+                if not self.root.exists():
+                    Path(self.root.path).mkdir(exist_ok=True)
+                    stack.callback(_remove_empty, [Path(self.root.path)])
+                lock = Path(self.root.path, _LOCK)
                 try:
-                    yield
-                except BaseException as error:
-                    with suppress(KramError):
-                        self._clean_up(error)
-                    raise
-        finally:
-            _remove_empty(made)
+                    stack.enter_context(FileLock(lock, timeout=0))
+                except Timeout:
+                    raise KramError(f"Another run is writing {self.root}. Wait for it.") from None
+                except (OSError, NotImplementedError):
+                    pass  # the file system has no locks, which leaves `check_owner`
+                stack.callback(lock.unlink, missing_ok=True)
+            self._decide(force, resume)
+            try:
+                yield
+            except BaseException as error:
+                with suppress(KramError):
+                    self._clean_up(error)
+                if isinstance(error, TransientError):
+                    raise TransientError(f"{error} Then add --resume to finish.") from error
+                raise
+
+    def _decide(self, force: bool, resume: bool) -> None:
+        """Refuse, or choose between going on, starting afresh and replacing."""
+        old = (self.root / RUN_RECORD).read_json()
+        staging = self.root / _STAGING
+        for folder in (self.root, staging) if resume else ():
+            if (
+                not self._is_resuming
+                and (folder / RUN_RECORD).read_json().get("digest") == self.digest
+            ):
+                self._is_resuming = True
+                self.work = folder
+        present = [name for name in _files(self.root) if not name.endswith(atomic.PARTIAL)]
+        if present and not (self._is_resuming or force):
+            changed = [what for key, what in _CHANGES.items() if old.get(key) != self._record[key]]
+            why = f"cannot be resumed, as {' and '.join(changed)} changed since it was begun"
+            finish = "finish it with --resume, " if not (changed or MARKER in present) else ""
+            raise KramError(
+                f"{self.root} {why if resume and old else 'exists and is not empty'}. Choose "
+                f"another name, {finish}or replace it with --force."
+            )
+        if self._own_files(old) and not self._is_resuming:
+            if self.root.store:
+                raise KramError(f"A store cannot replace {self.root} whole. Write a new folder.")
+            self.work = staging
+            shutil.rmtree(staging.path, ignore_errors=True)
+            Path(staging.path).mkdir(0o700)  # no more readable than what it will replace
+
+    def _own_files(self, old: dict[str, Any]) -> list[str]:
+        """Return the shards that are there. Refuse anything else that would pass for one."""
+        own = {*self._numbers, *old.get("shards", ()), *old.get("companions", ())}
+        suffixes = {PurePosixPath(name).suffix for name in self._numbers}
+        files = _files(self.root)
+        for name, is_link in files.items():
+            path = PurePosixPath(name)
+            is_foreign = not (is_link or name in own or is_hidden(path.name))
+            file = File(self.root / name, "", 0)
+            if is_link or (is_foreign and (path.suffix in suffixes or could_be_shard(file))):
+                raise KramError(
+                    f"{self.root} holds {'the link ' if is_link else ''}{name!r}, which kram did "
+                    "not write and will not delete, and which would pass for a part of the "
+                    "output. Remove it, or choose another folder."
+                )
+        return [name for name in files if name in own]
 
     def whole_shards(self) -> dict[str, int]:
         """Return the rows in each shard that an earlier start of this run left, and that opens."""
         rows = {}
-        for name, info in self._written().items() if self._is_resuming else ():
-            source = FileSource(File(self._place(name), "", info.size))
+        for name in self._numbers if self._is_resuming else ():
+            sink = self.sink(name)
+            source = FileSource(File(sink.place, "", sink.place.info().size))
             with suppress(KramError), source.open() as table:
                 models = [record["model"] for record in provenance.inside(table.schema)]
-                if self._record["model"] in models or not _format(name).holds_record:
+                if self._record["model"] in models or not sink.format.holds_record:
                     rows[name] = table.length(table.schema.names[0])
         return rows
 
-    def start(self, done: Collection[str]) -> None:
-        """Make ready for the shards that are not `done`."""
-        if self._is_staged and not done:
-            self._remove_staging()
-        if len(done) < len(self.shards):
-            self._may_undo = not done
-            if not self._is_staged:
-                self._delete([MARKER])
-            for name in self._written().keys() - done:
-                self._place(name).delete()
-            self._make_folders({self._place(name).parent for name in self.shards})
-            self._write_record(self._owner.folder)
-        self._remove_partial_files()
+    def start(self, missing: Sequence[str]) -> None:
+        """Make ready to write the shards that are missing."""
+        if missing and (self.work / MARKER).exists():
+            (self.work / MARKER).delete()
+        for folder in {self.sink(name).place.parent for name in missing}:
+            if not folder.store:
+                Path(folder.path).mkdir(parents=True, exist_ok=True)
+            elif not folder.is_object_store:
+                folder.fs.makedirs(folder.path, exist_ok=True)
+        if not self._is_resuming:
+            self._write_record()
 
     def finish(self, erased_by: list[provenance.Record]) -> None:
         """Put the shards in place, add the provenance of them all, and write the marker."""
-        self._owner.check()
-        self._check_complete()
-        if self._is_staged:
+        check_owner(self.work, self.digest)
+        if self.work != self.root:
             self._replace_old_output()
-        self._remove_staging()
+        if not self.root.store:
+            shutil.rmtree((self.root / _STAGING).path, ignore_errors=True)
         self._remove_partial_files()
-        entries = self._check_contents(self._record)
-        self._check_complete()
-        if MARKER not in entries:
-            self._owner.check()
-            self._write_record(self.root, erased_by=erased_by)
-            atomic.write_to(self.root / MARKER, b"")
-            self._owner.check(self.root / MARKER)
-
-    def _decide(self) -> None:
-        """Refuse, or choose between going on, starting afresh and replacing."""
-        old = (self.root / RUN_RECORD).read_json()
-        in_place = self._resume and Owner(self.root, self._digest).is_current()
-        in_staging = self._resume and Owner(self._staging, self._digest).is_current()
-        self._is_resuming = in_place or in_staging
-        present = [
-            name
-            for name, info in self._entries().items()
-            if info.kind is not Entry.FOLDER and not _is_partial(name)
-        ]
-        if self._resume and old and not (self._is_resuming or self._force):
-            changed = [what for key, what in _CHANGES.items() if old.get(key) != self._record[key]]
-            raise KramError(
-                f"Cannot resume {self.root}: {' and '.join(changed) or 'its record'} changed since "
-                "it was begun. Start again with --force."
-            )
-        if present and not (self._is_resuming or self._force):
-            finish = "finish it with --resume, " if old and MARKER not in present else ""
-            raise KramError(
-                f"{self.root} exists and is not empty. Choose another name, {finish}or replace it "
-                "with --force."
-            )
-        self._check_contents(old)
-        if not in_place:
-            self._is_staged = in_staging or not self._own_files(old).isdisjoint(present)
-
-    def _own_files(self, old: dict[str, Any]) -> set[str]:
-        """Return the files that an earlier run wrote, and those that this one will."""
-        earlier = [old.get("shards"), old.get("companions")]  # version 0.4 wrote companions
-        lists = [self._record["shards"], *(each for each in earlier if isinstance(each, list))]
-        return {str(name) for names in lists for name in names}
-
-    def _check_contents(self, old: dict[str, Any]) -> dict[str, Info]:
-        """Refuse whatever would pass for an erased shard, and return the folder's entries."""
-        entries = self._entries()
-        own = self._own_files(old)
-        suffixes = {PurePosixPath(name).suffix for name in self.shards}
-        for name, info in entries.items():
-            path = PurePosixPath(name)
-            if info.kind is not Entry.FILE:
-                in_the_way = info.is_link or name in self.shards
-            elif name in own or is_hidden(path.name):
-                in_the_way = info.is_link and name in own
-            else:
-                file = File(self.root / name, "", 0)
-                in_the_way = path.suffix in suffixes or could_be_shard(file)
-            if in_the_way:
-                raise KramError(
-                    f"{self.root} holds {'the link ' if info.is_link else ''}{name!r}, which kram "
-                    "did not write and will not delete, and which would pass for a part of the "
-                    "output. Remove it, or choose another folder."
-                )
-        return entries
-
-    def _check_complete(self) -> None:
-        if absent := self.shards.keys() - self._written().keys():
-            raise TransientError(
-                f"{self.root} lacks {listed(sorted(absent), most=4)}, though it was written. "
-                "Check that nothing else changes that folder."
-            )
+        if absent := self._numbers.keys() - self._own_files({}):
+            raise TransientError(f"{self.root / min(absent)} was written, and has been removed.")
+        self._write_record(erased_by=erased_by)
+        with atomic.staged(self.root / MARKER, lambda: check_owner(self.root, self.digest)):
+            pass
 
     def _replace_old_output(self) -> None:
         """No old shard is left by the time the record is the new one, or a resume would keep it."""
-        old = (self.root / RUN_RECORD).read_json()
-        stale = sorted(self._own_files(old) & self._check_contents(old).keys())
-        staged = {name: self._place(name) for name in self.shards}
-        for name in stale:
-            atomic.check_parent(self.root / name)
-            if name in staged:
-                atomic.copy_permissions(self.root / name, staged[name])
-        self._may_undo = False
-        checksums = [str(path.with_name(f".{path.name}.crc")) for path in map(PurePosixPath, stale)]
-        self._delete([MARKER, *stale, *checksums])  # Hadoop would check the new against the old
-        self._write_record(self.root)
-        self._is_staged = False
-        self._make_folders({self._place(name).parent for name in staged})
-        for name, source in staged.items():
-            self._owner.check()
-            atomic.move(source, self._place(name))
-            self._owner.check(self._place(name))
-        self._remove_empty_above(stale)
+        root = Path(self.root.path)
+        old = [root / name for name in self._own_files((self.root / RUN_RECORD).read_json())]
+        moves = {Path(self.sink(name).place.path): root / name for name in self._numbers}
+        for new, final in moves.items():
+            atomic.copy_permissions(final, new)
+        self.work = self.root
+        self._is_resuming = True  # there is no way back from here
+        checksums = [path.with_name(f".{path.name}.crc") for path in old]  # Hadoop's
+        for path in (root / MARKER, *old, *checksums):
+            path.unlink(missing_ok=True)
+        self._write_record()
+        for new, final in moves.items():
+            final.parent.mkdir(parents=True, exist_ok=True)
+            new.replace(final)
+        _remove_empty(above for path in old for above in path.parents if root in above.parents)
 
     def _clean_up(self, error: BaseException) -> None:
-        """After a failure, keep only what a resume can use. Bad input would never finish."""
-        if not self._owner.is_current():
-            return
+        check_owner(self.work, self.digest)
         self._remove_partial_files()
-        is_transient = isinstance(error, TransientError)
-        is_bad_input = isinstance(error, KramError) and not is_transient
-        if self._may_undo and (is_bad_input or not self._written()):
-            self._remove_staging()
-            self._delete([] if self._is_staged else [*self.shards, RUN_RECORD])
-            self._remove_empty_above(self.shards)
-        elif is_transient:
-            error.args = (f"{error} Then add --resume to finish {self.root}.",)
-
-    def _entries(self, prefix: str = "") -> dict[str, Info]:
-        """Return all that is in the folder, but for the staged files and what lies beyond links."""
-        entries = {}
-        for name, info in (self.root / prefix if prefix else self.root).children().items():
-            path = f"{prefix}/{name}" if prefix else name
-            if path not in (_STAGING, _LOCK) and info.kind is not Entry.NOTHING:
-                entries[path] = info
-                if info.kind is Entry.FOLDER and not info.is_link:
-                    entries |= self._entries(path)
-        return entries
-
-    def _written(self) -> dict[str, Info]:
-        """Return the shards that are at their place."""
-        found = self._staging.children() if self._is_staged else self._entries()
-        keys = self._numbers if self._is_staged else {name: name for name in self.shards}
-        return {name: found[key] for name, key in keys.items() if key in found}
-
-    def _write_record(self, folder: Location, **more: Any) -> None:
-        record = {"digest": self._digest} | self._record | more  # `Owner` reads only the start
-        atomic.write_to(folder / RUN_RECORD, json.dumps(record).encode())
-
-    def _delete(self, names: Iterable[str]) -> None:
-        entries = self._entries()
-        for name in names:
-            if name in entries:
-                (self.root / name).delete()
+        is_bad_input = isinstance(error, KramError) and not isinstance(error, TransientError)
+        if is_bad_input and not self._is_resuming:
+            for name in [*_files(self.work).keys() & {*self._numbers}, RUN_RECORD]:
+                (self.work / name).delete()
+            if not self.root.store:
+                root = Path(self.root.path)
+                shutil.rmtree(root / _STAGING, ignore_errors=True)
+                _remove_empty(root / up for name in self._numbers for up in Path(name).parents[:-1])
 
     def _remove_partial_files(self) -> None:
-        staged = [f"{_STAGING}/{name}" for name in self._staging.children()]
-        for name in filter(_is_partial, [*self._entries(), *staged]):
-            with suppress(TransientError):  # its writer may have just deleted it
-                (self.root / name).delete()
+        for name in _files(self.work):
+            if name.endswith(atomic.PARTIAL) and is_hidden(PurePosixPath(name).name):
+                (self.work / name).delete()
 
-    def _remove_staging(self) -> None:
-        if self._staging.info().is_link:
-            self._staging.delete()
-        for name in self._staging.children():
-            (self._staging / name).delete()
-        _remove_empty([self._staging])
-
-    def _make_folders(self, folders: Iterable[Location]) -> None:
-        for folder in () if self.root.is_object_store else folders:
-            with failing_to("write", folder):
-                if folder.store:
-                    folder.fs.makedirs(folder.path, exist_ok=True)
-                else:  # staged shards must be no more readable than those they will replace
-                    mode = 0o700 if folder.base == _STAGING else 0o777
-                    os.makedirs(folder.path, mode, exist_ok=True)
-
-    def _remove_empty_above(self, names: Iterable[str]) -> None:
-        above = (folder for name in names for folder in PurePosixPath(name).parents[:-1])
-        _remove_empty(self.root / str(folder) for folder in above)
-
-
-def _format(name: str) -> OutputFormat:
-    found = format_of(name)
-    assert found is not None
-    return found
+    def _write_record(self, **more: Any) -> None:
+        with atomic.staged(self.work / RUN_RECORD) as path:  # `check_owner` reads only its start
+            path.write_text(json.dumps({"digest": self.digest} | self._record | more))
 
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _is_partial(name: str) -> bool:
-    return bool(atomic.PARTIAL.fullmatch(PurePosixPath(name).name))
+def _files(folder: Location) -> dict[str, bool]:
+    """Return the path of each file and link under a folder, and whether it is a link."""
+    files: dict[str, bool] = {}
+    for name, info in folder.children().items():
+        if info.kind is Entry.FOLDER and not info.is_link and name != _STAGING:
+            files |= {f"{name}/{path}": link for path, link in _files(folder / name).items()}
+        elif info.is_link or name not in (_STAGING, _LOCK):
+            files[name] = info.is_link
+    return files
 
 
-def _remove_empty(folders: Iterable[Location]) -> None:
-    """Remove those of some folders that are empty, or become so."""
-    for folder in sorted(set(folders), key=lambda each: each.path, reverse=True):
-        with suppress(OSError, TransientError):
-            if folder.is_folder() and not folder.children():
-                (folder.fs.rmdir if folder.store else os.rmdir)(folder.path)
+def _remove_empty(folders: Iterable[Path]) -> None:
+    for folder in sorted(set(folders), reverse=True):
+        with suppress(OSError):
+            folder.rmdir()

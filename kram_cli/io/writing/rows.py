@@ -1,12 +1,15 @@
 """The rows that a writer is given, and the conversions of cells that writers share."""
 
+import datetime
+import decimal
+import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from kram_cli.core.errors import KramError
 
@@ -15,8 +18,6 @@ from kram_cli.core.errors import KramError
 class Rows:
     """The contents of one output, to be read once."""
 
-    name: str
-    """The output's name. A writer is given another path, which is renamed when it is whole."""
     schema: pa.Schema
     vector_column: str
     """The column that holds the vectors, as lists of a fixed size."""
@@ -25,10 +26,12 @@ class Rows:
     """Return the provenance as JSON. Its counts are final once the batches have been read."""
     coordinate_columns: tuple[str, ...] = ()
     """The input's columns for the vectors, if it has one for each coordinate."""
+    name: str = ""
+    """A file's final name, in lower case."""
 
-    @property
-    def kept_columns(self) -> list[str]:
-        return [name for name in self.schema.names if name != self.vector_column]
+    def with_empty_first(self) -> Iterator[pa.RecordBatch]:
+        """Return the batches after an empty one, from which a writer can take the types."""
+        return chain([pa.RecordBatch.from_pylist([], self.schema)], self.batches)
 
 
 @contextmanager
@@ -39,7 +42,7 @@ def converting(name: str) -> Iterator[None]:
     except (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise KramError(
             f"The output cannot hold the column {name!r} exactly: {str(error)[:300].rstrip('.')}. "
-            "Write a .parquet file, or do not keep that column."
+            "Write another format, such as .parquet, or do not keep that column."
         ) from error
 
 
@@ -59,8 +62,27 @@ def as_text(column: pa.Array) -> pa.Array:
     return column.cast(pa.string())
 
 
-def vectors_as_text(vectors: pa.Array) -> pa.Array:
-    """Return each vector as `[1.5,2]`, which is both JSON and pgvector's own form."""
-    numbers = pa.FixedSizeListArray.from_arrays(as_text(vectors.flatten()), vectors.type.list_size)
-    joined = pc.binary_join(numbers.cast(pa.list_(pa.string())), ",")
-    return pc.binary_join_element_wise("[", joined, "]", "")
+def is_number(kind: pa.DataType) -> bool:
+    """Return whether a type is written in text formats without quotes."""
+    is_float = kind in (pa.float32(), pa.float64())
+    return bool(is_float or pa.types.is_integer(kind) or pa.types.is_decimal(kind))
+
+
+def as_json(column: pa.Array) -> list[str | None]:
+    """Return each cell as JSON, or None for a null. NaN and infinity are refused."""
+    kind = column.type
+    if pa.types.is_decimal(kind):
+        return as_text(column).to_pylist()
+    if not (pa.types.is_nested(kind) or pa.types.is_floating(kind)):
+        column = column if is_number(kind) or kind == pa.bool_() else as_text(column)
+    encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_json_value)
+    return [None if cell is None else encoder.encode(cell) for cell in column.to_pylist()]
+
+
+def _json_value(value: object) -> str | int:
+    """Return a value inside a list or a struct in a type that JSON has."""
+    if isinstance(value, decimal.Decimal) and value == int(value):
+        return int(value)
+    if isinstance(value, (datetime.date, datetime.time, decimal.Decimal, uuid.UUID)):
+        return str(value)
+    raise TypeError(f"JSON has no type like {type(value).__name__}")

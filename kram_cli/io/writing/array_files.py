@@ -2,53 +2,52 @@
 
 import io
 import math
-import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain
+from pathlib import Path
 from typing import IO, Any
 from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.lib import format as npy_format
 
 from kram_cli.io.interfaces import PROVENANCE
-from kram_cli.io.writing.prefetch import helper_thread
+from kram_cli.io.writing.executors import helper_thread
 from kram_cli.io.writing.rows import Rows, as_text, converting
 
-_CHUNK_VALUES = 1 << 16
+_CHUNK_VALUES = 1 << 14
 _LONGEST_NPZ_TEXT = 4096
 """NumPy pads every text in an array to the longest, at four bytes for each character."""
 
 
-def _as_array(column: pa.Array, has_dates: bool = False) -> np.ndarray:
-    """Return numbers as they are, and other single values as text."""
+def _as_array(column: pa.Array, for_numpy: bool) -> np.ndarray:
+    """Return numbers as they are, and other single values as text. NumPy also has dates."""
     kind = column.type
     if column.null_count:
         raise ValueError("an array has no way to mark its missing values")
     if pa.types.is_fixed_size_list(kind):
-        items = _as_array(column.flatten(), has_dates)
+        items = _as_array(column.flatten(), for_numpy)
         return items.reshape(len(column), kind.list_size, *items.shape[1:])
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
     is_date = pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and not kind.tz)
-    if not (is_number or (has_dates and is_date)):
-        column = as_text(column)
-        if pc.match_substring(column, "\0").true_count:
-            raise ValueError("an array's text cannot have a NUL character")
-    return column.to_numpy(zero_copy_only=False)
+    if is_number or (for_numpy and is_date):
+        return column.to_numpy(zero_copy_only=False)
+    texts = as_text(column).to_pylist()
+    if any("\0" in text or (for_numpy and len(text) > _LONGEST_NPZ_TEXT) for text in texts):
+        raise ValueError(f"a text has a NUL character, or over {_LONGEST_NPZ_TEXT:,} characters")
+    return np.array(texts, str if for_numpy else object)
 
 
-def _arrays(rows: Rows, has_dates: bool = False) -> Iterator[dict[str, np.ndarray]]:
+def _arrays(rows: Rows, for_numpy: bool = True) -> Iterator[dict[str, np.ndarray]]:
     """Yield each batch's arrays by name. The first batch is empty, and gives the types."""
-    empty = pa.RecordBatch.from_pylist([], rows.schema)
-    for batch in chain([empty], rows.batches):
+    for batch in rows.with_empty_first():
         arrays = {}
         for name in batch.schema.names:
             with converting(name):
-                arrays[name] = _as_array(batch[name], has_dates)
+                arrays[name] = _as_array(batch[name], for_numpy)
         yield arrays
 
 
@@ -58,7 +57,7 @@ def _write_npy_header(file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...]) 
     npy_format.write_array_header_1_0(file, header)
 
 
-def write_npy(path: str, rows: Rows) -> None:
+def write_npy(path: Path, rows: Rows) -> None:
     parts = (arrays[rows.vector_column] for arrays in _arrays(rows))
     empty = next(parts)
     count = 0
@@ -71,49 +70,28 @@ def write_npy(path: str, rows: Rows) -> None:
         _write_npy_header(file, empty.dtype, (count, empty.shape[1]))
 
 
-def write_npz(path: str, rows: Rows) -> None:
-    """A zip file takes one array after another, so each waits in a temporary file."""
+def write_npz(path: Path, rows: Rows) -> None:
+    """A zip file takes one array after another, so the parts of each wait in a temporary file."""
     with ExitStack() as stack:
-        folder = os.path.dirname(path)
-        spools = {
-            name: _Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder)))
-            for name in rows.schema.names
-        }
-        for arrays in _arrays(rows, has_dates=True):
+        names = rows.schema.names
+        spools = {n: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for n in names}
+        parts = defaultdict(list)
+        for arrays in _arrays(rows):
             for name, array in arrays.items():
-                with converting(name):
-                    spools[name].add(array)
+                np.save(spools[name], array)
+                parts[name].append((array.dtype, array.shape))
         archive = stack.enter_context(ZipFile(path, "w"))
         archive.comment = rows.record().encode()
         for name, spool in spools.items():
+            dtypes, shapes = zip(*parts[name], strict=True)
+            widest = max(dtypes, key=lambda dtype: dtype.itemsize)
+            count = sum(shape[0] for shape in shapes)
+            spool.seek(0)
             # A bare ZipInfo has a fixed date, so that the same rows give the same bytes.
             with archive.open(ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                spool.copy_to(member)
-
-
-class _Spool:
-    """The parts of one array, kept in a file until its length and its type are known."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._dtypes: list[np.dtype] = []
-        self._shape: tuple[int, ...] = (0,)
-
-    def add(self, part: np.ndarray) -> None:
-        if part.dtype == object:
-            if max(map(len, part.flat), default=0) > _LONGEST_NPZ_TEXT:
-                raise ValueError(f"one of its texts has over {_LONGEST_NPZ_TEXT:,} characters")
-            part = part.astype(str)
-        np.save(self._file, part)
-        self._dtypes.append(part.dtype)
-        self._shape = (self._shape[0] + len(part), *part.shape[1:])
-
-    def copy_to(self, file: IO[bytes]) -> None:
-        widest = max(self._dtypes, key=lambda dtype: dtype.itemsize)
-        _write_npy_header(file, widest, self._shape)
-        self._file.seek(0)
-        for _ in self._dtypes:
-            file.write(np.load(self._file).astype(widest, copy=False).tobytes())
+                _write_npy_header(member, widest, (count, *shapes[0][1:]))
+                for _ in shapes:
+                    member.write(np.load(spool).astype(widest, copy=False).tobytes())
 
 
 class _GuardedFile(io.FileIO):
@@ -138,7 +116,7 @@ class _GuardedFile(io.FileIO):
             return 0
 
 
-def write_hdf5(path: str, rows: Rows) -> None:
+def write_hdf5(path: Path, rows: Rows) -> None:
     # The work has a thread of its own, where Ctrl-C cannot land inside one of HDF5's calls.
     with _GuardedFile(path, "w+") as file, helper_thread() as thread:
         try:
@@ -152,7 +130,7 @@ def write_hdf5(path: str, rows: Rows) -> None:
 def _fill_hdf5(file: _GuardedFile, rows: Rows) -> None:
     import h5py
 
-    batches = _arrays(rows)
+    batches = _arrays(rows, for_numpy=False)
     with h5py.File(file, "w") as root:
         datasets = {}
         for name, empty in next(batches).items():
@@ -162,11 +140,9 @@ def _fill_hdf5(file: _GuardedFile, rows: Rows) -> None:
                     name,
                     shape=empty.shape,
                     dtype=h5py.string_dtype() if empty.dtype == object else empty.dtype,
-                    chunks=(max(1, _CHUNK_VALUES // math.prod(inner)) if inner else 4096, *inner),
+                    chunks=(max(1, _CHUNK_VALUES // math.prod(inner)), *inner),
                     maxshape=(None, *inner),
                 )
-                if datasets[name].name != f"/{name}":
-                    raise ValueError("HDF5 would change its name")
         for arrays in batches:
             if file.failure:
                 return

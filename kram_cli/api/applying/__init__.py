@@ -1,0 +1,1 @@
+"""Applying a model to stored rows: the work of `kram apply`."""
