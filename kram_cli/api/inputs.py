@@ -1,10 +1,11 @@
-"""The arguments of the Python API, turned into the columns that `build_dataset` checks."""
+"""The arguments of the Python API, read as the columns of a file are."""
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -12,8 +13,6 @@ from kram_cli.core.errors import KramError
 from kram_cli.core.runtime import torch_defaults
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     import numpy as np
     from numpy.typing import ArrayLike
 
@@ -24,9 +23,17 @@ if TYPE_CHECKING:
     Labels = ArrayLike | Mapping[str, ArrayLike]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_PLURALS = {"group": "groups", "concept": "concepts", "task": "tasks", "id": "ids"}
-_KEYWORDS = _PLURALS | {"lambda": "lambda_", "by-position": "by_position=True"}
 _FLAG = r"(?<![\w'-])--"
+_VALUE = r"""('[^']*'|"[^"]*"|-?\d[\d.e+-]*(?<=\d))"""
+_REWORDINGS = {
+    rf"(?<=\.) [^.]*{_FLAG}(embedding|labels|max-rows|force|verbose)\b[^.]*\.": "",
+    r"repeat --concept for": "give a concept for",
+    rf"{_FLAG}missing {_VALUE}": r"`missing=[\1]`",
+    r"\]` `missing=\[": ", ",
+    rf"{_FLAG}by-position": "`by_position=True`",
+    rf"{_FLAG}(group|concept|task|id)\b( COLUMN)?": r"`\1s`",
+    rf"{_FLAG}lambda\b": "`lambda_`",
+}
 
 
 def public(function: Function) -> Function:
@@ -49,24 +56,11 @@ def public(function: Function) -> Function:
 
 
 def without_flags(message: str) -> str:
-    """Reword a message for Python: `--missing -99` becomes `missing=[-99]`.
-
-    Advice on options that only files have, such as `--embedding`, is left out.
-    """
-    first, *advice = re.split(r"(?<=\.) (?=[A-Z-])", message)
-    for_files = re.compile(rf"{_FLAG}(embedding|labels|max-rows|force|verbose)\b")
-    message = " ".join([first, *(each for each in advice if not for_files.search(each))])
-    message = message.replace("repeat --concept for", "give a concept for")
-    value = r"""'[^']*'|"[^"]*"|-?\d[\d.e+-]*(?<=\d)"""
-
-    def as_list(flags: re.Match[str]) -> str:
-        return f"`missing=[{', '.join(re.findall(f'--missing ({value})', flags[0]))}]`"
-
-    def as_keyword(flag: re.Match[str]) -> str:
-        return f"`{_KEYWORDS.get(flag[1], flag[1].replace('-', '_'))}`"
-
-    message = re.sub(rf"{_FLAG}missing ({value})( --missing ({value}))*", as_list, message)
-    return re.sub(rf"{_FLAG}([a-z][a-z-]*)(?: (?:COLUMN|FILE|INPUT)\b)?", as_keyword, message)
+    """Reword a message for Python, and leave out its advice on options that only files have."""
+    for pattern, replacement in _REWORDINGS.items():
+        message = re.sub(pattern, replacement, message)
+    flag = rf"{_FLAG}([a-z][a-z-]*)( (COLUMN|FILE|INPUT)\b)?"
+    return re.sub(flag, lambda found: f"`{found[1].replace('-', '_')}`", message)
 
 
 def as_dataset(
@@ -85,41 +79,50 @@ def as_dataset(
     skip: Callable[[np.ndarray], np.ndarray] | None = None,
     like: Sequence[Concept] = (),
 ) -> Dataset:
-    """Check the arguments as the commands check a file. `like` is as in the loader's `Request`."""
-    from dataclasses import replace
-
-    from kram_cli.data.arguments import ArgumentReader, gatherer, pandas_order
+    """Check the arguments as the commands check a file. `Selection` explains `skip` and `like`."""
+    from kram_cli.data.arguments import Arguments, shuffled_index
     from kram_cli.data.arrays import as_numbers, as_rows
-    from kram_cli.data.building import Columns, Selection, build_dataset
+    from kram_cli.data.building import Selection, build_dataset, with_people
+    from kram_cli.data.dataset import Dataset
+    from kram_cli.data.doubts import Facts
 
     stored = as_numbers(x)
     vectors = as_rows(stored)
-    raw = None if original is None else as_rows(original, "original")
-    reader = ArgumentReader(len(vectors), missing)
-    if raw is not None:
-        reader.check_length(raw, "original")
-    paired = {"x": x, "concepts": concepts, "tasks": tasks, "by": by, "original": original}
-    paired |= {"groups": groups, "match": match, "ids": ids, "text": text}
-    columns = Columns(
-        rows=len(vectors),
-        vectors=gatherer(vectors),
-        batches=lambda: [vectors],
-        floats=stored.dtype.kind == "f",
-        concepts=reader.like(concepts, like) if like else reader.labels(concepts, "concept"),
-        tasks=reader.labels(tasks, "task"),
-        by=reader.labels(by, "by", "categorical"),
-        groups=reader.keys(groups, "groups"),
-        matches=reader.keys(match, "match"),
-        ids=reader.ids(ids),
-        texts=None if text is None else gatherer(reader.texts(text, "text")),
-        original=None if raw is None else gatherer(raw),
-        order_confirmed=by_position,
-        shuffled_index=None if by_position else pandas_order(paired),
+    reader = Arguments(len(vectors), missing)
+    fields = {
+        "vectors": vectors,
+        "ids": reader.text(ids, "ids", ""),
+        "texts": reader.text(text, "text"),
+    }
+    if original is not None:
+        fields["original"] = reader.counted(as_rows(original, "original"), "original")
+    whole = Dataset(
+        vectors=vectors[:, :0],
+        concepts=reader.concepts(concepts, "concept", like=like),
+        tasks=reader.concepts(tasks, "task"),
+        by=reader.concepts(by, "by", "categorical"),
+        groups=reader.codes(groups, "groups"),
+        groups_are_visible=groups is not None,
+        matches=reader.codes(match, "match"),
     )
-    data = build_dataset(columns, Selection(skip=skip))
-    warnings = tuple(map(without_flags, data.warnings))
+    paired = [concepts, tasks, by, groups, match, ids, text, original]
+    shuffled = None if by_position else shuffled_index(x, paired)
+
+    def read(rows: np.ndarray) -> dict[str, Any]:
+        chosen = rows if len(rows) < len(vectors) else slice(None)  # A slice copies nothing.
+        return {name: values[chosen] for name, values in fields.items() if values is not None}
+
+    data = build_dataset(
+        with_people(whole, reader.text(ids, "ids"), visible=True),
+        Selection(skip=skip, like=tuple(like)),
+        [vectors],
+        read,
+        Facts(stored.dtype.kind == "f", by_position, shuffled),
+    )
     doubts = tuple(map(without_flags, data.blocking_warnings))
-    return replace(data, warnings=warnings, blocking_warnings=doubts)
+    return replace(
+        data, warnings=tuple(map(without_flags, data.warnings)), blocking_warnings=doubts
+    )
 
 
 def as_queries(vectors: Any, qrels: Any) -> Queries:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit
 
-from kram_cli.api.aligning import AlignOptions, align_spaces
+from kram_cli.api.aligning import align_spaces
 from kram_cli.api.fitting.public import load
 from kram_cli.cli import options as shared
 from kram_cli.cli.options import SEARCH, option
@@ -71,29 +71,20 @@ def align(
         match=match,
     )
     loader = Loader(before, request)
-    columns = loader.columns()
-    pairs = loader.pairs
-    assert pairs
-    unpaired = (*pairs.unpaired(pairs.first, "partner"), *pairs.unpaired(pairs.second, "original"))
-    columns = replace(columns, doubts=(*columns.doubts, *unpaired))
-    for note in loader.notes():
+    rows, pair_numbers = loader.paired()
+    for note in rows.notes:
         terminal.detail(note)
-    options = AlignOptions(
-        ks=ks or ["10"],
-        metric=metric,
-        queries=queries,
-        searches=searches.load(id_column and id_column.partition("=")[0], pairs.first.width),
-        model=load(model) if model else None,
-        min_score=min_score,
-        min_recall=min_recall,
-        seed=seed,
-    )
-    ours, theirs = pairs.pair_numbers()
-    spaces = VectorSpace(pairs.first.batches, ours), VectorSpace(pairs.second.batches, theirs)
+    own = searches.load(id_column and id_column.partition("=")[0], loader.input.width)
+    eraser = load(model) if model else None
+    first, second = map(VectorSpace, (each.batches for each in loader.inputs), pair_numbers)
     with terminal.progress() as progress:
-        result = align_spaces(*spaces, columns, options, progress)
-    pairs.first.check_unchanged()
-    pairs.second.check_unchanged()
+        progress("Searching", 0)
+        result = align_spaces(
+            (first, second), rows, ks or ["10"], metric, queries, own, eraser, min_recall, seed
+        )
+    for each in loader.inputs:
+        each.check_unchanged()
+    result = replace(result, min_score=min_score, warnings=rows.blocking_warnings)
     terminal.tell((), result.warnings)
     terminal.result(result.to_dict(), *alignment_views(result, verbose))
     raise Exit(GATE_CODES[result.verdict or "pass"])

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast, get_args
 
@@ -14,11 +13,7 @@ import pyarrow as pa
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_CLASSES, MAX_COORDINATES
 from kram_cli.core.wording import counted, listed
-from kram_cli.data.labels import Kind, distinct, has_label, read_labels
-from kram_cli.data.spelled_numbers import FEW_VALUES
-
-_SPACING = re.compile(r"(?<!\d)[\s_]|[\s_](?!\d)")
-"""A space between two digits is not mere spacing, since "1 2" is not "12"."""
+from kram_cli.data.labels import FEW_VALUES, Kind, distinct, has_label, read_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +27,10 @@ class Concept:
     levels: tuple[str, ...]
     """The names of the classes, sorted, or of the k coordinates."""
     columns: tuple[str, ...]
-    """The columns that it was read from."""
     parts: tuple[Concept, ...] = ()
     """For `a+b`, the concepts whose combinations are its classes."""
+    stated: bool = False
+    """The user gave its kind, which was therefore not inferred."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -45,12 +41,10 @@ class Concept:
 
     @property
     def labelled(self) -> np.ndarray:
-        """(n,) True for rows with a label. A vector needs all of its coordinates."""
         return self.values >= 0 if self.categorical else has_label(self.values)
 
     @property
     def summary(self) -> str:
-        """The words that follow "It is", such as "categorical, with 2 classes"."""
         if self.categorical:
             return f"categorical, with {len(self.levels):,} classes"
         if self.kind == "continuous":
@@ -71,16 +65,22 @@ class Concept:
         parts = tuple(part.take(rows) for part in self.parts)
         return replace(self, values=self.values[rows], parts=parts)
 
+    def only(self, kept: np.ndarray) -> Concept:
+        """Return the concept with labels only on the rows that are True in `kept`."""
+        values = np.where(kept, self.values.T, -1 if self.categorical else np.nan).T
+        return replace(self, values=values, parts=tuple(part.only(kept) for part in self.parts))
+
     def unlabelled(self, rows: int) -> Concept:
         """Return the concept on so many rows without a label. Its values take no memory."""
         values = np.broadcast_to(-1 if self.categorical else np.nan, (rows, *self.values.shape[1:]))
         return replace(self, values=values, parts=tuple(p.unlabelled(rows) for p in self.parts))
 
-    def only(self, kept: np.ndarray) -> Concept:
-        """Return the concept with labels only on the rows that are True in `kept`."""
-        values = self.values.copy()
-        values[~kept] = -1 if self.categorical else np.nan
-        return replace(self, values=values, parts=tuple(part.only(kept) for part in self.parts))
+    def without_empty_classes(self) -> Concept:
+        if not self.categorical:
+            return self
+        used = np.unique(self.values[self.labelled])
+        values = np.where(self.labelled, used.searchsorted(self.values), -1)
+        return replace(self, values=values, levels=tuple(self.levels[code] for code in used))
 
 
 def parse_spec(spec: str) -> tuple[str, Kind | None]:
@@ -89,136 +89,120 @@ def parse_spec(spec: str) -> tuple[str, Kind | None]:
     return (name, cast(Kind, kind)) if colon and kind in get_args(Kind) else (spec, None)
 
 
+def concept_of(
+    name: str,
+    columns: Mapping[str, np.ndarray],
+    kind: Kind | None,
+    combined: bool = False,
+    like: Concept | None = None,
+) -> Concept:
+    """Build a concept from its columns' labels, which are its coordinates unless `combined`.
+
+    With `like`, the labels are coded in that concept's kind and classes.
+    """
+    parts: tuple[Concept, ...] = ()
+    if combined and like:
+        parts = tuple(map(_coded_like, like.parts, columns.values()))
+    elif combined:
+        parts = tuple(make_concept(*column) for column in columns.items())
+    first, *others = [_combinations(name, parts)] if parts else columns.values()
+    labels = np.column_stack([first, *others]) if others else first
+    concept = _coded_like(like, labels) if like else make_concept(name, labels, kind, [*columns])
+    return replace(concept, parts=parts)
+
+
 def make_concept(
-    name: str, values: Any, kind: Kind | None = None, columns: Sequence[str] | None = None
+    name: str, values: Any, kind: Kind | None = None, columns: Sequence[str] = ()
 ) -> Concept:
     """Build a concept from (n,) or (n, k) labels, in which None and NaN mean no label."""
-    labels = read_labels(values, kind, where=repr(name))
-    columns = (name,) if columns is None else tuple(columns)
-    if not has_label(labels).any():
+    labels = read_labels(values, kind, (), repr(name))
+    known = labels[has_label(labels)]
+    if not len(known):
         raise KramError(f"No row has a value for {name!r}. Check the column and the labels.")
-    kind = kind or _infer_kind(labels)
-    if labels.ndim == 2 and kind != "vector":
+    if (known == known[0]).all():
         raise KramError(
-            f"{name!r} has {labels.shape[1]} values per row, so it cannot be {kind}. "
-            "Drop the stated kind, or name each column as a concept of its own."
+            f"{name!r} is constant: every labelled row has {known[0]}, so there is nothing to "
+            "erase or recover. Use rows on which it varies."
+        )
+    stated = bool(kind)
+    kind = kind or _infer_kind(known)
+    columns = tuple(columns) or (name,)
+    if labels.ndim == 2 and (kind != "vector" or labels.shape[1] > MAX_COORDINATES):
+        raise KramError(
+            f"{name!r} has {labels.shape[1]:,} values per row. Only a vector can have several, and "
+            f"the limit is {MAX_COORDINATES:,}. Drop the stated kind, or use fewer values."
         )
     if kind == "categorical":
         return Concept(name, kind, *_classes(name, labels), columns)
-    numbers = _checked_numbers(name, labels.reshape(len(labels), -1))
+    numbers = labels.reshape(len(labels), -1)
+    if len(infinite := np.flatnonzero(np.isinf(numbers).any(1))):
+        raise KramError(f"{name!r} is infinite in row {infinite[0]}. Correct it or leave it empty.")
     width = numbers.shape[1]
     levels = columns if len(columns) == width else tuple(f"{name}[{i}]" for i in range(width))
-    return Concept(name, kind, numbers, levels, columns)
+    return Concept(name, kind, numbers, levels, columns, stated=stated)
 
 
-def combine(name: str, parts: Sequence[Concept]) -> Concept:
-    """Return the combinations of several concepts' classes. A row needs a label for each part."""
+def _infer_kind(known: np.ndarray) -> Kind:
+    if known.ndim == 2:
+        return "vector"
+    if known.dtype == object:
+        return "categorical"
+    # The values decide, since a column of integers turns to floats once one of them is missing.
+    whole = np.isfinite(known).all() and (known == np.round(known)).all()
+    return "categorical" if whole and len(np.unique(known)) <= FEW_VALUES else "continuous"
+
+
+def _merged(name: str) -> str:
+    """Return a class's name without letter case and spacing, though "1 2" is not "12"."""
+    return re.sub(r"(?<!\d)[\s_]|[\s_](?!\d)", "", name.casefold())
+
+
+def _classes(name: str, labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Return the codes and the levels. Each class is named by its commonest spelling."""
+    spellings, rows = distinct(pa.array(labels, from_pandas=True))
+    counts = np.bincount(rows[rows >= 0])
+    rarest_first = [text for _, text in sorted(zip(counts, filter(None, spellings), strict=True))]
+    # Where nothing but letter case tells the labels apart, as with AA, Aa and aa, it is meant.
+    key = _merged if len({*map(_merged, rarest_first)}) > 1 else str
+    levels = tuple(sorted({key(text): text for text in rarest_first}.values()))
+    if len(levels) > min(max(FEW_VALUES, 0.8 * counts.sum()), MAX_CLASSES):
+        raise KramError(
+            f"{name!r} looks like an id, with {len(levels):,} distinct values in {counts.sum():,} "
+            f"rows. Classes must repeat, and the limit is {MAX_CLASSES:,}. Merge the rare ones; if "
+            f"these are numbers, write {name}:continuous."
+        )
+    index = {key(level): code for code, level in enumerate(levels)}
+    return np.array([index[key(text)] if text else -1 for text in spellings])[rows], levels
+
+
+def _combinations(name: str, parts: Sequence[Concept]) -> np.ndarray:
+    """Return each row's classes joined by plus signs, or None where it lacks one."""
+    names = []
     for part in parts:
         if not part.categorical:
             raise KramError(
                 f"{name!r} combines classes, and {part.name!r} is {part.kind}. Cut it into bands "
                 "in a column of its own, or join numbers with commas to make a vector."
             )
-    columns = dict.fromkeys(column for part in parts for column in part.columns)
-    combined = make_concept(name, combinations(parts), "categorical", list(columns))
-    return replace(combined, parts=tuple(parts))
+        # A plus within a class's name is escaped, or two combinations could be spelled alike.
+        escaped = [re.sub(r"([\\+])", r"\\\1", level) for level in part.levels]
+        names.append(np.array([*escaped, None], object)[part.values])
+    return np.array([None if None in row else "+".join(row) for row in zip(*names, strict=True)])
 
 
-def combinations(parts: Sequence[Concept]) -> np.ndarray:
-    """Return each row's classes joined by plus signs, or None where it lacks one."""
-    codes = np.stack([part.values for part in parts], 1)
-    known = (codes >= 0).all(1)
-    found, index = np.unique(codes[known], axis=0, return_inverse=True)
-    # A plus within a class's name is escaped, or two combinations could be spelled alike.
-    levels = [[v.replace("\\", "\\\\").replace("+", "\\+") for v in p.levels] for p in parts]
-    names = ["+".join(each[i] for each, i in zip(levels, row, strict=True)) for row in found]
-    labels = np.full(len(codes), None, object)
-    labels[known] = np.array(names, object)[index.ravel()]
-    return labels
-
-
-def coded_like(template: Concept, labels: np.ndarray) -> Concept:
-    """Return labels in another concept's kind and classes. A class that it lacks is refused."""
+def _coded_like(template: Concept, labels: np.ndarray) -> Concept:
     if not template.categorical:
         numbers = labels.reshape(len(labels), -1)
         if numbers.shape[1] != len(template.levels) or np.isinf(numbers).any():
             width = counted(len(template.levels), "finite number")
             raise KramError(f"{template.name!r} must have {width} a row, as the examples do.")
         return replace(template, values=numbers)
-    known = {_merged(level): code for code, level in enumerate(template.levels)}
-    exact = {level: code for code, level in enumerate(template.levels)}
+    index = {key(level): i for key in (_merged, str) for i, level in enumerate(template.levels)}
     names, rows = distinct(pa.array(labels, pa.string()))
-    if unknown := [name for name in names if name and _merged(name) not in known]:
+    codes = [index.get(name, index.get(_merged(name))) if name else -1 for name in names]
+    if None in codes:
         raise KramError(
-            f"The examples have no row of {listed(unknown, 'or', 4)} in {template.name!r}, only of "
-            f"{listed(template.levels)}. Add examples, or leave such labels out with --missing."
+            f"The examples have no row of {names[codes.index(None)]!r} in {template.name!r}, only "
+            f"of {listed(template.levels)}. Add examples, or leave such labels out with --missing."
         )
-    codes = [exact.get(name, known[_merged(name)]) if name else -1 for name in names]
-    return replace(template, values=np.array(codes, np.int64)[rows])
-
-
-def _infer_kind(labels: np.ndarray) -> Kind:
-    if labels.ndim == 2:
-        return "vector"
-    if labels.dtype == object:
-        return "categorical"
-    # The values decide, since a column of integers turns to floats once one of them is missing.
-    values = np.unique(labels[has_label(labels)])
-    whole = np.isfinite(values).all() and (values == np.round(values)).all()
-    return "categorical" if whole and len(values) <= FEW_VALUES else "continuous"
-
-
-def _merged(name: str) -> str:
-    """Return what the spellings of one class have in common."""
-    return _SPACING.sub("", name.casefold())
-
-
-def _classes(name: str, labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Return the codes and the levels. Each class is named by its commonest spelling."""
-    spellings, rows = distinct(pa.array(labels, from_pandas=True))
-    counts = np.bincount(rows[rows >= 0], minlength=len(spellings))
-    used = Counter({text: count for text, count in zip(spellings, counts, strict=True) if text})
-    if len(used) == 1:
-        raise _constant(name, repr(next(iter(used))))
-    # Where nothing but letter case tells the labels apart, as with AA, Aa and aa, it is meant.
-    key = _merged if len({*map(_merged, used)}) > 1 else str
-    commonest: dict[str, str] = {}
-    for text in sorted(used, key=lambda text: (-used[text], text)):
-        commonest.setdefault(key(text), text)
-    levels = tuple(sorted(commonest.values()))
-    if len(levels) > max(FEW_VALUES, 0.8 * counts.sum()):
-        raise KramError(
-            f"{name!r} looks like an id: {len(levels):,} distinct values in {counts.sum():,} rows, "
-            "so there are no classes to learn. Choose a column whose values repeat; if these are "
-            f"numbers, write {name}:continuous."
-        )
-    if len(levels) > MAX_CLASSES:
-        raise KramError(
-            f"{name!r} has {len(levels):,} classes and the limit is {MAX_CLASSES:,}. "
-            "Merge the rare ones."
-        )
-    index = {key(level): code for code, level in enumerate(levels)}
-    codes = [index[key(text)] if text else -1 for text in spellings]
-    return np.array(codes, np.int64)[rows], levels
-
-
-def _checked_numbers(name: str, numbers: np.ndarray) -> np.ndarray:
-    if numbers.shape[1] > MAX_COORDINATES:
-        raise KramError(
-            f"{name!r} has {numbers.shape[1]:,} coordinates and the limit is {MAX_COORDINATES:,}. "
-            "Reduce it to its leading principal components."
-        )
-    if np.isinf(numbers).any():
-        row = int(np.isinf(numbers).any(1).argmax())
-        raise KramError(f"{name!r} is infinite in row {row}. Correct it or leave it empty.")
-    complete = numbers[has_label(numbers)]
-    if (complete == complete[0]).all():
-        raise _constant(name, ", ".join(f"{value:g}" for value in complete[0][:8]))
-    return numbers
-
-
-def _constant(name: str, value: str) -> KramError:
-    return KramError(
-        f"{name!r} is constant: every labelled row has {value}, so there is nothing to erase or "
-        "recover. Use rows on which it varies."
-    )
+    return replace(template, values=np.array(codes)[rows])

@@ -60,17 +60,13 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.vectors)
 
-    @property
-    def raw(self) -> np.ndarray:
-        """The rows before erasure where they are known, and otherwise the vectors."""
-        return self.vectors if self.original is None else self.original
-
     @cached_property
     def records(self) -> np.ndarray:
         """(n,) codes, equal for close copies. Erasure may hide those, so the raw rows decide."""
         if self.known_records is not None:
             return self.known_records
-        return duplicates.records(self.raw, close_copies=True)
+        raw = self.vectors if self.original is None else self.original
+        return duplicates.records(raw, close_copies=True)
 
     def with_records(self, always_together: bool = False) -> Dataset:
         """Fix `records`, so that every subset and every erased version counts them alike.

@@ -1,26 +1,64 @@
-"""Signs that an input does not hold what it seems to, so that it would look cleaner than it is.
-
-Each function yields sentences that name the cause and the fix. An ordinary input has none.
-"""
+"""Signs that an input does not hold what it seems to, so that it would look cleaner than it is."""
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from kram_cli.core.wording import listed
 from kram_cli.data.concepts import Concept
-from kram_cli.data.spelled_numbers import FEW_VALUES
+from kram_cli.data.dataset import Dataset
+from kram_cli.data.labels import FEW_VALUES
 
 INSIST = "If the rows do go together as they stand, add --by-position."
 
 _CODE = re.compile(r"-[1-9]|-?(9+[6-9]|7{2,}|8{2,})|-6{2,}|255|32767|-32768|65535|-?214748364[78]")
 """These are what surveys and instruments write for no answer."""
-_ENOUGH_ROWS = 20
-"""So many rows are enough to find a class that is plain to see."""
+_ENOUGH_ROWS = 20  # to find a class that is plain to see
 
 
-def no_answer_codes(concept: Concept, stated: bool) -> Iterator[str]:
+class Facts(NamedTuple):
+    """What the checks need to know of how the rows were given."""
+
+    floats: bool
+    """The vectors are stored as floats."""
+    order_confirmed: bool
+    """Ids, or the user, say that the original's rows are in the same order."""
+    shuffled: str | None
+    """The name of a table of labels whose own row numbers are out of order."""
+
+
+def find(data: Dataset, facts: Facts) -> tuple[list[str], list[str]]:
+    """Return the doubts, and the warnings that the user's own choices have made harmless."""
+    doubts: list[str] = []
+    warnings: list[str] = []
+    for concept in data.concepts:
+        (warnings if concept.stated else doubts).extend(_no_answer_codes(concept))
+    for task in data.tasks:
+        warnings += _no_answer_codes(task)
+    (warnings if facts.floats else doubts).extend(_packed_bits(data.vectors, facts.floats))
+    raw = data.vectors if data.original is None else data.original
+    if data.original is not None and not facts.order_confirmed and _unrelated(data.vectors, raw):
+        doubts.append(
+            "Rows that are alike in the original are not alike in the vectors, so the two are "
+            f"probably in another order. Put them in one order, or match them by id. {INSIST}"
+        )
+    labelled = [each for each in (*data.concepts, *data.tasks) if each.labelled.any()]
+    if facts.shuffled and labelled and not any(_follows(raw, each) for each in labelled):
+        doubts.append(
+            f"The rows of {facts.shuffled} are numbered in another order than they stand in. "
+            f"Sort them by their index or id. {INSIST}"
+        )
+    if zero := len(raw) - np.count_nonzero(raw.any(1)):
+        warnings.append(
+            f"{zero:,} of {len(raw):,} rows are all-zero vectors, as a failed encoding leaves. If "
+            "it failed more for some people, they give that away. Encode them again or remove them."
+        )
+    return doubts, warnings
+
+
+def _no_answer_codes(concept: Concept) -> Iterator[str]:
     """Name frequent values that stand apart from the other numbers, as -99 does among ages."""
     if concept.categorical:
         return
@@ -33,7 +71,9 @@ def no_answer_codes(concept: Concept, stated: bool) -> Iterator[str]:
         if codes := [f"{code:.17g}" for code in np.delete(values, kept)]:
             share = 1 - counts[kept].sum() / counts.sum()
             flags = " ".join(f"--missing {code}" for code in codes)
-            insist = "" if stated else f"; if it is a value, write {concept.name}:{concept.kind}"
+            insist = (
+                "" if concept.stated else f"; if it is a value, write {concept.name}:{concept.kind}"
+            )
             yield (
                 f"{name!r} is {' or '.join(codes)} in {share:.1%} of rows, apart from its other "
                 f"values. A code for no answer hides leakage: if it is one, add {flags}{insist}."
@@ -85,7 +125,7 @@ def sampled_away(whole: Concept, sample: Concept) -> Iterator[str]:
         )
 
 
-def packed_bits(x: np.ndarray, floats: bool) -> Iterator[str]:
+def _packed_bits(x: np.ndarray, floats: bool) -> Iterator[str]:
     """Name whole numbers that hold packed bits, of which a probe sees hardly one in eight."""
     x = x[:: 1 + x.size // 2**18]
     if (x != np.round(x)).any():
@@ -112,10 +152,10 @@ def _bits_alike(x: np.ndarray, bits: int) -> bool:
     return any(abs(each - bottom.mean()) <= 0.2 * bottom.mean() + noise for each in tops)
 
 
-def original_in_another_order(x: np.ndarray, original: np.ndarray) -> Iterator[str]:
-    """Say so if rows that are alike in the original are no more alike than others in `x`."""
+def _unrelated(x: np.ndarray, original: np.ndarray) -> bool:
+    """Whether rows that are alike in the original are no more alike than others in `x`."""
     if len(x) < 100:
-        return
+        return False
     cosines = []
     for matrix in (x, original):
         rows = matrix[:: 1 + len(x) // 500]
@@ -124,11 +164,7 @@ def original_in_another_order(x: np.ndarray, original: np.ndarray) -> Iterator[s
         cosines.append((centred @ centred.T)[np.triu_indices(len(rows), 1)])
     # In a random order the correlation of the cosines is about 1 / sqrt(pairs) in size.
     varied = cosines[0].std() and cosines[1].std()
-    if varied and np.corrcoef(*cosines)[0, 1] * np.sqrt(len(cosines[0])) < 6:
-        yield (
-            "Rows that are alike in the original are not alike in the vectors, so the two are "
-            f"probably in another order. Put them in one order, or match them by id. {INSIST}"
-        )
+    return bool(varied and np.corrcoef(*cosines)[0, 1] * np.sqrt(len(cosines[0])) < 6)
 
 
 def is_shuffled_index(numbers: np.ndarray) -> bool:
@@ -138,7 +174,7 @@ def is_shuffled_index(numbers: np.ndarray) -> bool:
     return bool(complete and (numbers != ordered).any())
 
 
-def follows_the_vectors(x: np.ndarray, concept: Concept) -> bool:
+def _follows(x: np.ndarray, concept: Concept) -> bool:
     """Whether labels covary with the vectors far more than labels in another order would."""
     rows = np.flatnonzero(concept.labelled)[:: 1 + x.size // 2**23]
     values = concept.values[rows]

@@ -4,7 +4,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -13,47 +12,52 @@ import pyarrow as pa
 
 from kram_cli.core.errors import KramError
 from kram_cli.data.arrays import as_column
-from kram_cli.data.spelled_numbers import parse_numbers
 
 Kind = Literal["categorical", "continuous", "vector"]
 
+FEW_VALUES = 10
+"""Whole numbers or dates with at most this many distinct values are classes."""
+
 _NO_LABEL = {"", "\\n", "#n/a", "<na>"}
-_NO_LABEL_IF_UNTYPED = {"nan", "null"}
-"""A typed column has a null of its own, so there these are classes: `nan` is a language's code."""
+_NO_LABEL_IF_UNTYPED = {"nan", "null"}  # In a typed column, `nan` is a language's code.
+_NO_NUMBER = {"na", "n/a", "n.a.", "nan", "null", "none", "-", "--", "\u2013", "\u2014", "?", "."}
+_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}
+_UNITS_AND_SPACES = re.compile(r"^[$€£¥]\s*|\s*[%$€£¥]$|(?<=\d)[\s'\u2019](?=\d{3}\b)")
+_NUMBER = r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]?(?i:inf)"
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_ISO_DATE = r"(\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?)(\.\d+)? ?(Z|UTC|[+-][\d:]+)?"
 _SECONDS_IN_A_DAY = 86_400
 
 
 def read_labels(
-    cells: Any,
-    kind: Kind | None,
-    missing: Sequence[object] = (),
-    *,
-    where: str,
-    delimiter: str | None = None,
+    cells: Any, kind: Kind | None, missing: Sequence[object], where: str, delimiter: str = ""
 ) -> np.ndarray:
     """Return the labels in an Arrow column, or in anything that a Python caller may give for one.
 
-    `missing` holds further values that mean no label. `delimiter` is that of the text file that the
-    cells came from, where text may stand for numbers. `where` names the column in an error.
+    `missing` holds further values that mean no label, and `where` names the column in an error.
+    With the `delimiter` of the text file that the cells came from, text may stand for numbers.
     """
     column = as_column(cells, where)
-    tokens = {str(token).strip().casefold() for token in missing}
-    codes = [number for number in map(_number, tokens) if not math.isnan(number)]
+    tokens = {_tidy(str(token)).casefold() for token in missing}
     if isinstance(column, np.ndarray):
         numbers = column
     elif kind != "categorical" and _is_quantity(column.type):
         numbers = _quantities(column)
     else:
-        tokens |= _NO_LABEL | (_NO_LABEL_IF_UNTYPED if delimiter else set())
+        absent = tokens | _NO_LABEL | (_NO_LABEL_IF_UNTYPED if delimiter else set())
         spellings, rows = distinct(column)
-        texts = [_label(text, tokens, codes) for text in spellings]
-        parsed = None if kind == "categorical" else parse_numbers(texts, kind, delimiter, where)
+        tidied = (_tidy(text or "") for text in spellings)
+        texts = np.array([None if text.casefold() in absent else text for text in tidied], object)
+        filled = [i for i, text in enumerate(texts) if text and text.casefold() not in _NO_NUMBER]
+        parsed = None if kind == "categorical" else _parse([*texts[filled]], kind, delimiter, where)
         if parsed is None:
-            return np.array(texts, dtype=object)[rows]
-        numbers = parsed[rows]
-    with np.errstate(over="ignore"):  # A code such as -9.9 is rounded in a float32 column.
-        codes += np.array(codes, np.float32).tolist()
-    return np.where(np.isin(numbers, codes), np.nan, numbers)
+            return texts[rows]
+        numbers = np.full(len(texts), np.nan)
+        numbers[filled] = parsed
+        numbers = numbers[rows]
+    codes = [float(token.replace(",", "")) for token in tokens if re.fullmatch(_NUMBER, token)]
+    rounded_codes = np.array(codes, np.float32)  # A float32 column does not hold -9.9 exactly.
+    return np.where(np.isin(numbers, [*codes, *rounded_codes]), np.nan, numbers)
 
 
 def distinct(column: pa.Array) -> tuple[list[str | None], np.ndarray]:
@@ -88,7 +92,6 @@ def has_label(labels: np.ndarray) -> np.ndarray:
 
 
 def blank(rows: int, like: np.ndarray) -> np.ndarray:
-    """Return so many rows without a label, of the same type and width as some labels."""
     return np.full((rows, *like.shape[1:]), None if like.dtype == object else np.nan, like.dtype)
 
 
@@ -113,17 +116,9 @@ def _spell(value: object) -> str | None:
     return None if value is None else str(value).strip()
 
 
-def _number(text: str) -> float:
-    with suppress(ValueError):
-        return float(text)
-    return math.nan
-
-
-def _label(text: str | None, tokens: set[str], codes: list[float]) -> str | None:
-    """Return text that looks the same as the same text, or None where it means no label."""
-    text = " ".join(unicodedata.normalize("NFKC", text or "").split())
-    text = re.sub(r"^(-?\d+)\.0$", r"\1", text)  # pandas writes whole numbers so beside a gap.
-    return None if text.casefold() in tokens or (codes and _number(text) in codes) else text
+def _tidy(text: str) -> str:
+    """Make text that looks the same the same. pandas writes 1 as 1.0 in a column with gaps."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(unicodedata.normalize("NFKC", text).split()))
 
 
 def _is_quantity(kind: pa.DataType) -> bool:
@@ -138,6 +133,62 @@ def _quantities(column: pa.Array) -> np.ndarray:
         return _quantities(seconds) / _SECONDS_IN_A_DAY
     if pa.types.is_temporal(column.type):
         column = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
-    if not pa.types.is_floating(column.type):
-        column = column.cast(pa.float64(), safe=False)
-    return column.to_numpy(zero_copy_only=False).astype(np.float64)
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _parse(cells: list[str], kind: Kind | None, delimiter: str, where: str) -> list[float] | None:
+    """Return the dates or the numbers that some distinct texts spell, or None for classes."""
+    fewest = max(len(cells) / 2, 0 if kind else FEW_VALUES)
+    values = [*map(_days, cells)]
+    if len(values) - values.count(None) <= fewest:
+        if not kind and (not delimiter or not cells or _are_codes(cells)):
+            return None
+        values = _decimals(cells, kind, delimiter, where)
+    if None not in values:
+        return [value or 0.0 for value in values]
+    if not kind and len(values) - values.count(None) <= fewest:
+        return None
+    stray = cells[values.index(None)]
+    classes = "repeat --concept for each column" if kind == "vector" else "add :categorical"
+    raise KramError(
+        f"{where} should hold numbers or dates, and has {stray!r}. If that means no label, add "
+        f"--missing {stray!r}; if the values are classes, {classes}."
+    )
+
+
+def _days(cell: str) -> float | None:
+    date = re.fullmatch(_ISO_DATE, cell)
+    try:
+        return np.datetime64(date[1], "s").astype(float) / _SECONDS_IN_A_DAY if date else None
+    except ValueError:
+        return None
+
+
+def _decimals(cells: list[str], kind: Kind | None, delimiter: str, where: str) -> list[Any]:
+    """Read cells with a decimal point, or with a decimal comma if more of them fit that."""
+    bare = [_UNITS_AND_SPACES.sub("", cell.replace("\u2212", "-")) for cell in cells]
+    bare = [_TRUTH.get(cell.casefold(), cell) for cell in bare] if kind else bare
+    point, comma = (
+        [float(c.replace(",", "")) if re.fullmatch(_NUMBER, c) else None for c in spelling]
+        for spelling in (bare, [cell.translate(_SWAP_MARKS) for cell in bare])
+    )
+    if None in point or None in comma or point == comma:
+        return min(point, comma, key=lambda values: values.count(None))
+    # Every mark has three digits after it, as in 1,234. The delimiter says which is usual.
+    marks = [cell[-4] for cell in bare if "," in cell or "." in cell]
+    if len(marks) < len(cells) and marks[0] != ("," if delimiter == ";" else "."):
+        raise KramError(
+            f"In {where}, {marks[0]!r} could be a decimal or a thousands separator. Save the "
+            "column without thousands separators and with a decimal point."
+        )
+    return comma if marks[0] == "," else point
+
+
+def _are_codes(cells: list[str]) -> bool:
+    """Whether digits name classes: a postcode's 02134, or "1,2" for two ticked boxes."""
+    alone = {cell for cell in cells if "," not in cell}
+    lists = [re.split(", ?", cell) for cell in cells if "," in cell]
+    boxes = {box for each in lists for box in each}
+    small = all(re.fullmatch(r"[1-9]\d?", box) for box in boxes) and len(alone) <= 3 * FEW_VALUES
+    ticked = small and bool(boxes & alone) and all(len(set(each)) == len(each) for each in lists)
+    return ticked or any(re.fullmatch(r"0\d+", cell) for cell in alone)

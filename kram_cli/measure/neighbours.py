@@ -9,7 +9,6 @@ import numpy as np
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_NEIGHBOURS
-from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.measure.plain_data import plain_data
 from kram_cli.measure.retrieval import Retrieval
 from kram_cli.measure.search import Interval, SearchResult, reaches, share_interval
@@ -20,6 +19,11 @@ SAMPLED_QUERIES = 2_000
 _HITS_AT_ONCE = 1 << 23
 """The most queries times k in one search, which bounds its memory."""
 _CHANGED_ROWS = 10
+_OUTCOMES = {
+    "pass": "it is",
+    "fail": "it is not",
+    "inconclusive": "more --queries are needed to tell",
+}
 
 
 @dataclass(frozen=True)
@@ -63,29 +67,31 @@ class Alignment:
         return self.queries < self.rows
 
     @property
-    def floors(self) -> dict[str, str]:
-        """The verdict on each floor, under a description of it. Only a sample is inconclusive."""
-        verdicts = {}
-        if self.min_score is not None:
-            bounds = [s.interval if self.sampled else (s.score, s.score) for s in self.scores]
-            lowest = min(low for low, _ in bounds), min(high for _, high in bounds)
-            floor = f"Every A_k must be at least {self.min_score:g}"
-            verdicts[floor] = reaches(lowest, self.min_score)
-        if self.min_recall is not None and self.search:
-            raw = self.search.raw_queries
-            interval = raw.recall_interval if self.search.sampled else (raw.recall, raw.recall)
-            floor = f"Recall must be at least {self.min_recall:g}"
-            verdicts[floor] = reaches(interval, self.min_recall)
-        return verdicts
+    def floors(self) -> list[tuple[str, str]]:
+        """The verdict on each floor, and a sentence about it. Only a sample is inconclusive."""
+        figures = [
+            (f"A_{s.k}", s.score, s.interval, self.sampled, self.min_score) for s in self.scores
+        ]
+        if search := self.search:
+            raw = search.raw_queries
+            figures.append(
+                ("Recall", raw.recall, raw.recall_interval, search.sampled, self.min_recall)
+            )
+        found = []
+        for name, value, interval, sampled, floor in figures:
+            if floor is not None:
+                verdict = reaches(interval if sampled else (value, value), floor)
+                found.append(
+                    (verdict, f"{name} must be at least {floor:g}, and {_OUTCOMES[verdict]}.")
+                )
+        if found and self.warnings:
+            found.append(("inconclusive", "A doubt about the rows withholds a pass."))
+        return found
 
     @property
     def verdict(self) -> str | None:
-        """The worst verdict on the floors, or None where none was set."""
-        if not (verdicts := set(self.floors.values())):
-            return None
-        if "fail" in verdicts:
-            return "fail"
-        return "inconclusive" if "inconclusive" in verdicts or self.warnings else "pass"
+        verdicts = (verdict for verdict, _ in self.floors)
+        return max(verdicts, key=["pass", "inconclusive", "fail"].index, default=None)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `kram align --json` prints."""
@@ -105,17 +111,10 @@ def resolve_k(k: int | str, rows: int) -> int:
             count = int(text)
     except ValueError:
         count = 0
-    if count < 1:
-        raise KramError(f"k is {text!r}. Give a whole number from 1, or a share such as 50%.")
-    if count >= rows:
+    if not 1 <= count <= min(rows - 1, MAX_NEIGHBOURS):
         raise KramError(
-            f"k = {count:,} needs more than {count:,} rows, and there are {rows:,}. "
-            "Choose a smaller k, or give more rows."
-        )
-    if count > MAX_NEIGHBOURS:
-        raise KramError(
-            f"k = {text} asks for {count:,} neighbours and the limit is {MAX_NEIGHBOURS:,}. "
-            "Choose a smaller k, or compare a sample of the rows."
+            f"k is {text!r}. Give a whole number from 1, or a share such as 50%. The limit is "
+            f"{MAX_NEIGHBOURS:,}, and {rows:,} rows may need a smaller k."
         )
     return count
 
@@ -127,14 +126,12 @@ def align(
     *,
     metric: str = "l2",
     queries: int | None = None,
+    ids: np.ndarray | None = None,
     seed: int = 0,
-    progress: Progress = no_progress,
 ) -> Alignment:
     """Measure A_k by an exact search of every row, for all rows or a seeded sample of queries."""
-    if metric not in ("l2", "cosine"):
-        raise KramError(f"Unknown metric {metric!r}. Use l2 or cosine.")
-    if not len(ks) or (queries is not None and queries < 1):
-        raise KramError("There is nothing to compare. Give at least one k and one query.")
+    if metric not in ("l2", "cosine") or not len(ks) or (queries is not None and queries < 1):
+        raise KramError("Give l2 or cosine as the metric, at least one k and at least one query.")
     sides = [VectorSpace.of(x) if isinstance(x, np.ndarray) else x for x in (before, after)]
     n = len(before)
     counts = [resolve_k(k, n) for k in ks]
@@ -143,16 +140,9 @@ def align(
         queries = n if n <= ALL_ROWS_UP_TO else min(SAMPLED_QUERIES, max(at_once, 200))
     chosen = np.sort(np.random.default_rng(seed).permutation(n)[:queries])
     rounds = np.array_split(chosen, math.ceil(len(chosen) / min(at_once, 5 * ALL_ROWS_UP_TO)))
-    searched = 0
-
-    def advance(rows: int) -> None:
-        nonlocal searched
-        searched += rows
-        progress("Searching for neighbours", searched / (2 * n * len(rounds)))
-
     shares = []
     for part in rounds:
-        first, second = (side.neighbours(part, max(counts), metric, advance) for side in sides)
+        first, second = (side.neighbours(part, max(counts), metric) for side in sides)
         shares.append([_overlap(first[:, :k], second[:, :k]) for k in counts])
     kept = np.concatenate(shares, axis=1)  # (ks, queries)
     scores = [
@@ -160,7 +150,11 @@ def align(
         for k, each in zip(counts, kept, strict=True)
     ]
     changed = [
-        ChangedRow(int((sides[0].pairs == chosen[i]).argmax()), None, float(kept[0, i]))
+        ChangedRow(
+            int((sides[0].pairs == chosen[i]).argmax()),
+            None if ids is None else ids[chosen[i]],
+            float(kept[0, i]),
+        )
         for i in kept[0].argsort(kind="stable")[:_CHANGED_ROWS]
         if kept[0, i] < 1
     ]

@@ -1,9 +1,8 @@
 """How well a search by cosine finds each row's matches, such as its translations."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,34 +12,20 @@ from kram_cli.measure.search import DEPTH, Interval, ndcg, share_interval
 from kram_cli.measure.space import VectorSpace
 
 _QUERIES = 3000
-_FEWEST_QUERIES = 20
-"""A class with fewer queries than this is not listed."""
-
-
-@dataclass(frozen=True)
-class ClassRetrieval:
-    """The figures for the queries of one class."""
-
-    concept: str
-    value: str
-    queries: int
-    hit: float
-    ndcg: float
-    interval: Interval
+_FEWEST_QUERIES = 20  # for a class to be listed
 
 
 @dataclass(frozen=True)
 class Retrieval:
-    """The figures for all queries. The intervals count the rows of one match as one draw."""
-
     queries: int
     hit: float
     """The share of queries whose nearest row is a match."""
     ndcg: float
     interval: Interval
     hit_interval: Interval
-    classes: tuple[ClassRetrieval, ...]
-    before: Retrieval | None = None
+    classes: tuple[dict[str, Any], ...]
+    """For each class, its `concept` and `value`, and the figures above for its queries."""
+    before: "Retrieval | None" = None
 
 
 def has_partner(matches: np.ndarray) -> np.ndarray:
@@ -69,38 +54,27 @@ def retrieval(
     check_matches(matches)
     asking = np.random.default_rng(seed).permutation(np.flatnonzero(has_partner(matches)))
     chosen = np.sort(asking[: queries or _QUERIES])
-    found = _score(side, matches, concepts, chosen)
-    return replace(found, before=_score(before, matches, concepts, chosen)) if before else found
-
-
-def _score(
-    space: VectorSpace, matches: np.ndarray, concepts: Sequence[Concept], chosen: np.ndarray
-) -> Retrieval:
-    depth = min(DEPTH, len(matches) - 1)
     wanted = matches[chosen]
-    partners = np.bincount(matches + 1)[wanted + 1] - 1
-    right = matches[space.neighbours(chosen, depth, "cosine")] == wanted[:, None]
-    hits = right[:, 0]
-    scores = ndcg(right, np.arange(depth) < partners[:, None])
-    classes = [
-        ClassRetrieval(
-            concept=concept.name,
-            value=value,
-            queries=int(own.sum()),
-            hit=float(hits[own].mean()),
-            ndcg=float(scores[own].mean()),
-            interval=share_interval(scores[own], wanted[own]),
-        )
+    depth = min(DEPTH, len(matches) - 1)
+    right = matches[side.neighbours(chosen, depth, "cosine")] == wanted[:, None]
+    scores = ndcg(right, np.arange(1, depth + 1) < np.bincount(matches + 1)[wanted + 1, None])
+
+    def figures(rows: np.ndarray) -> dict[str, Any]:
+        return {
+            "queries": int(rows.sum()),
+            "hit": float(right[rows, 0].mean()),
+            "ndcg": float(scores[rows].mean()),
+            "interval": share_interval(scores[rows], wanted[rows]),
+            "hit_interval": share_interval(right[rows, 0], wanted[rows]),
+        }
+
+    classes = tuple(
+        {"concept": concept.name, "value": value, **figures(own)}
         for concept in concepts
-        if concept.categorical
-        for code, value in enumerate(concept.levels)
+        for code, value in enumerate(concept.levels if concept.categorical else ())
         if (own := concept.values[chosen] == code).sum() >= _FEWEST_QUERIES
-    ]
-    return Retrieval(
-        queries=len(chosen),
-        hit=float(hits.mean()),
-        ndcg=float(scores.mean()),
-        interval=share_interval(scores, wanted),
-        hit_interval=share_interval(hits, wanted),
-        classes=tuple(classes),
     )
+    found = Retrieval(**figures(wanted >= 0), classes=classes)
+    if before is None:
+        return found
+    return replace(found, before=retrieval(before, matches, concepts, queries=queries, seed=seed))

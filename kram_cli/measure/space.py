@@ -1,16 +1,22 @@
-"""Exact nearest neighbours in a set of vectors that need not fit in memory."""
+"""Exact nearest neighbours by FAISS, in a set of vectors that need not fit in memory."""
 
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from kram_cli.measure import faiss_client
+from kram_cli.core.runtime import thread_count
 
 _BLOCK_VALUES = 1 << 23
 _SPARE_HITS = 8
 """So many are found beyond k, so that two spaces choose alike among rows tied at the k-th place."""
+_NEEDS_A_CHILD = sys.platform != "linux"
+"""Elsewhere the wheels of torch and faiss each bundle OpenMP, and crash when both are loaded."""
+_FEW_COMPARISONS = 1 << 23
+_faiss_lock = threading.Lock()
 
 
 class Hits(NamedTuple):
@@ -35,13 +41,12 @@ class VectorSpace:
     def __init__(self, batches: Callable[[], Iterable[np.ndarray]], pairs: np.ndarray) -> None:
         self.batches = batches
         self.pairs = pairs
-        self._gathered = np.empty(0, int), np.empty((0, 0), np.float32)
 
     @staticmethod
     def of(x: np.ndarray) -> "VectorSpace":
-        step = max(1, _BLOCK_VALUES // x.shape[1])
-        blocks = [x[start : start + step] for start in range(0, len(x), step)]
-        return VectorSpace(lambda: blocks, np.arange(len(x)))
+        return VectorSpace(
+            lambda: np.array_split(x, 1 + x.size // _BLOCK_VALUES), np.arange(len(x))
+        )
 
     def __len__(self) -> int:
         return int((self.pairs >= 0).sum())
@@ -50,63 +55,52 @@ class VectorSpace:
     def width(self) -> int:
         return next(iter(self.batches())).shape[1]
 
-    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the rows that have a partner, with their pair numbers."""
-        start = 0
+    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        rest = self.pairs
         for rows in self.batches():
-            pairs = self.pairs[start : start + len(rows)]
-            start += len(rows)
-            yield (rows, pairs) if (pairs >= 0).all() else (rows[pairs >= 0], pairs[pairs >= 0])
+            pairs, rest = np.split(rest, [len(rows)])
+            if (paired := pairs >= 0).any():
+                yield (rows, pairs) if paired.all() else (rows[paired], pairs[paired])
 
     def gather(self, chosen: np.ndarray) -> np.ndarray:
-        """Return the rows with these ascending pair numbers. The last ones read are kept."""
-        known, found = self._gathered
-        if not len(known) or not np.isin(chosen, known).all():
-            known = chosen
-            found = np.empty((len(chosen), self.width), np.float32)
-            for rows, pairs in self.blocks():
-                wanted = np.isin(pairs, chosen)
-                found[chosen.searchsorted(pairs[wanted])] = rows[wanted]
-            self._gathered = known, found
-        return found[known.searchsorted(chosen)]
+        """Return the rows with these ascending pair numbers."""
+        found = np.empty((len(chosen), self.width), np.float32)
+        for rows, pairs in self._blocks():
+            wanted = np.isin(pairs, chosen)
+            found[chosen.searchsorted(pairs[wanted])] = rows[wanted]
+        return found
 
-    def nearest(
-        self, queries: np.ndarray, k: int, metric: str, advance: Callable[[int], object] = int
-    ) -> Hits:
-        """Search every row. `advance` is told of the rows in each block as it is searched."""
+    def nearest(self, queries: np.ndarray, k: int, metric: str) -> Hits:
+        """Search every row. Among rows at one distance, the lower pair number comes first."""
         prepare, scale = _preparation(queries, metric)
+        queries = prepare(queries)
+        best = np.empty((len(queries), 0), np.int64)
+        for rows, pairs in self._blocks():
+            distances, places = _search(queries, prepare(rows), min(k + _SPARE_HITS, len(rows)))
+            # The bits of a positive float sort as it does, so one integer holds a whole hit.
+            hits = np.abs(distances).view(np.int32).astype(np.int64) << 32 | pairs[places]
+            best = np.sort(np.hstack([best, hits]), axis=1)[:, :k]
+        distances = (best >> 32).astype(np.int32).view(np.float32).astype(np.float64)
+        return Hits(best & 0xFFFFFFFF, distances / float(scale) ** 2)
 
-        def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for rows, pairs in self.blocks():
-                yield prepare(rows), pairs
-                advance(len(rows))
-
-        depth = min(k + _SPARE_HITS, len(self))
-        distances, rows = faiss_client.nearest(prepare(queries), blocks(), depth)
-        return Hits(rows[:, :k], distances[:, :k].astype(np.float64) / float(scale) ** 2)
-
-    def neighbours(
-        self, chosen: np.ndarray, k: int, metric: str, advance: Callable[[int], object] = int
-    ) -> np.ndarray:
+    def neighbours(self, chosen: np.ndarray, k: int, metric: str) -> np.ndarray:
         """Return the k nearest other rows of each of these ascending pair numbers."""
-        return self.nearest(self.gather(chosen), k + 1, metric, advance).without(chosen).rows
+        return self.nearest(self.gather(chosen), k + 1, metric).without(chosen).rows
 
 
 def _preparation(sample: np.ndarray, metric: str) -> tuple[Callable, np.float32]:
-    """Return a map to centred, rescaled rows with the metric's order in L2, and its scale."""
+    """Return a map to rows whose L2 order is the metric's, and its scale.
+
+    FAISS expands |a - b|^2 in float32, so the rows must be centred and of moderate size.
+    """
 
     def place(rows: np.ndarray) -> np.ndarray:
         if metric == "l2":
             return rows
-        with np.errstate(over="ignore"):
-            norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-        if ((norms < 1e-15) | (norms > 1e15)).any():  # float32 is quicker, where it will do.
-            norms = np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
-        placed = np.empty((len(rows), rows.shape[1] + 1), np.float32)
-        np.divide(rows, np.where(norms > 0, norms, 1), out=placed[:, :-1])
+        norms = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))[:, None]
+        norms = norms.clip(max=1e38).astype(np.float32)
         # An all-zero row gets an axis of its own, which puts it at cosine 0 from every other row.
-        placed[:, -1:] = norms == 0
-        return placed
+        return np.hstack([rows / np.where(norms > 0, norms, 1), norms == 0], dtype=np.float32)
 
     sample = place(sample[:: 1 + len(sample) // 256])
     centre = np.median(sample, axis=0)
@@ -115,8 +109,36 @@ def _preparation(sample: np.ndarray, metric: str) -> tuple[Callable, np.float32]
 
     def prepare(rows: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            moved = place(rows) - centre
+            moved = np.subtract(place(rows), centre, dtype=np.float32, order="C")
             moved *= scale
         return moved.clip(-1e15, 1e15, out=moved)  # An infinite distance would find no row.
 
     return prepare, scale
+
+
+def _search(queries: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return squared distances and row numbers. A small search is not worth a child process."""
+    if not _NEEDS_A_CHILD:
+        return _search_with_faiss(queries, rows, k, thread_count())
+    if len(queries) * len(rows) <= _FEW_COMPARISONS:
+        squares = np.square(queries).sum(1)[:, None] + np.square(rows).sum(1) - 2 * queries @ rows.T
+        return np.sort(squares)[:, :k], squares.argsort(kind="stable")[:, :k]
+    from joblib.externals.loky import get_reusable_executor
+
+    child = get_reusable_executor(1)
+    return child.submit(_search_with_faiss, queries, rows, k, thread_count()).result()
+
+
+def _search_with_faiss(queries: np.ndarray, rows: np.ndarray, k: int, threads: int) -> tuple:
+    import faiss
+
+    with _faiss_lock:  # The settings are put back, since the caller's program may use FAISS too.
+        settings = faiss.omp_get_max_threads(), faiss.cvar.distance_compute_blas_threshold
+        faiss.omp_set_num_threads(threads)
+        # Recent versions leave BLAS out for a few hundred queries, which takes three times as long.
+        faiss.cvar.distance_compute_blas_threshold = 20
+        try:
+            return faiss.knn(queries, rows, k)
+        finally:
+            faiss.omp_set_num_threads(settings[0])
+            faiss.cvar.distance_compute_blas_threshold = settings[1]

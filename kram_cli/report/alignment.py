@@ -12,11 +12,6 @@ from kram_cli.report.tables import Grid, figure, headline, span, table
 from kram_cli.report.terminal import plain
 
 _CLASSES_SHOWN = 4
-_OUTCOMES = {
-    "pass": "and it is",
-    "fail": "and it is not",
-    "inconclusive": "and the sample cannot tell. Raise --queries",
-}
 
 
 def alignment_views(result: Alignment, verbose: bool) -> Iterator[RenderableType]:
@@ -28,18 +23,12 @@ def alignment_views(result: Alignment, verbose: bool) -> Iterator[RenderableType
             f"A search still finds {result.search.raw_queries.recall:.0%} of its top ten results."
         )
     yield headline(result.verdict, answer) if result.verdict else plain(answer)
-    for floor, verdict in result.floors.items():
-        doubted = verdict == "pass" and result.warnings
-        yield plain(f"{floor}, {'but see the warning' if doubted else _OUTCOMES[verdict]}.")
+    yield from (plain(sentence) for _, sentence in result.floors)
     grids = [_summary_grid(result)]
     if verbose:
-        grids.append(scores_grid(result))
-        if result.search:
-            grids.append(search_grid(result.search))
-        if result.retrieval:
-            grids.append(retrieval_grid(result.retrieval))
-        if result.most_changed:
-            grids.append(_changed_grid(result))
+        grids += [scores_grid(result), _changed_grid(result)]
+        grids += [search_grid(result.search)] if result.search else []
+        grids += [retrieval_grid(result.retrieval)] if result.retrieval else []
     for grid in grids:
         yield from ("", table(*grid))
 

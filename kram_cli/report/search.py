@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kram_cli.measure.search import Figures, SearchResult
+from kram_cli.measure.search import SearchResult
 from kram_cli.report.tables import Grid, figure, span
 
 _CLASSES_SHOWN = 20
@@ -15,15 +15,6 @@ _ROWS = {
     "top_score": "median cosine of the first result",
     "over_threshold": "queries that reach the old median",
 }
-
-
-def recall_rows(found: Figures) -> list[tuple[str, str]]:
-    """Return the label and the value of one or two table rows, which say what search has kept."""
-    kept = f"{found.recall:.0%} ({found.recall_in_100:.0%} in the top hundred)"
-    rows = [("Top ten results still found", kept)]
-    if worst := found.worst_class:
-        rows.append((f"  worst class: {worst.concept} {worst.value}", f"{worst.recall:.0%}"))
-    return rows
 
 
 def search_sentences(result: SearchResult) -> Iterator[str]:
@@ -40,8 +31,8 @@ def search_sentences(result: SearchResult) -> Iterator[str]:
 
 def search_grid(result: SearchResult) -> Grid:
     """Return every figure, with a column for each kind of query."""
-    sides = {"before": result.before, "raw": result.raw_queries, "erased": result.erased_queries}
-    sides = {title: side for title, side in sides.items() if side}
+    given = {"before": result.before, "raw": result.raw_queries, "erased": result.erased_queries}
+    sides = {title: side for title, side in given.items() if side}
     rows = [
         (title, *(figure(getattr(side, key)) for side in sides.values()))
         for key, title in _ROWS.items()

@@ -46,7 +46,7 @@ def test_ids_pair_rows_in_any_order_and_the_rest_are_counted(kram):
         row,
         IDS[row],
     )
-    assert "50 rows with no partner" in run.err and "1 row with no original" in run.err
+    assert "50 rows with no original" in run.err and "1 row with no original" in run.err
     kram("align", "x.parquet", "z.parquet", "--id", "id=key", "--min-score", 0.1, code=4)
 
 
@@ -86,8 +86,8 @@ def test_embedding_names_a_column_on_one_side_or_on_each(kram):
     ("rows", "ids", "options", "cause"),
     [
         (Z[:200], IDS[:200], [], "match them with --id"),
-        (Z, np.char.upper(IDS), ["--id", "id"], "No id in x.parquet"),
-        (Z, IDS[np.arange(300) // 2], ["--id", "id"], "rows 0 and 1"),
+        (Z, np.char.upper(IDS), ["--id", "id"], "match no id in z.parquet"),
+        (Z, IDS[np.arange(300) // 2], ["--id", "id"], "ids repeat in z.parquet"),
         (np.where(Z > 3, np.nan, Z), IDS, [], "NaN"),
         (Z, IDS, ["-k", 300], "smaller k"),
     ],

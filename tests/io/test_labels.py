@@ -125,7 +125,7 @@ def test_iso_dates_in_text_count_days_as_typed_dates_do(spelling):
     pq.write_table(pa.table({"v": list(np.eye(40)), **columns}), "x.parquet")
     data = load("\n".join(["csv", *columns["text"]]), *columns, "csv", path="x.parquet")
     assert all(each.values[:, 0].tolist() == days.tolist() for each in data.concepts)
-    with pytest.raises(KramError, match="should hold dates, and has '0000-00-00'"):
+    with pytest.raises(KramError, match="or dates, and has '0000-00-00'"):
         load("\n".join(["csv", "0000-00-00", *columns["text"][1:]]), "csv", path="x.parquet")
 
 
@@ -200,10 +200,10 @@ def test_a_join_keeps_the_order_and_counts_both_sides():
     data = load(text, "sex", path="x.parquet", id_column="id=user", group="id")
     assert names(data.concepts[0]) == ["f", "m", None, "f"]
     assert data.ids.tolist() == ["007", "b", "c", "007"] and data.groups.tolist() == [0, 1, 2, 0]
-    assert "3 rows matched by id and 1 unmatched; 1 of its ids are not" in data.notes[0]
+    assert "3 of 4 rows matched by id" in data.notes[0]
     assert not data.warnings
     respelled = load("id,sex\n7,m\nb,f\nc,m\n", "sex", path="x.parquet", id_column="id")
-    assert "'7' for '007', so 2 rows lost" in respelled.blocking_warnings[0]
+    assert "2 of 4 rows of x.parquet match no id" in respelled.blocking_warnings[0]
 
 
 def test_ids_are_compared_as_text():
@@ -221,7 +221,7 @@ def test_rows_without_a_group_are_each_their_own():
     ("text", "options", "message"),
     [
         ("id,sex\nb,m\n007,f\nb,f\n", {"id_column": "id"}, "the id 'b' appears more than once"),
-        ("id,sex\n7,m\n8,f\n", {"id_column": "id"}, "No id .* matches .* '007', the labels '7'"),
+        ("id,sex\n7,m\n8,f\n", {"id_column": "id"}, "match no id .* such as '7'"),
         ("user,sex\nb,m\n", {"id_column": "id"}, "l.csv has no column 'id'"),
         ("id,sex\nb,m\n", {"id_column": "id", "path": "x.npy"}, "x.npy has no column 'id'"),
         ("sex\nf\nm\nf\n", {}, "l.csv has 3 rows and x.parquet has 4"),

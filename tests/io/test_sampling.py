@@ -76,7 +76,7 @@ def test_a_rare_class_is_not_sampled_away_in_silence(spec):
 
 
 def test_a_concept_that_is_constant_only_in_the_sample_is_not_called_constant():
-    with pytest.raises(KramError, match="varies among the 1,000 rows, but not in a sample"):
+    with pytest.raises(KramError, match="varies in the input, but not in the 10 rows"):
         load_dataset(write(flag=ROWS < 2), concepts=["flag"], max_rows=10)
 
 

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 import kram_cli
 from kram_cli.core.errors import KramError
-from kram_cli.measure import faiss_client, neighbours
+from kram_cli.measure import neighbours, space
 from kram_cli.measure.geometry import rank
 from kram_cli.measure.neighbours import align
 
@@ -119,15 +119,15 @@ def test_other_bad_requests_are_refused():
         neighbours.resolve_k("50%", 10**6)
     with pytest.raises(KramError, match="l2 or cosine"):
         align(*pair(), metric="dot")
-    with pytest.raises(KramError, match="400 rows and after has 300"):
+    with pytest.raises(KramError, match="after has 300 values for 400 rows"):
         kram_cli.align(pair()[0], pair(300)[0])
 
 
 @pytest.mark.parametrize("few_comparisons", [0, 10**9], ids=["child", "numpy"])
 def test_the_search_that_macos_needs_gives_the_same_scores(monkeypatch, few_comparisons):
     expected = align(*pair()).scores[0].score
-    monkeypatch.setattr(faiss_client, "_NEEDS_A_CHILD", True)
-    monkeypatch.setattr(faiss_client, "_FEW_COMPARISONS", few_comparisons)
+    monkeypatch.setattr(space, "_NEEDS_A_CHILD", True)
+    monkeypatch.setattr(space, "_FEW_COMPARISONS", few_comparisons)
     assert align(*pair()).scores[0].score == pytest.approx(expected, abs=1e-3)
 
 

@@ -26,7 +26,9 @@ def test_hit_and_ndcg_agree_with_brute_force_and_scikit_learn(texts):
     assert found.ndcg == pytest.approx(ndcg_score(relevant[asks], similar[asks], k=10))
     assert found.before.interval[1] < found.interval[0] < found.ndcg < found.interval[1]
     rows = asks & side
-    assert found.classes[1].ndcg == pytest.approx(ndcg_score(relevant[rows], similar[rows], k=10))
+    assert found.classes[1]["ndcg"] == pytest.approx(
+        ndcg_score(relevant[rows], similar[rows], k=10)
+    )
 
 
 def test_a_column_without_matches_is_refused(texts):

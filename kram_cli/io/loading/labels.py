@@ -1,25 +1,21 @@
 """The columns for an input's rows: its own, and those of the tables that are paired with it."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kram_cli.core.errors import KramError
-from kram_cli.data.building import Labels
-from kram_cli.data.concepts import Concept, parse_spec
+from kram_cli.data.concepts import Concept, concept_of, parse_spec
 from kram_cli.data.labels import Kind, blank, has_label
 from kram_cli.io.inputs import Input
 from kram_cli.io.interfaces import Hints
-from kram_cli.io.loading.joining import Join
-from kram_cli.io.loading.tables import LabelTable, first_rows
+from kram_cli.io.loading.tables import LabelTable
 from kram_cli.io.names import expand, find, no_column
 
-_TEXT_FILES = " A text file of labels needs a header line, and cells separated by commas or tabs."
+_ROUNDED_ID = r"^(\d([.,]\d+)?[eE]\+\d\d|\d{15}0{3,})$"  # A spreadsheet keeps 15 digits.
 
 
 class NoColumn(KramError):
@@ -30,121 +26,88 @@ class NoColumn(KramError):
         self.column = column
 
 
-class Column(NamedTuple):
-    table: int
-    """An index into `ColumnReader.tables`."""
-    name: str
-    kind: Kind | None
-
-
-class Spec(NamedTuple):
-    """A concept before it is read. The fields are those of `Labels`."""
-
-    name: str
-    kind: Kind | None
-    columns: tuple[Column, ...]
-    combined: bool = False
-    like: Concept | None = None
-
-    def labels(self, values: dict[Column, np.ndarray]) -> Labels:
-        columns = {column.name: values[column] for column in self.columns}
-        return Labels(self.name, self.kind, columns, self.combined, self.like)
-
-
-def mentioned(specs: Sequence[str]) -> Iterator[str]:
-    """Yield every name or glob that some specs could mean, before the columns are known."""
-    for spec in specs:
-        for each in dict.fromkeys([spec, *spec.split("+")]):
-            if name := parse_spec(each.strip())[0]:
-                yield name
-
-
 class ColumnReader:
-    """Finds and reads columns. `tables` holds the input, the label files, and any second input."""
+    """Reads columns in the order of an input's rows, from whichever table has them.
+
+    `id_column` is `a`, or `a=b` where other tables call it `b`. Without it, rows go by position.
+    """
 
     def __init__(
-        self, given: Input, files: Sequence[LabelTable] = (), pairs: Join | None = None
+        self,
+        given: Input,
+        files: Sequence[LabelTable],
+        original: Input | None,
+        id_column: str,
+        missing: Sequence[str],
     ) -> None:
         self._input = given
-        self._files = len(files)
-        self._pairs = pairs
-        self.tables = [LabelTable.of(given), *files]
-        if pairs:
-            self.tables.append(LabelTable.of(pairs.second))
+        self._missing = missing
+        self._files = range(1, 1 + len(files))
+        self.tables = [LabelTable.of(given), *files, *map(LabelTable.of, filter(None, [original]))]
         self._names = list(dict.fromkeys(n for table in self.tables for n in table.schema.names))
+        our_id, _, their_id = id_column.partition("=")
+        self._their_id = their_id or our_id
+        self.used = {our_id}
         self.notes: list[str] = []
         self.doubts: list[str] = []
+        self.holds_ids = bool(our_id) and (not original or self.tables[0].has_id(our_id))
+        self.ids = self.tables[0 if self.holds_ids else -1].ids(our_id) if our_id else None
+        self.partners = np.arange(given.rows)
+        """For each row, its row in the original, or -1."""
+        self.by_id = False
+        """Ids that do not repeat have paired the original's rows."""
+        if original:
+            self._pair_with(original, our_id)
 
-    def resolve(self, spec: str, default: Kind | None = None) -> Spec:
-        """Find the columns of `age`, `zip:categorical`, `a+b`, `a,b` or `is_*`."""
+    def concept(self, spec: str, default: Kind | None = None) -> Concept:
+        """Read `age`, `zip:categorical`, `a+b`, `a,b` or `is_*`."""
         name, stated = parse_spec(spec)
         kind = stated or default
         parts = expand(name, self._names)
         terms = [parse_spec(term.strip()) for term in name.split("+")]
         if len(terms) > 1 and all(t for t, _ in terms) and parts == [name] and not self._has(name):
-            return Spec(name, kind, tuple(self._locate(t, own or kind) for t, own in terms), True)
-        each_kind = "vector" if len(parts) > 1 else kind
-        return Spec(name, kind, tuple(self._locate(part, each_kind) for part in parts))
+            columns = [self.read([term], own or kind) for term, own in terms]
+            return concept_of(name, {k: v for c in columns for k, v in c.items()}, kind, True)
+        return concept_of(name, self.read(parts, "vector" if len(parts) > 1 else kind), kind)
 
-    def resolve_like(self, concept: Concept) -> Spec:
-        """Find the columns of another input's concept, or none if any of them is absent."""
-        names = concept.columns if all(map(self._has, concept.columns)) else ()
-        columns = tuple(self._locate(name, concept.kind) for name in names)
-        return Spec(concept.name, None, columns, bool(concept.parts), concept)
+    def concept_like(self, like: Concept) -> Concept:
+        """Read another input's concept, which has no labels if any of its columns is absent."""
+        if not all(map(self._has, like.columns)):
+            return like.unlabelled(self._input.rows)
+        return concept_of(
+            like.name, self.read(like.columns, like.kind), None, bool(like.parts), like
+        )
 
-    def key(self, wanted: str) -> Column:
-        """Find a column of text. The input's own comes first, as it has a value for every row."""
-        if name := self.tables[0].find(wanted):
-            return Column(0, name, "categorical")
-        return self._locate(wanted, "categorical")
+    def key(self, wanted: str) -> np.ndarray:
+        """Read a column as text. The input's own comes first, as it has a value for every row."""
+        own = self.tables[0].find(wanted)
+        index, name = (0, own) if own else self._locate(wanted)
+        return self._read_table(index, [name], "categorical")[name]
 
-    def ids(self, wanted: str) -> pa.Array:
-        """Read the input's ids, or else those of its rows in the second input."""
-        if not self._pairs or self.tables[0].has_id(wanted):
-            return self.tables[0].ids(wanted)
-        partners = self._pairs.partners
-        return self.tables[-1].ids(wanted).take(pa.array(partners, mask=partners < 0))
+    def read(self, wanted: Sequence[str], kind: Kind | None) -> dict[str, np.ndarray]:
+        """Return the labels of some columns, under their real names."""
+        places = [*map(self._locate, wanted)]
+        found: dict[str, np.ndarray] = {}
+        for index in {index for index, _ in places}:
+            found |= self._read_table(index, [name for i, name in places if i == index], kind)
+        return {name: found[name] for _, name in places}
 
-    def read(
-        self,
-        columns: Sequence[Column],
-        missing: Sequence[str],
-        ids: pa.Array | None = None,
-        their_id: str = "",
-    ) -> dict[Column, np.ndarray]:
-        """Read each column's labels. Label files are joined by the `ids`, or else by position."""
-        found: dict[Column, np.ndarray] = {}
-        for index in sorted({column.table for column in columns}):
-            own = list(dict.fromkeys(column for column in columns if column.table == index))
-            table = self.tables[index]
-            is_file = self._is_file(index)
-            if is_file:
-                table = replace(table, anchor=own[0].name)
-                table = self.tables[index] = table if their_id else self._by_position(table)
-                taken = [column.name for column in own if column.name in self._input.schema.names]
-                self.notes += [f"{name!r} is taken from {table.name}." for name in taken]
-            values = table.labels([(column.name, column.kind) for column in own], missing)
-            if is_file and their_id:
-                values = self._by_id(table, own, values, ids, table.ids(their_id))
-            elif index and not is_file and self._pairs:
-                values = [_taken(each, self._pairs.partners) for each in values]
-            found |= zip(own, values, strict=True)
-        return found
-
-    def _is_file(self, table: int) -> bool:
-        return 0 < table <= self._files
+    def by_position(self) -> list[LabelTable]:
+        """Return the tables that are paired by position. A label file may only give its ids."""
+        files = [] if self._their_id else [self.tables[index] for index in self._files]
+        original = [] if self.by_id else self.tables[self._files.stop :]
+        return [self.tables[0], *(t for t in files if t.rows == self._input.rows), *original]
 
     def _has(self, wanted: str) -> bool:
         return any(table.find(wanted) for table in self.tables)
 
-    def _locate(self, wanted: str, kind: Kind | None) -> Column:
+    def _locate(self, wanted: str) -> tuple[int, str]:
         """Label files come first, since whoever names one wants what is in it."""
-        found = [Column(i, n, kind) for i, t in enumerate(self.tables) if (n := t.find(wanted))]
-        in_files = [column for column in found if self._is_file(column.table)]
+        found = [(i, name) for i, table in enumerate(self.tables) if (name := table.find(wanted))]
+        in_files = [place for place in found if place[0] in self._files]
         if len(in_files) > 1:
-            names = " and ".join(self.tables[column.table].name for column in in_files)
             raise KramError(
-                f"{wanted!r} is in both {names}. "
+                f"{wanted!r} is in both {' and '.join(self.tables[i].name for i, _ in in_files)}. "
                 "Keep one; if they are shards, give their folder or a quoted glob as one --labels."
             )
         if found:
@@ -152,29 +115,59 @@ class ColumnReader:
         for table in self.tables:
             if unread := find(wanted, list(table.unread), table.name):
                 raise KramError(f"{table.name}: {unread!r} {table.unread[unread]}")
-        try:
-            if len(self.tables) == 1:
-                self._input.require(wanted, " Give other columns with --labels FILE.")
-        except KramError as error:
-            raise NoColumn(str(error), wanted) from None
-        where = f"{self._input.name}, with {' and '.join(t.name for t in self.tables[1:])},"
-        fix = _TEXT_FILES if self._files else ""
+        where = " with ".join(table.name for table in self.tables)
+        fix = " A CSV of labels needs a header line." if self._files else " Add --labels FILE."
         raise NoColumn(str(no_column(wanted, self._names, where, fix)), wanted)
 
-    def _by_position(self, table: LabelTable) -> LabelTable:
+    def _read_table(self, index: int, names: list[str], kind: Kind | None) -> dict[str, np.ndarray]:
+        self.used.update(names)
+        table = self.tables[index]
+        if index in self._files:
+            table = replace(table, anchor=names[0])
+            table = self.tables[index] = table if self._their_id else self._counted(table)
+        found = table.labels(names, kind, self._missing)
+        rows = self.partners if index > len(self._files) else None
+        if index in self._files and self._their_id:
+            theirs = table.ids(self._their_id)
+            rows = self._rows_by_id(table.name, theirs)
+            found = {name: _one_per_id(v, theirs, table.name, name) for name, v in found.items()}
+        if rows is None:
+            return found
+        return {name: np.concatenate([v, blank(1, v)])[rows] for name, v in found.items()}
+
+    def _pair_with(self, original: Input, our_id: str) -> None:
+        """Pair by id where both inputs have one. Otherwise the id may be for the label files."""
+        table = self.tables[-1]
+        their_id = next(filter(table.has_id, filter(None, [our_id, self._their_id])), None)
+        if self.ids is None or not self.holds_ids or not their_id:
+            self._counted(table, original.transposed(self._input.rows))
+            return
+        theirs = table.ids(their_id)
+        repeats = [pc.count_distinct(ids) != pc.count(ids) for ids in (self.ids, theirs)]
+        self.by_id = not any(repeats)
+        if self.ids.equals(theirs):  # Ids that repeat, such as a person's, still pair up in order.
+            return
+        if not self.by_id:
+            raise KramError(
+                f"Some ids repeat in {self.tables[0 if repeats[0] else -1].name}, so its rows "
+                "cannot be paired. Use a column that is unique, or leave out --id."
+            )
+        self.partners = self._rows_by_id(table.name, theirs)
+
+    def _counted(self, table: LabelTable, hint: str = "") -> LabelTable:
         """Check the count of rows, and return the table with its blank rows if it needs them."""
         given = self._input
         rows = table.rows
-        if rows != given.rows:
+        if rows != given.rows and table.hints.labels:
             table = replace(table, hints=Hints(labels=True, keep_blank_rows=True))
             self.notes.append(f"The blank rows of {table.name} are rows without a label.")
         if table.rows != given.rows:
             raise KramError(
                 f"{table.name} has {rows:,} rows and {given.name} has {given.rows:,}."
-                f"{given.transposed(rows)} Matched by position they must agree, below one "
-                "header line in a CSV. To match by a column, add --id COLUMN."
+                f"{hint or given.transposed(rows)} Give the same rows in the same order, below one "
+                "header line in a CSV, or match them with --id COLUMN."
             )
-        if len(table.sources) == len(given.sources):
+        if table.hints.labels and len(table.sources) == len(given.sources):
             for source, a, b in zip(table.sources, table.shard_rows, given.shard_rows, strict=True):
                 if a != b:
                     raise KramError(
@@ -183,62 +176,38 @@ class ColumnReader:
                     )
         return table
 
-    def _by_id(
-        self,
-        table: LabelTable,
-        columns: list[Column],
-        values: list[np.ndarray],
-        ours: pa.Array,
-        theirs: pa.Array,
-    ) -> list[np.ndarray]:
-        """Return a label file's labels in the order of the input's ids."""
-        rows = first_rows(ours, theirs)
-        unmatched = ours.filter(rows < 0)
-        spare = theirs.filter(first_rows(theirs, ours) < 0).drop_null().unique()
-        if len(unmatched):
-            self._check_spelling(table.name, unmatched, spare, matched=len(rows) - len(unmatched))
-        self.notes.append(
-            f"{table.name}: {len(rows) - len(unmatched):,} rows matched by id and "
-            f"{len(unmatched):,} unmatched; {len(spare):,} of its ids are not in the input."
+    def _rows_by_id(self, table: str, theirs: pa.Array) -> np.ndarray:
+        """Return each of the input's rows in another table, or -1. Respelled ids are a doubt."""
+        assert self.ids is not None
+        rows = _first_rows(self.ids, theirs)
+        unmatched = self.ids.filter(rows < 0)
+        spare = theirs.filter(_first_rows(theirs, self.ids) < 0).drop_null()
+        self.notes.append(f"{table}: {(rows >= 0).sum():,} of {len(rows):,} rows matched by id.")
+        bare = (pc.utf8_ltrim(pc.utf8_lower(ids), "0") for ids in (spare, unmatched))
+        respelled = spare.filter(
+            pc.or_(pc.is_in(*bare), pc.match_substring_regex(spare, _ROUNDED_ID))
         )
-        return [
-            _taken(_one_per_id(labels, theirs, table.name, column.name), rows)
-            for column, labels in zip(columns, values, strict=True)
-        ]
-
-    def _check_spelling(self, table: str, ours: pa.Array, theirs: pa.Array, matched: int) -> None:
-        """Look among the ids that only one side has for those that a spreadsheet has changed."""
-        example = theirs[0].as_py() if len(theirs) else ""
-        # A spreadsheet keeps 15 digits of a number, and shows fewer.
-        if len(ours) > matched and re.fullmatch(r"\d([.,]\d+)?[eE]\+\d\d|\d{15}0{3,}", example):
-            raise KramError(
-                f"{table} has ids such as {example!r}, which a spreadsheet has rounded as "
-                "numbers. Export it again from its source, with the ids as text."
-            )
-        if not matched:
-            raise KramError(
-                f"No id of {self._input.name} matches one in {table}. Ids are compared as text: "
-                f"the input has {ours[0].as_py()!r}, the labels {example!r}. Check --id, and "
-                "whether a spreadsheet has dropped leading zeros."
-            )
-        twins = first_rows(*(pc.utf8_ltrim(pc.utf8_lower(ids), "0") for ids in (ours, theirs)))
-        if (twins >= 0).any():
-            row = twins.argmax()
-            self.doubts.append(
-                f"{table} spells some ids differently, such as {theirs[twins[row]].as_py()!r} for "
-                f"{ours[row].as_py()!r}, so {(twins >= 0).sum():,} rows lost their labels. Spell "
-                "the ids alike in both files."
-            )
+        example = next(iter([*respelled[:1].to_pylist(), *spare[:1].to_pylist()]), "")
+        message = (
+            f"{len(unmatched):,} of {len(rows):,} rows of {self._input.name} match no id in "
+            f"{table}, which has ids such as {example!r}. Ids are compared as text. Check --id, "
+            "and whether a spreadsheet has rounded them or dropped their leading zeros."
+        )
+        if len(unmatched) == len(rows):
+            raise KramError(message)
+        if len(unmatched) and len(respelled):
+            self.doubts.append(message)
+        return rows
 
 
-def _taken(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return the labels of some rows, and none for a row of -1."""
-    return np.concatenate([labels, blank(1, labels)])[rows]
+def _first_rows(ids: pa.Array, among: pa.Array) -> np.ndarray:
+    """Return, for each id, the first row of `among` that has it, or -1."""
+    return pc.index_in(ids, among, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
 
 
 def _one_per_id(labels: np.ndarray, ids: pa.Array, table: str, column: str) -> np.ndarray:
     """Return each id's label at its first row. An id with two labels is refused."""
-    first = first_rows(ids, ids)
+    first = _first_rows(ids, ids)
     rows = np.flatnonzero(has_label(labels) & (first >= 0))
     merged = blank(len(labels), labels)
     merged[first[rows]] = labels[rows]

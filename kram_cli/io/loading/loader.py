@@ -1,4 +1,4 @@
-"""Reads an input with its labels and its original, and hands the columns to `build_dataset`."""
+"""Reads an input with its labels and its original, and hands them to `build_dataset`."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from kram_cli.core.errors import KramError
-from kram_cli.core.wording import listed
-from kram_cli.data.building import Columns, Selection, build_dataset
-from kram_cli.data.concepts import Concept
+from kram_cli.core.wording import counted, listed
+from kram_cli.data.building import Selection, build_dataset, with_people
+from kram_cli.data.concepts import parse_spec
 from kram_cli.data.dataset import Dataset
-from kram_cli.data.labels import as_text
+from kram_cli.data.doubts import Facts
+from kram_cli.data.labels import as_codes, as_text
 from kram_cli.io import provenance, stores, vectors
 from kram_cli.io.inputs import Input, open_input
-from kram_cli.io.loading.joining import Join, join_inputs, open_pair
-from kram_cli.io.loading.labels import Column, ColumnReader, mentioned
-from kram_cli.io.loading.row_order import Order, check_order
+from kram_cli.io.loading.labels import ColumnReader
+from kram_cli.io.loading.row_order import check_order
 from kram_cli.io.loading.tables import LabelTable
 
 
@@ -29,17 +29,14 @@ class Request(Selection):
     """What to read. Most fields are the options of the same name."""
 
     original: str | None = None
-    """The same rows before erasure. Columns may be in either input, as `apply` drops some."""
     embedding: str | None = None
     labels: Sequence[str] = ()
     id_column: str | None = None
     by_position: bool = False
     missing: Sequence[str] = ()
     concepts: Sequence[str] = ()
-    default_concepts: Callable[[Sequence[dict[str, Any]]], Sequence[str]] | None = None
+    default_concepts: Callable[[Sequence[dict[str, Any]]], Sequence[str]] = lambda records: ()
     """Where `concepts` is empty, this chooses them from the input's record of its erasure."""
-    like: Sequence[Concept] = ()
-    """In place of `concepts`, these give the columns, kinds and classes. Columns may be absent."""
     tasks: Sequence[str] = ()
     by: Sequence[str] = ()
     group: str | None = None
@@ -59,142 +56,132 @@ class Loader:
         if request.id_column and request.by_position:
             raise KramError("--id and --by-position cannot go together. Leave out one of them.")
         self._request = request
-        self._our_id, _, their_id = (request.id_column or "").partition("=")
-        self._their_id = their_id or self._our_id
         self._files = [LabelTable.at(address) for address in request.labels]
-        besides = [source for file in self._files for source in file.sources]
-        like = [column for concept in request.like for column in concept.columns]
-        named = [*mentioned([*request.concepts, *request.tasks, *request.by]), *like]
-        self.pairs: Join | None = None
-        if request.original:
-            self.input, raw = open_pair(path, request.original, request.embedding, named, besides)
-            self.pairs = self._join(raw)
-        else:
-            self.input = open_input(
-                path, embedding=request.embedding, labels=named, besides=besides
-            )
+        self.inputs = self._open(path)
+        self.input = self.inputs[0]
+        self.pairs = self.inputs[1] if request.original else None
         next(self.input.batches())  # A header may claim more rows than there are.
         self.provenance = tuple(provenance.history(self.input.sources))
-        self._inputs = [self.input, self.pairs.second] if self.pairs else [self.input]
-        self._reader = ColumnReader(self.input, self._files, self.pairs)
+        self._reader = ColumnReader(
+            self.input, self._files, self.pairs, request.id_column or "", request.missing
+        )
 
     def load(self) -> Dataset:
         """Read the label columns whole, and then the vectors of the rows that are chosen."""
-        columns = self.columns()
-        if self.pairs:
-            unpaired = self.pairs.unpaired(self.input, "original")
-            columns = replace(columns, doubts=(*columns.doubts, *unpaired))
-        data = build_dataset(columns, self._request)
+        whole, facts = self._labels()
+        usable = self._reader.partners >= 0
+        data = build_dataset(whole, self._request, self.input.batches(), self._read, facts, usable)
         self._check_label_files()
-        return replace(
-            data,
-            embedding=self.input.embedding,
-            provenance=self.provenance,
-            notes=(*self.notes(), *data.notes),
-        )
+        return replace(data, embedding=self.input.embedding, provenance=self.provenance)
 
-    def columns(self) -> Columns:
-        """Read every column but the vectors and the text."""
+    def paired(self) -> tuple[Dataset, list[np.ndarray]]:
+        """Return the labels of the rows that both inputs have, and each input's pair numbers."""
+        whole = self._labels()[0]
+        rows = np.flatnonzero(self._reader.partners >= 0)
+        ours, theirs = (np.full(each.rows, -1) for each in self.inputs)
+        ours[rows] = theirs[self._reader.partners[rows]] = np.arange(len(rows))
+        doubts = (*whole.blocking_warnings, *_unpaired(self.inputs[1], len(rows), self.input))
+        return replace(whole.take(rows), ids=self._ids(rows), blocking_warnings=doubts), [
+            ours,
+            theirs,
+        ]
+
+    def _labels(self) -> tuple[Dataset, Facts]:
+        """Return every row's labels with vectors of width 0, and how the rows were given."""
         request = self._request
         reader = self._reader
-        specs = request.concepts
-        if not specs and request.default_concepts:
-            specs = request.default_concepts(self.provenance)
-        concepts = [*map(reader.resolve_like, request.like)] or [*map(reader.resolve, specs)]
-        spelled = {(each.combined, *(c[:2] for c in each.columns)) for each in concepts}
-        if not request.like and len(spelled) < len(concepts):
+        specs = request.concepts or request.default_concepts(self.provenance)
+        concepts = (*map(reader.concept_like, request.like),) or (*map(reader.concept, specs),)
+        if len({(each.columns, bool(each.parts)) for each in concepts}) < len(concepts):
             raise KramError(f"A concept is named twice among {listed(specs)}.")
-        tasks = [reader.resolve(spec) for spec in request.tasks]
-        by = [reader.resolve(spec, "categorical") for spec in request.by]
-        group, match, text = (
-            reader.key(name) if name else None
-            for name in (request.group, request.match, request.text)
+        whole = Dataset(
+            vectors=np.empty((self.input.rows, 0), np.float32),
+            concepts=concepts,
+            tasks=tuple(map(reader.concept, request.tasks)),
+            by=tuple(reader.concept(spec, "categorical") for spec in request.by),
+            groups=as_codes(reader.key(request.group)) if request.group else None,
+            groups_are_visible=bool(request.group and reader.tables[0].find(request.group)),
+            matches=as_codes(reader.key(request.match)) if request.match else None,
         )
-        ids = reader.ids(self._our_id) if self._our_id else None
-        wanted = [column for spec in (*concepts, *tasks, *by) for column in spec.columns]
-        wanted += filter(None, [group, match, text if text and text.table else None])
-        values = reader.read(wanted, request.missing, ids, self._their_id)
-        order = self._order()
-        used = {self._our_id, *(column.name for column in wanted)}
-        stored = self.input.schema.field(self.input.choice.columns[0]).type
-        pairs = self.pairs
-        return Columns(
-            rows=self.input.rows,
-            vectors=self.input.gather,
-            batches=self.input.batches,
-            floats=pa.types.is_floating(vectors.element_type(stored)),
-            concepts=[spec.labels(values) for spec in concepts],
-            tasks=[spec.labels(values) for spec in tasks],
-            by=[spec.labels(values) for spec in by],
-            groups=values[group] if group else None,
-            holds_groups=bool(group and group.table == 0),
-            matches=values[match] if match else None,
-            ids=ids,
-            holds_ids=bool(self._our_id and reader.tables[0].has_id(self._our_id)),
-            texts=partial(self._texts, text, values) if text else None,
-            original=(lambda rows: pairs.second.gather(pairs.partners[rows])) if pairs else None,
-            has_original=pairs.partners >= 0 if pairs else True,
-            order_confirmed=order.confirmed or bool(pairs and pairs.by_id),
-            shuffled_index=order.shuffled_index if self._files and not self._their_id else None,
-            doubts=(
-                *(doubt for each in self._inputs for doubt in each.doubts),
-                *reader.doubts,
-                *order.doubts,
-                *_left_out_coordinates(self.input, used),
-            ),
-        )
-
-    def notes(self) -> Iterator[str]:
-        """Say where the vectors and the labels were found."""
-        yield from self._reader.notes
-        for each in self._inputs:
+        order = check_order(reader.by_position(), request.by_position)
+        doubts = [*reader.doubts, *order.doubts, *_left_out_coordinates(self.input, reader.used)]
+        notes = list(reader.notes)
+        for each in self.inputs:
+            doubts += each.doubts
             if others := each.choice.alternatives:
-                yield f"{each.name}: the vectors are {each.embedding!r}, not {listed(others)}."
-        if self.pairs and self.pairs.by_id:
-            yield f"Matched {self.pairs.matched:,} rows of the two inputs by id."
+                notes.append(f"The vectors are {each.embedding!r}, not {listed(others, 'or')}.")
+        doubts += _unpaired(self.input, (reader.partners >= 0).sum(), self.inputs[-1])
+        whole = replace(
+            whole, notes=(*dict.fromkeys(notes),), blocking_warnings=(*dict.fromkeys(doubts),)
+        )
+        stored = vectors.element_type(self.input.schema.field(self.input.choice.columns[0]).type)
+        shuffled = order.shuffled if self._files and not request.id_column else None
+        facts = Facts(pa.types.is_floating(stored), order.confirmed or reader.by_id, shuffled)
+        return with_people(whole, reader.ids, visible=reader.holds_ids), facts
 
     def digests(self) -> dict[str, str]:
         """Return the SHA-256 of what was read, by name. A file that has changed is refused."""
-        found = {each.name: each.sha256() for each in self._inputs}
+        found = {each.name: each.sha256() for each in self.inputs}
         found |= {file.name: stores.sha256_of(file.sources) for file in self._files}
         self._check_label_files()
         return found
 
     def _check_label_files(self) -> None:
-        for file in self._files:
-            for source in file.sources:
-                source.check_unchanged()
+        for source in (source for file in self._files for source in file.sources):
+            source.check_unchanged()
 
-    def _join(self, original: Input) -> Join:
-        """Pair by id where both inputs have one. Otherwise the id may be for the label files."""
-        names = (name for name in (self._our_id, self._their_id) if name)
-        their_id = next(filter(LabelTable.of(original).has_id, names), None)
-        if their_id and LabelTable.of(self.input).has_id(self._our_id):
-            return join_inputs(self.input, original, self._our_id, their_id)
-        return join_inputs(self.input, original)
+    def _open(self, path: str) -> list[Input]:
+        """`embedding` is `a=b` for a name in each input, or one name that one of two may lack."""
+        request = self._request
+        specs = [*request.concepts, *request.tasks, *request.by]
+        named = [parse_spec(term.strip())[0] for spec in specs for term in (spec, *spec.split("+"))]
+        named += [column for concept in request.like for column in concept.columns]
+        besides = [source for file in self._files for source in file.sources]
+        opened = partial(open_input, labels=[*filter(None, named)], besides=besides)
+        if not request.original:
+            return [opened(path, embedding=request.embedding)]
+        ours, equals, theirs = (request.embedding or "").partition("=")
+        errors = []
+        for a, b in (
+            [(ours, ours), (ours, ""), ("", ours)] if ours and not equals else [(ours, theirs)]
+        ):
+            try:
+                return [
+                    opened(path, embedding=a or None),
+                    opened(request.original, embedding=b or None),
+                ]
+            except KramError as error:
+                errors.append(error)
+        raise errors[0]
 
-    def _order(self) -> Order:
-        """Check the tables that are paired by position. A label file may be there for its ids."""
-        own, *others = self._reader.tables
-        files = [] if self._their_id else others[: len(self._files)]
-        placed = [table for table in files if table.rows == self.input.rows]
-        if self.pairs and not self.pairs.by_id:
-            placed.append(others[-1])
-        return check_order([own, *placed], self._request.by_position)
+    def _read(self, rows: np.ndarray) -> dict[str, Any]:
+        return {
+            "texts": self._texts(self._request.text, rows) if self._request.text else None,
+            "vectors": self.input.gather(rows),
+            "original": self.pairs.gather(self._reader.partners[rows]) if self.pairs else None,
+            "ids": self._ids(rows),
+        }
 
-    def _texts(
-        self, text: Column, values: dict[Column, np.ndarray], rows: np.ndarray
-    ) -> np.ndarray:
+    def _ids(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self._reader.ids is None else as_text(self._reader.ids.take(rows), null="")
+
+    def _texts(self, column: str, rows: np.ndarray) -> np.ndarray:
         """Return some rows' text. Of the input's own, only those rows' is kept in memory."""
-        if text in values:
-            return values[text][rows]
+        if not (name := self._reader.tables[0].find(column)):
+            return self._reader.key(column)[rows]
         parts = []
-        start = 0
-        for batch in self._reader.tables[0].batches([text.name]):
-            within = rows[(rows >= start) & (rows < start + len(batch))] - start
-            parts.append(as_text(batch[0])[within])
-            start += len(batch)
+        for batch in self._reader.tables[0].batches([name]):
+            parts.append(as_text(batch[0])[rows[(rows >= 0) & (rows < len(batch))]])
+            rows = rows - len(batch)
         return np.concatenate(parts)
+
+
+def _unpaired(given: Input, paired: int, other: Input) -> Iterator[str]:
+    if lost := given.rows - paired:
+        yield (
+            f"{given.name} has {counted(lost, 'row')} with no original or counterpart in "
+            f"{other.name}, which could not be checked. Give two inputs with the same rows."
+        )
 
 
 def _left_out_coordinates(given: Input, used: set[str]) -> Iterator[str]:

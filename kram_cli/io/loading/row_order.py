@@ -46,7 +46,7 @@ class Order(NamedTuple):
     doubts: Sequence[str] = ()
     confirmed: bool = False
     """A column of ids agrees between the first table and the last."""
-    shuffled_index: str | None = None
+    shuffled: str | None = None
     """The name of a table whose own row numbers are out of order, where no ids explain that."""
 
 
@@ -91,18 +91,18 @@ def check_order(tables: Sequence[LabelTable], by_position: bool) -> Order:
         # Ids in ascending order prove nothing: they may have been numbered after a shuffle.
         if all(key.ascending for key in agreeing):
             doubts += _conflict(pairs, tables[i].name, tables[j].name)
-    shuffled_index = None
+    shuffled = None
     for i in sorted(set(range(len(tables))).difference(*confirmed)):
         numbered = (key for key in keys[i] if key.name == "index" or key.is_id)
         if any(is_shuffled_index(key.hashes - 1) for key in numbered):
-            shuffled_index = tables[i].name
+            shuffled = tables[i].name
         if not tables[i].ordered:
             doubts.append(
                 f"{tables[i].name} has a file or a dataset for each id, so its rows have no order "
                 "that another table could follow. Match them with --id. If that table follows "
                 "the natural order of their names, add --by-position."
             )
-    return Order(doubts, (0, len(tables) - 1) in confirmed, shuffled_index)
+    return Order(doubts, (0, len(tables) - 1) in confirmed, shuffled)
 
 
 def _conflict(pairs: list[tuple[Key, Key]], ours: str, theirs: str) -> Iterator[str]:

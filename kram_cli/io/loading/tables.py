@@ -9,7 +9,6 @@ from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_COORDINATES
@@ -90,20 +89,18 @@ class LabelTable:
                 yield pa.record_batch(cells, schema=pa.schema(map(table.schema.field, columns)))
 
     def labels(
-        self, columns: Sequence[tuple[str, Kind | None]], missing: Sequence[str]
-    ) -> list[np.ndarray]:
+        self, names: Sequence[str], kind: Kind | None, missing: Sequence[str]
+    ) -> dict[str, np.ndarray]:
         """Read some columns. Batches of one type are read as one, as all its cells type a text."""
-        batches = self.batches(list(dict.fromkeys(name for name, _ in columns)))
+        batches = self.batches(list(dict.fromkeys(names)))
         runs = groupby(batches, key=lambda batch: batch.schema.serialize())
         tables = [pa.Table.from_batches(list(run)) for _, run in runs]
         if not tables:
             raise KramError(f"{self.name} is empty: it has no rows.")
-        return [
-            stack(
-                [labels_of(t[name], t.field(name), kind, missing, self.name) for t in tables], name
-            )
-            for name, kind in columns
-        ]
+        return {
+            n: stack([labels_of(t[n], t.field(n), kind, missing, self.name) for t in tables], n)
+            for n in names
+        }
 
     def has_id(self, wanted: str) -> bool:
         return bool(self.find(wanted)) or (wanted == FILE_NAME and len(self.sources) > 1)
@@ -123,11 +120,6 @@ class LabelTable:
         return pa.array(np.repeat(np.array(stems, object), self.shard_rows), pa.large_string())
 
 
-def first_rows(ids: pa.Array, among: pa.Array) -> np.ndarray:
-    """Return, for each id, the first row of `among` that has it, or -1."""
-    return pc.index_in(ids, among, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
-
-
 def labels_of(
     cells: pa.Array | pa.ChunkedArray,
     field: pa.Field,
@@ -139,7 +131,7 @@ def labels_of(
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     facts = field.metadata or {}
     where = f"{table}: {field.name!r}"
-    delimiter = (facts[vectors.UNTYPED].decode() or ",") if vectors.UNTYPED in facts else None
+    delimiter = (facts[vectors.UNTYPED].decode() or ",") if vectors.UNTYPED in facts else ""
     layout = vectors.layout_of([field])
     if layout and (layout is not vectors.TEXT or _spells_vectors(cells, kind, delimiter)):
         cells = _matrix(layout.decode([cells], MAX_COORDINATES), where)
@@ -150,12 +142,12 @@ def labels_of(
         )
     elif vectors.CLASSES in facts and kind in (None, "categorical"):
         names = {str(i): str(name) for i, name in enumerate(json.loads(facts[vectors.CLASSES]))}
-        codes = read_labels(cells, "categorical", ["-1", *missing], where=where)
+        codes = read_labels(cells, "categorical", ["-1", *missing], where)
         cells = [names.get(code, code) for code in codes]
-    return read_labels(cells, kind, missing, where=where, delimiter=delimiter)
+    return read_labels(cells, kind, missing, where, delimiter)
 
 
-def _spells_vectors(text: pa.Array, kind: Kind | None, delimiter: str | None) -> bool:
+def _spells_vectors(text: pa.Array, kind: Kind | None, delimiter: str) -> bool:
     """Whether text holds vectors. A few pairs, such as the ages "(25, 32)", are classes."""
     if kind == "categorical" or not (kind or delimiter):
         return False
@@ -172,11 +164,9 @@ def _matrix(ragged: vectors.Ragged, where: str) -> np.ndarray:
     for rows, why in ragged.faults[1:]:  # The first is null rows, which are merely unlabelled.
         if rows.any():
             raise KramError(f"{where} has a row that {why}. Correct it.")
-    if len(sizes) > 1:
+    if len(sizes) > 1 or sizes.max(initial=0) > MAX_COORDINATES:
         raise KramError(
-            f"{where} has rows of length {sizes[0]} and {sizes[-1]}. A vector concept needs one "
-            "length; turn a list of classes into a 0/1 vector."
+            f"{where} has rows of length {listed(sizes, most=4)}. A vector needs one length, "
+            f"and the limit is {MAX_COORDINATES:,}. Turn a list of classes into a 0/1 vector."
         )
-    if len(sizes) and sizes[0] > MAX_COORDINATES:
-        raise KramError(f"{where} has {sizes[0]:,} coordinates; the limit is {MAX_COORDINATES:,}.")
     return vectors.to_matrix(ragged, int(sizes.max(initial=1)), np.float64)[0]
