@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -78,15 +78,11 @@ class Source(ABC):
     size: int
     relative: str = ""  # For a shard, this is its path in the input's folder.
     ordered: bool = True  # Its rows have an order that another table could follow.
+    partitions: Mapping[str, str | None] = {}  # These columns have one value in all its rows.
     _json_keys: dict[str, list[str]] | None = None
 
     def __str__(self) -> str:
         return self.name
-
-    @property
-    def partitions(self) -> dict[str, str | None]:
-        """The columns that have one value for the whole source."""
-        return {}
 
     @abstractmethod
     def open_stored(self, hints: Hints, stack: ExitStack) -> Table:

@@ -106,7 +106,9 @@ def test_numbers_that_name_columns_are_a_header(names, people):
 
 def test_whole_numbers_without_a_header_are_all_rows(people):
     x = (people.x * 32).astype(int)
-    x[:, 0] = range(60)  # Among whole numbers, these are a coordinate and not row numbers.
+    x[:, 0] = np.arange(60) * 7 % 60  # Only numbers that count up stand out as row numbers.
+    lines("numbered.csv", joined(np.c_[:60, x], ","))
+    assert load_dataset("numbered.csv").vectors.tolist() == x.tolist()
     assert load_dataset(lines("x.csv", joined(x, ","))).vectors.tolist() == x.tolist()
 
 

@@ -26,7 +26,7 @@ class Format(NamedTuple):
 
 
 def _open_hdf5(file: File, hints: Hints, stack: ExitStack) -> Table:
-    from kram_cli.io.formats.hdf5.reading import open_table  # h5py is slow to import.
+    from kram_cli.io.formats.hdf5 import open_table  # h5py is slow to import.
 
     return open_table(file, hints, stack)
 
@@ -82,12 +82,9 @@ class FileSource(Source):
         self.name = file.place.name
         self.size = file.size
         self.relative = file.relative
-
-    @property
-    def partitions(self) -> dict[str, str | None]:
-        pairs = re.findall(r"([^/=]+)=([^/]*)/", self.relative)  # Hive names folders topic=sport.
+        pairs = re.findall(r"([^/=]+)=([^/]*)/", file.relative)  # Hive names folders topic=sport.
         nulls = ("__HIVE_DEFAULT_PARTITION__", "NULL")
-        return {unquote(key): None if value in nulls else unquote(value) for key, value in pairs}
+        self.partitions = {unquote(k): None if v in nulls else unquote(v) for k, v in pairs}
 
     def open_stored(self, hints: Hints, stack: ExitStack) -> Table:
         if self.place.is_web:

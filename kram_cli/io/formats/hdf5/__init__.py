@@ -1,1 +1,0 @@
-"""HDF5, with the files of AnnData, pandas and MATLAB."""
