@@ -13,9 +13,8 @@ from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_WIDTH
 from kram_cli.core.wording import listed
 from kram_cli.io import vectors
-from kram_cli.io.interfaces import Source, Table
+from kram_cli.io.interfaces import Source, Table, is_inner
 from kram_cli.io.names import expand, find, leaf, loose
-from kram_cli.io.structs import is_inner
 
 _FIRST_ROWS = 128
 _NARROWEST = 5  # Fewer numbers, beside a wider vector, are a box or a point in a picture.

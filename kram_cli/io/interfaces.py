@@ -1,26 +1,29 @@
 """`Source` and `Table`: all that the rest of kram knows of where rows are kept."""
 
+import json
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kram_cli.core.errors import KramError
-from kram_cli.io import structs, vectors
+from kram_cli.io import vectors
 from kram_cli.io.names import find, no_column
 
-PROVENANCE = b"kram"
-"""The key, in a schema's metadata, of the JSON list of erasures, oldest first."""
+PROVENANCE = b"kram"  # A schema's metadata has the JSON list of erasures under this key.
+_INNER = b"kram.nested"  # A part of another column has this key in its metadata.
 _JSON_ROWS = 512  # The keys of JSON objects are looked for in so many first rows of text.
 
 ReadBatches = Callable[[Sequence[str], int], Iterator[pa.RecordBatch]]
 
 
-@dataclass(frozen=True)
-class Hints:
+class Hints(NamedTuple):
     """What a file cannot say about itself."""
 
     labels: bool = False  # It is read for its labels, so it need not hold vectors.
@@ -121,11 +124,11 @@ class Source(ABC):
             raise KramError(f"{self} has no column that kram can read.{table.describe_unread()}")
         if self._json_keys is None:
             heads = table.head([n for n in fields if vectors.is_text(fields[n].type)], _JSON_ROWS)
-            self._json_keys = {name: structs.json_keys(cells) for name, cells in heads.items()}
+            self._json_keys = {name: _json_keys(cells) for name, cells in heads.items()}
         keys = defaultdict(list, self._json_keys)
         origins = {name: name for name in fields}  # Each column is read from this stored one.
         for name, stored in list(fields.items()):
-            for part, _ in structs.parts(name, pa.nulls(0, stored.type), keys[name]):
+            for part, _ in _parts(name, pa.nulls(0, stored.type), keys[name]):
                 fields.setdefault(part.name, part)
                 origins.setdefault(part.name, name)
         in_path = {n: pa.scalar(v, "string") for n, v in self.partitions.items() if n not in fields}
@@ -144,10 +147,49 @@ class Source(ABC):
                 for batch in table.read(needed, size):
                     found = {name: pa.repeat(value, len(batch)) for name, value in in_path.items()}
                     for n in outer:
-                        found |= {f.name: a for f, a in structs.parts(n, batch[n], keys[n])}
+                        found |= {f.name: a for f, a in _parts(n, batch[n], keys[n])}
                     found |= {name: batch[name] for name in needed}
                     batch = pa.record_batch([found[name] for name in names], schema=schema)
                     yield from (batch.slice(start, size) for start in range(0, len(batch), size))
 
         schema = pa.schema(fields.values(), table.schema.metadata)
         return replace(table, schema=schema, length=length, read=read, in_path=tuple(in_path))
+
+
+def is_inner(field: pa.Field) -> bool:
+    return _INNER in (field.metadata or {})
+
+
+def _parts(name: str, cells: pa.Array, keys: Sequence[str]) -> Iterator[tuple[pa.Field, pa.Array]]:
+    """Yield each field of a struct at any depth, or each of a text's JSON `keys`, as `a.b`."""
+    objects = list(map(_json_object, cells.to_pylist())) if keys else []
+    for key in keys:
+        texts = [None if each.get(key) is None else str(each[key]) for each in objects]
+        field = pa.field(f"{name}.{key}", pa.string(), metadata={_INNER: "", vectors.UNTYPED: ","})
+        yield field, pa.array(texts, pa.string())
+    if pa.types.is_struct(cells.type):
+        for member, inner in zip(cells.type, cells.flatten(), strict=True):
+            yield pa.field(f"{name}.{member.name}", inner.type, metadata={_INNER: ""}), inner
+            yield from _parts(f"{name}.{member.name}", inner, ())
+    elif vectors.is_list(cells.type) and pa.types.is_struct(cells.type.value_type):
+        # An embedding service answers each request with a list of one result.
+        lengths = vectors.lengths_of(cells)
+        only_items = cells.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths != 1))
+        for field, inner in _parts(name, only_items, ()):
+            has_floats = vectors.is_list(inner.type) and pa.types.is_floating(inner.type.value_type)
+            if has_floats or field.name.endswith(".embedding"):
+                yield field, inner
+
+
+def _json_keys(texts: pa.Array) -> list[str]:
+    """Return the keys of the JSON objects in some text, where they have single values."""
+    texts = texts.cast(pa.large_string())
+    objects = map(_json_object, texts.filter(pc.starts_with(texts, "{")).to_pylist())
+    pairs = (pair for each in objects for pair in each.items())
+    return list({key: None for key, value in pairs if not isinstance(value, (dict, list))})
+
+
+def _json_object(text: str | None) -> dict[str, Any]:
+    with suppress(ValueError, TypeError):
+        return {**json.loads(text or "{}")}
+    return {}

@@ -12,15 +12,14 @@ from kram_cli.core.errors import KramError
 from kram_cli.core.wording import listed
 from kram_cli.io import urls
 from kram_cli.io.choice import candidates
-from kram_cli.io.files.listing import File, list_files
+from kram_cli.io.files.listing import File, is_hidden, list_files
 from kram_cli.io.files.source import UNKNOWN, FileSource, Format, by_extension, by_signature
 from kram_cli.io.interfaces import Source
 
-_NOTES = (".json", ".txt")
-"""Extensions that notes have as often as data does."""
+_NOTES = (".json", ".txt")  # Notes have these extensions as often as data does.
 _UNREAD_DATA = (".orc", ".avro", ".pkl", ".pickle", ".pt", ".safetensors", ".zip", ".gz", ".zst")
-_NEVER_SHARDS = re.compile(r".*\.(kram|kram\.json|crc|md5|sha256)|cache-[0-9a-f]+(_\w+)?\.arrow")
-"""Models, records of erasure, checksums, and Hugging Face's cached results of `map`."""
+_NEVER_SHARDS = re.compile(r".*[._](kram|kram\.json|crc|md5|sha256)|_\w*metadata|cache-\w+\.arrow")
+"""Models, records of erasure, checksums, Parquet's summaries and Hugging Face's cached results."""
 
 
 def is_table(address: str) -> bool:
@@ -69,7 +68,8 @@ def sources_and_others(
     label_files = {each.place.path for each in besides if isinstance(each, FileSource)}
     files = [file for file in files if file.place.path not in label_files] or files
     files = [file for file in files if not _NEVER_SHARDS.fullmatch(file.base)]
-    formats = {file: found for file in files if (found := _shard_format(file))}
+    visible = [file for file in files if not is_hidden(file.base)] or files
+    formats = {file: found for file in visible if (found := _shard_format(file))}
     ranks = {file: (file.base.endswith(_NOTES), found.rank) for file, found in formats.items()}
     if not ranks:
         raise KramError(f"{safe_name(address)} has no shards: each file {UNKNOWN}")
@@ -94,11 +94,9 @@ def _shard_format(file: File) -> Format | None:
 
 
 def could_be_shard(file: File) -> bool:
-    """Return whether a file looks like data, as part-3.parquet.bak does and README.md does not."""
+    """Return whether a file looks like data, as part-3.parquet.bak does and a bare zip does not."""
     suffixes = [each for each in PurePosixPath(file.base).suffixes if each not in _NOTES]
-    is_data = any(map(by_extension, suffixes)) or (
-        by_signature(file.head) and file.head[:2] != b"PK"
-    )
+    is_data = any(map(by_extension, suffixes)) or by_signature(file.head.removeprefix(b"PK"))
     return bool(is_data) and not _NEVER_SHARDS.fullmatch(file.base)
 
 

@@ -10,10 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-UNTYPED = b"kram.untyped"
-"""Field metadata on text that may stand for numbers. Its value is the file's delimiter."""
-CLASSES = b"kram.classes"
-"""Field metadata on integer codes: the names of their classes, as JSON."""
+UNTYPED = b"kram.untyped"  # Text that may stand for numbers has its delimiter under this key.
+CLASSES = b"kram.classes"  # Integer codes have the JSON list of their classes under this key.
 
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
 NULL = "has no vector (null, or a list of several results)"
@@ -23,8 +21,7 @@ _VECTOR_START = re.compile(rf"\s*(?:\w*\()?[\[{{(\s]*{_ITEM}[,;\s]+{_ITEM}", re.
 BASE64_TEXT = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType)
 
-Faults = list[tuple[np.ndarray, str]]
-"""Masks of the rows that hold no usable vector, each with the reason."""
+Faults = list[tuple[np.ndarray, str]]  # Each mask of bad rows comes with its reason.
 
 
 class Ragged(NamedTuple):

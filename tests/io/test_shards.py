@@ -31,6 +31,8 @@ def parquet_bytes():
         ("copy of it.old", lambda path, p: path.write_bytes(parquet_bytes())),
         ("p1.parquet.part", lambda path, p: path.write_bytes(parquet_bytes()[:99])),
         ("p1.parquet.gz", lambda path, p: path.write_bytes(gzip.compress(parquet_bytes()))),
+        (".p0.parquet.old", lambda path, p: path.write_bytes(parquet_bytes())),
+        ("_p1.parquet", lambda path, p: path.write_bytes(parquet_bytes())),
         ("p1.pkl", lambda path, p: pd.DataFrame(p.x).to_pickle(path)),
         ("more.csv", lambda path, p: pd.DataFrame(p.x).to_csv(path)),
         ("more.txt", lambda path, p: np.savetxt(path, p.x)),
@@ -41,14 +43,15 @@ def test_rows_in_a_file_that_is_not_read_are_a_doubt(name, write, people):
     write(Path("in", name), people)
     (doubt,) = open_input("in").doubts
     assert f"in/{name}" in doubt
-    assert open_input("in/*.parquet").doubts == ()
+    assert open_input("in/p*.parquet").doubts == ()
 
 
 def test_notes_and_labels_beside_the_shards_are_no_doubt(people):
     pd.DataFrame(people.columns).assign(q1=1, q2=2).to_csv("in/labels.csv")
     pq.write_table(people.table(), "in/p1.parquet.gzip")
+    pq.read_metadata("in/p0.parquet").write_metadata_file("in/_metadata")
     notes = ("README.md", "_SUCCESS", "LICENSE", "p0.parquet.crc", "p.json", "p.log", "p.kram")
-    for name in (*notes, "notes.txt", "index.faiss", "other.csv"):
+    for name in (*notes, "notes.txt", "._p0.parquet", "index.faiss", "other.csv"):
         Path("in", name).write_text('{\n"some, words":\n[1, 2, 3, 4]}')
     given = open_input("in")
     assert given.rows == 120 and given.doubts == ()

@@ -16,18 +16,15 @@ from kram_cli.core.errors import KramError, TransientError
 from kram_cli.io.files.location import Entry, Info, Location, locate
 from kram_cli.io.names import natural
 
-RUN_RECORD = "_kram.json"
-"""The file that `apply` writes first into a folder."""
-MARKER = "_SUCCESS"
-"""The file that it writes last, under the name that Spark and Hadoop jobs wait for."""
+RUN_RECORD = "_kram.json"  # `apply` writes this first into a folder.
+MARKER = "_SUCCESS"  # It writes this last, under the name that Spark and Hadoop jobs wait for.
 BLOCK = 2 << 20
 
 
 @dataclass(frozen=True)
 class File:
     place: Location
-    relative: str
-    """Its path under the folder or the glob's fixed start. It is empty for a file named alone."""
+    relative: str  # A shard has this path under the folder, or under the glob's fixed start.
     size: int
     version: str = ""
     _scans: dict[Any, Any] = field(default_factory=dict, compare=False)
@@ -62,7 +59,7 @@ class File:
 
 
 def list_files(address: str) -> list[File]:
-    """Return every visible file at an address, once each, in natural order."""
+    """Return the files at an address, but for those in hidden folders, in natural order."""
     given = root = locate(address)
     if (info := given.info()).kind not in (Entry.FOLDER, Entry.NOTHING):
         return [_file(given, "", info)]
@@ -109,7 +106,8 @@ def _walk(folder: Location, prefix: str, globs: list[str], above: list[Location]
         yield from _walk(folder, prefix, rest, above)
     above = [*above, folder]
     for name, info in _children(folder).items():
-        if (is_hidden(name) and name != glob) or not fnmatchcase(name, glob):
+        is_passed_over = is_hidden(name) and name != glob and info.kind is not Entry.FILE
+        if is_passed_over or not fnmatchcase(name, glob):
             continue
         child = folder / name
         if info.kind is Entry.FOLDER:

@@ -19,10 +19,8 @@ from kram_cli.io.urls import safe_name, without_secrets
 class Format(NamedTuple):
     open: Callable[[File, Hints, ExitStack], Table]
     extensions: str
-    signature: bytes = b""
-    """A pattern for the first bytes. Text has none, and its extension may be followed by .gz."""
-    rank: int = 0
-    """Of the formats in a folder, the lowest holds the shards. Text is more likely their labels."""
+    signature: bytes = b""  # This pattern matches the first bytes. Text has none.
+    rank: int = 0  # A folder's shards have its lowest rank, since text is more likely their labels.
 
 
 def _open_hdf5(file: File, hints: Hints, stack: ExitStack) -> Table:

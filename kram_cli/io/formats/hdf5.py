@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_ROW_BYTES
 from kram_cli.io.files.listing import File
 from kram_cli.io.formats.arrays import Block, Columns, columns_of, table_of, to_arrow
 from kram_cli.io.interfaces import PROVENANCE, Hints, Table
@@ -25,16 +26,14 @@ from kram_cli.io.vectors import nulled
 
 _FEW_MEMBERS = 16
 _NONE = "N."  # This is how PyTables pickles None into an attribute.
-_NOT_PER_CELL = {"var", "varm", "varp", "obsp", "uns", "raw"}
-"""The parts of an AnnData file whose first axis is not its rows, even where it is as long."""
+_NOT_PER_CELL = ("var", "varm", "varp", "obsp", "uns", "raw")  # In AnnData, these are not rows.
 
 
 def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
     source = stack.enter_context(file.place.open()) if file.place.store else file.place.path
     # Without a cache that holds a row of chunks, each batch would inflate them anew.
     root = stack.enter_context(h5py.File(source, rdcc_nbytes=64 << 20, rdcc_nslots=10_007))
-    encodings = {_attribute(node, "encoding-type") for node in (root, root.get("obs", root))}
-    walk = _Walk(file, is_anndata=bool(encodings & {"anndata", "dataframe"}))
+    walk = _Walk(file)
     blocks = list(walk.blocks(root, ""))
     lengths = {block.shape[0] for block in blocks}
     matrices = [b.shape[0] for b in blocks if b.dtype.kind == "f" and np.prod(b.shape[1:]) > 1]
@@ -59,16 +58,16 @@ class _Walk:
     """Finds the blocks of rows in a file."""
 
     file: File
-    is_anndata: bool
     unread: dict[str, str] = field(default_factory=dict)
     linked: set[str] = field(default_factory=set)
     vector_groups: list[tuple[h5py.Group, str]] = field(default_factory=list)
     """Groups of nothing but single vectors, which are left for the caller to judge."""
 
     def members(self, group: h5py.Group, prefix: str) -> Iterator[Block]:
+        encodings = {_attribute(node, "encoding-type") for node in (group, group.get("obs", group))}
+        skipped = _NOT_PER_CELL if not prefix and encodings & {"anndata", "dataframe"} else ()
         for key in sorted(group, key=natural):
-            is_internal = key == "__categories" or (prefix + key).startswith("#")
-            if not (is_internal or (self.is_anndata and prefix + key in _NOT_PER_CELL)):
+            if key not in ("__categories", "#refs#", "#subsystem#", *skipped):
                 yield from self.blocks(group.get(key), prefix + key)
 
     def blocks(self, node: h5py.HLObject | None, path: str) -> Iterator[Block]:
@@ -79,7 +78,8 @@ class _Walk:
         elif "pandas_type" in node.attrs:
             yield from _frame_blocks(self.file, node, prefix)
         elif encoding == "categorical":
-            yield _coded_block(path, node["codes"], node["categories"])
+            classes = node["categories"][:]
+            yield _block_of(node["codes"], lambda rows: {path: _categorical(rows, classes)})
         elif encoding.startswith("nullable"):
             yield _nullable(path, node["values"], node["mask"])
         elif isinstance(node, h5py.Group):
@@ -89,8 +89,6 @@ class _Walk:
                 yield from self.members(node, prefix)
         elif "MATLAB_class" in node.attrs:
             yield _matlab(node, path)
-        elif isinstance(categories := node.attrs.get("categories"), h5py.Reference):
-            yield _coded_block(path, node, node.file[categories])  # AnnData 0.7 links them.
         else:
             self.linked |= set() if self.file.place.store else _files_of(node)
             yield _block_of(node, lambda rows: _plain_columns(node, path, rows))
@@ -114,16 +112,13 @@ def _plain_columns(dataset: h5py.Dataset, path: str, rows: np.ndarray) -> Column
     if (members := h5py.check_enum_dtype(dataset.dtype)) and rows.ndim == 1:
         names = {code: name for name, code in members.items()}
         return {path: pa.array(map(names.get, rows.tolist()), pa.string())}
+    if isinstance(link := dataset.attrs.get("categories"), h5py.Reference):  # AnnData 0.7 has it.
+        return {path: _categorical(rows, dataset.file[link][:])}
     columns = columns_of(path, rows)
     for name in (rows.dtype.names or ()) if path == "obs" else ():
         if classes := dataset.file.get(f"uns/{name}_categories"):  # AnnData 0.6 has these.
-            columns[f"obs/{name}"] = _categorical(rows[name], to_arrow(classes[:]))
+            columns[f"obs/{name}"] = _categorical(rows[name], classes[:])
     return columns
-
-
-def _coded_block(path: str, codes: h5py.Dataset, categories: h5py.Dataset) -> Block:
-    names = to_arrow(categories[:])
-    return _block_of(codes, lambda rows: {path: _categorical(rows, names)})
 
 
 def _nullable(path: str, values: h5py.Dataset, mask: h5py.Dataset) -> Block:
@@ -144,11 +139,13 @@ def _per_id(group: h5py.Group, prefix: str) -> Block:
     ids = sorted(group, key=natural)
     first = group[next(iter(group))]
 
+    def vector(key: str) -> np.ndarray:
+        if not _is_vector(member := group[key]) or member.nbytes > MAX_ROW_BYTES:
+            raise ValueError(f"{member.name!r} is not one vector, as the datasets beside it are")
+        return member[...].ravel()
+
     def read(start: int, stop: int) -> Columns:
-        members = [group[key] for key in ids[start:stop]]
-        if odd := [each.name for each in members if not _is_vector(each) or each.size > 1 << 24]:
-            raise ValueError(f"{odd[0]!r} is not one vector, as the datasets beside it are")
-        vectors = [np.empty(0, first.dtype), *(each[...].ravel() for each in members)]
+        vectors = [np.empty(0, first.dtype), *map(vector, ids[start:stop])]
         offsets = np.cumsum([len(each) for each in vectors], dtype=np.int32)
         lists = pa.ListArray.from_arrays(offsets, to_arrow(np.hstack(vectors)))
         return {f"{prefix}id": np.array(ids[start:stop], str), f"{prefix}embedding": lists}
@@ -184,10 +181,10 @@ def _attribute(node: Any, name: str, default: str = "") -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _categorical(codes: np.ndarray, categories: pa.Array) -> pa.Array:
+def _categorical(codes: np.ndarray, categories: np.ndarray) -> pa.Array:
     """Return the column of a pandas categorical, in which the code -1 is no value."""
     indices = pa.array(codes.astype(np.int32), mask=codes < 0)
-    return pa.DictionaryArray.from_arrays(indices, categories)
+    return pa.DictionaryArray.from_arrays(indices, to_arrow(categories))
 
 
 def _frame_blocks(file: File, frame: h5py.Group, prefix: str) -> Iterator[Block]:
@@ -236,8 +233,8 @@ def _table_columns(frame: h5py.Group, prefix: str, records: np.ndarray) -> Colum
             names = [info[info.index("index_name") + 1]]
         kind = _attribute(table, f"{key}_dtype") or _attribute(table, f"{key}_kind")
         for name, values in _split(names, kind, records[key]).items():
-            if categories := frame.get(f"meta/{key}/meta/table"):
-                values = _categorical(values, to_arrow(categories["values"]))
+            if values.dtype.kind == "i" and (categories := frame.get(f"meta/{key}/meta/table")):
+                values = _categorical(values, categories["values"])
             elif values.dtype.kind == "S" and key != "index":
                 gap = _attribute(table, f"{key}_nan_rep", _attribute(frame, "nan_rep", _NONE))
                 values = nulled(to_arrow(values), (values == gap.encode()) & (gap != _NONE))

@@ -5,7 +5,9 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
@@ -116,7 +118,7 @@ def _scan_json(file: File) -> tuple[pa.Schema, int]:
 def _shape_of_words(file: File) -> tuple[int, int, bool] | None:
     """Return the rows and width of word vectors, and whether the first line states them."""
     lines = (row for block in _word_lines(file, is_stated=False) for row in block)
-    first = [line for _, line in zip(range(50), lines, strict=False)]
+    first = list(islice(lines, 50))
     stated = re.fullmatch(r"([0-9]{1,12}) ([0-9]{1,6})", first[0]) if first else None
     rows = [line.split(" ") for line in first[1 if stated else 0 :]]
     width = statistics.mode([len(row) - 1 for row in rows] or [0])
@@ -141,9 +143,7 @@ def _open_words(file: File, rows: int, width: int, is_stated: bool) -> Table:
     def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
         for lines in _word_lines(file, is_stated):
             # Lines are split from the right, since some of GloVe's words have spaces in them.
-            parts = pc.split_pattern(
-                pa.array(lines, pa.string()), " ", max_splits=width, reverse=True
-            )
+            parts = pc.split_pattern(pa.array(lines, "string"), " ", max_splits=width, reverse=True)
             words = pc.list_element(parts, 0)
             too_long = pc.match_substring_regex(words, r" -?\d*\.\d+(e[+-]?\d+)?$")
             uneven = pc.or_(pc.not_equal(pc.list_value_length(parts), width + 1), too_long)
@@ -152,9 +152,9 @@ def _open_words(file: File, rows: int, width: int, is_stated: bool) -> Table:
                 raise ValueError(f"{line[:40]!r} has {line.count(' ')} numbers and not {width}")
             batch = {"word": words}
             if "embedding" in columns:
-                values = pa.array(numbers(pc.list_slice(parts, 1).flatten()))
+                values = pa.array(numbers(pc.list_slice(parts, 1).flatten()).astype(np.float32))
                 batch["embedding"] = pa.FixedSizeListArray.from_arrays(values, width)
             yield pa.record_batch(batch)
 
-    schema = pa.schema({"word": pa.string(), "embedding": pa.list_(pa.float64(), width)})
+    schema = pa.schema({"word": pa.string(), "embedding": pa.list_(pa.float32(), width)})
     return Table("words", schema, lambda column: rows, read)

@@ -8,8 +8,8 @@ import pyarrow as pa
 from kram_cli.core.errors import KramError
 from kram_cli.io import vectors
 from kram_cli.io.inputs import Input
+from kram_cli.io.interfaces import is_inner
 from kram_cli.io.names import expand, loose
-from kram_cli.io.structs import is_inner
 from kram_cli.io.writing.rows import converting
 from kram_cli.io.writing.sink import JSON_LINES, format_of
 
