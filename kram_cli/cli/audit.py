@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Context, Exit
 
 from kram_cli.api.fitting.public import load
-from kram_cli.cli import audit_advice as advice
 from kram_cli.cli import options as shared
 from kram_cli.cli.options import ATTACKER, RUNNING, grouped, option, switch
 from kram_cli.core.criteria import Criteria, as_limits, parse_limits
@@ -87,11 +86,11 @@ def audit(
     from kram_cli import io
     from kram_cli.api.auditing import erasing
     from kram_cli.api.auditing.job import AuditRequest, run_audit
+    from kram_cli.cli import audit_advice as advice
     from kram_cli.io.loading.labels import NoColumn
     from kram_cli.io.loading.queries import read_lines
     from kram_cli.measure.options import JudgeOptions
     from kram_cli.measure.risks.scoring import AttackOptions
-    from kram_cli.report.audit.summary import Commands
 
     digests = {io.safe_name(f): io.sha256_of(io.sources(f)) for f in side_files if report}
     eraser = load(model) if model else None
@@ -109,9 +108,10 @@ def audit(
             rows = loader.load()
         except NoColumn as error:
             if source.concepts or not (source.text or risk_limits):
-                raise advice.mended(error, loader, context) from None
+                raise advice.explained(error, loader, context) from None
             rows = load_rows().load()
-            terminal.warn(f"The erased concept is not tested: there is no column {error.column!r}.")
+            untested = f"The erased concept is not tested, as there is no column {error.column!r}."
+            rows = replace(rows, warnings=(*rows.warnings, untested))
         digests = loader.digests() | digests if report else {}
         watched = read_lines(watch) if watch else ()
         in_full = report or run.verbose
@@ -131,15 +131,12 @@ def audit(
             command=shell_line(shared.command_words(context)),
         )
     loader.input.check_unchanged()
-    for note in rows.notes:
-        terminal.detail(note)
-    terminal.tell((), result.rows.warnings)
+    other_vectors = loader.input.choice.alternatives
+    terminal.tell(rows.notes if run.verbose or other_vectors else (), result.rows.warnings)
     if report:
         io.write_bytes(report, result.page(digests).encode(errors="replace"), force=run.force)
-    erased = erasing.erased_concepts(eraser, rows.provenance)
-    erase = advice.erase(replace(source, concepts=source.concepts or erased), result, context)
-    commands = Commands(erase, advice.sample_more(result, context))
-    terminal.result(result.to_dict(), *result.views(commands, run.verbose))
-    if report:
         terminal.note(f"Wrote {io.safe_name(report)}.")
+    concepts = source.concepts or erasing.erased_concepts(eraser, rows.provenance)
+    command = advice.next_command(replace(source, concepts=concepts), result, context)
+    terminal.result(result.to_dict(), *result.views(command, run.verbose))
     raise Exit(0 if exit_zero else GATE_CODES[result.verdict])

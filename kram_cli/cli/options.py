@@ -144,7 +144,7 @@ class InputOptions:
         return self.loader(seed, **more).load()
 
     def words(self) -> Iterator[str]:
-        """The arguments with which another command reads the same columns, `match` aside."""
+        """Yield the arguments with which another command reads the same columns, except --match."""
         yield self.path
         if self.by_position:
             yield "--by-position"

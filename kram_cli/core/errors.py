@@ -16,7 +16,6 @@ class ExitCode(IntEnum):
 
 
 GATE_CODES = {"pass": 0, "fail": ExitCode.GATE_FAILED, "inconclusive": ExitCode.GATE_UNDECIDED}
-"""By verdict."""
 
 
 class KramError(Exception):

@@ -1,4 +1,4 @@
-"""The look that the audit's and align's tables share."""
+"""The look of every command's first line, tables and figures."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Grid(NamedTuple):
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int = 1
-    """The first columns, which are words and wrap. The others are figures, and do not."""
+    """So many of the first columns are words, which wrap. The others are figures."""
 
 
 def figure(value: float | None) -> str:

@@ -1,10 +1,11 @@
-"""Results to stdout; progress, notes and warnings to stderr. Users' text is never markup."""
+"""Results go to stdout, and progress, notes and warnings to stderr. No text is read as markup."""
 
 import io
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -16,7 +17,7 @@ from kram_cli.core.wording import shell_line
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Text from a user's file as it is: no markup, and control characters spelled out."""
+    """Return text as it is, with no markup and with its control characters spelled out."""
     shown = (c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
     return Text("".join(shown), style=style)
 
@@ -43,17 +44,15 @@ class _Console(Console):
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
+@dataclass(kw_only=True)
 class Terminal:
     """A command's stdout and stderr."""
 
-    def __init__(
-        self, *, as_json: bool = False, quiet: bool = False, verbose: bool = False
-    ) -> None:
-        self.as_json = as_json
-        self.quiet = quiet
-        self.verbose = verbose
-        self._out = _Console()
-        self._err = _Console(stderr=True)
+    as_json: bool = False
+    quiet: bool = False
+    verbose: bool = False
+    _out: Console = field(default_factory=_Console)
+    _err: Console = field(default_factory=lambda: _Console(stderr=True))
 
     def result(self, data: dict[str, Any], *views: RenderableType) -> None:
         """Print `data` under --json, and otherwise its views."""
@@ -91,7 +90,7 @@ class Terminal:
 
     @contextmanager
     def progress(self) -> Iterator[Progress]:
-        """A bar that is drawn only on a terminal and is gone when the work ends."""
+        """Give a bar that is drawn only on a terminal and is gone when the work ends."""
         if self.quiet or not self._err.is_terminal:
             yield no_progress
             return

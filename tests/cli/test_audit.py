@@ -147,7 +147,7 @@ def test_a_column_that_apply_left_out_gets_the_command_that_reads_it(kram):
     write("new.parquet", rows=slice(450, None))
     kram("apply", "m.kram", "new.parquet", "-o", "z.parquet")
     error = kram("audit", "z.parquet", code=2).err
-    words = shlex.split(error.partition("run: kram ")[2])
+    words = shlex.split(error.partition("original: kram ")[2])
     found = kram(*words, "--json", "--exit-zero").json
     assert "new.parquet" in words and not found["on_training_rows"]
     assert [each["name"] for each in found["concepts"]] == ["gender"]

@@ -1,7 +1,7 @@
 """What an audit found, as JSON, for the terminal and as a page."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -19,7 +19,6 @@ from kram_cli.measure.search import SearchResult
 from kram_cli.measure.tasks import TaskResult
 from kram_cli.measure.verdict import Verdict
 from kram_cli.report.audit import details, figures, summary
-from kram_cli.report.audit.summary import Commands
 from kram_cli.report.tables import headline, table
 from kram_cli.report.terminal import plain, suggestion
 
@@ -64,7 +63,8 @@ class Audit:
         }
         return plain_data(self) | plain_data(about)
 
-    def views(self, commands: Commands, verbose: bool = False) -> Iterator[RenderableType]:
+    def views(self, command: Sequence[str] = (), verbose: bool = False) -> Iterator[RenderableType]:
+        """Yield the terminal's output. `command` holds the words of the next step."""
         yield headline(self.verdict, summary.finding(summary.deciding(self)))
         yield from map(plain, summary.explanation(self))
         yield from ("", table(*summary.overview(self)), "", plain(summary.scope(self), "dim"))
@@ -72,13 +72,16 @@ class Audit:
             yield from (plain(f"\n{title}", "bold"), plain(text))
             yield from (view for grid in grids if grid.rows for view in ("", table(*grid)))
         if self.verdict != "pass":
-            yield from ("", suggestion(*summary.next_step(self, commands)))
+            yield from (
+                "",
+                suggestion(summary.next_step(self) + (":" if command else "."), command),
+            )
 
     def summary(self) -> str:
         """Return the verdict, the main figures and the next step, as plain text."""
         text = io.StringIO()
         console = Console(file=text, width=100, color_system=None, force_jupyter=False)
-        for view in (*self.views(Commands()), *map(plain, self.rows.warnings)):
+        for view in (*self.views(), *map(plain, self.rows.warnings)):
             console.print(view)
         return text.getvalue().rstrip()
 

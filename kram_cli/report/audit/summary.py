@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kram_cli.core.criteria import Criteria
@@ -15,43 +15,16 @@ from kram_cli.report.tables import Grid, figure, span
 if TYPE_CHECKING:
     from kram_cli.report.audit.result import Audit
 
-
-class RiskWording(NamedTuple):
-    test: str
-    """It completes the words "Whether an attacker can"."""
-    option: str
-    result: str
-    remedy: str
-
-
-RISKS = {
-    "rows": RiskWording(
-        test="match rows to their originals",
-        option="--original",
-        result="Someone who has the raw vectors can match {attack:.0%} of the rows to them.",
-        remedy="Only kram fit --method certified stops rows from being matched",
-    ),
-    "words": RiskWording(
-        test="recover a row's words",
-        option="--text",
-        result="{attack:.0%} of a row's words can be recovered. Guessing gives {control:.0%}.",
-        remedy="Remove sensitive text before it is embedded, or use kram fit --method certified",
-    ),
-    "people": RiskWording(
-        test="link two rows of one person",
-        option="--group",
-        result="{attack:.0%} of the rows can be linked to another of the same person. Chance is "
-        "{control:.0%}.",
-        remedy="Release one row for each person, or use kram fit --method certified",
-    ),
+_RISK_FINDINGS = {
+    "rows": "Someone who has the raw vectors can match {:.0%} of the rows to them.",
+    "words": "{:.0%} of a row's words can be recovered. Guessing gives {:.0%}.",
+    "people": "{:.0%} of the rows can be linked to the same person's others. Chance is {:.0%}.",
 }
-
-
-class Commands(NamedTuple):
-    """The commands that a next step may suggest. Each is empty where none can be given."""
-
-    erase: Sequence[str] = ()
-    sample_more: Sequence[str] = ()
+_RISK_REMEDIES = {
+    "rows": "Only kram fit --method certified stops rows from being matched",
+    "words": "Remove sensitive text before it is embedded, or use kram fit --method certified",
+    "people": "Release one row for each person, or use kram fit --method certified",
+}
 
 
 def deciding(audit: Audit) -> Leakage | Risk:
@@ -63,12 +36,11 @@ def deciding(audit: Audit) -> Leakage | Risk:
 
 def finding(found: Leakage | Risk) -> str:
     """Say in plain terms what an attacker achieved."""
+    is_measured = found.risk is not None if isinstance(found, Risk) else bool(found.probes)
+    if not is_measured:
+        return f"There are too few rows to test {found.name!r}."
     if isinstance(found, Risk):
-        if found.risk is None:
-            return f"There are too few rows to try to {RISKS[found.name].test}."
-        return RISKS[found.name].result.format(attack=found.attack, control=found.control)
-    if not found.probes:
-        return f"There are too few labels to measure {found.name!r}."
+        return _RISK_FINDINGS[found.name].format(found.attack, found.control)
     before = found.before.leakage if found.before and found.before.probes else None
     return guessed(found.name, found.probed_classes, found.leakage, before)
 
@@ -110,9 +82,7 @@ class Line(NamedTuple):
     before: float | None = None
     limit: float | None = None
     verdict: str | None = None
-    chance: float = 0
-    """This is how often the attacker succeeds at a figure of 0."""
-    caption: str = ""
+    subject: Leakage | Risk | None = None
 
 
 def overview(audit: Audit) -> Grid:
@@ -131,53 +101,29 @@ def overview(audit: Audit) -> Grid:
 
 
 def verdict_lines(audit: Audit) -> Iterator[Line]:
-    for concept in audit.concepts:
-        line = _leakage_line(concept)
-        yield line
-        for attacker, found in _stronger_attackers(concept, audit.criteria):
-            yield line._replace(
-                title=f"  {attacker}",
-                now=found.leakage,
-                interval=found.interval,
-                before=None,
-                verdict=decide(found.interval, concept.limit),
-                caption=f"The same, {attacker}",
-            )
-        yield from map(_leakage_line, concept.parts or ())
+    for whole in audit.concepts:
+        for each in (whole, *(whole.parts or ())):
+            now = each.leakage if each.probes else None
+            before = each.before.leakage if each.before else None
+            title = f"leakage of {each.name}"
+            yield Line(title, now, each.interval, before, each.limit, each.verdict, each)
+            for title, found in _stronger_attackers(each, audit.criteria):
+                verdict = decide(found.interval, each.limit)
+                yield Line(title, found.leakage, found.interval, None, each.limit, verdict, each)
     for risk in (each for each in audit.risks if each.verdict):
-        line = Line(f"risk to {risk.name}", risk.risk, risk.interval)
-        yield line._replace(
-            before=risk.before.risk if risk.before else None,
-            limit=risk.limit,
-            verdict=risk.verdict,
-            chance=risk.control or 0,
-            caption=f"How often an attacker can {RISKS[risk.name].test}",
-        )
-
-
-def _leakage_line(found: Leakage) -> Line:
-    classes = found.probed_classes
-    told = "How often {} is guessed" if classes else "How much of the variance in {} is predicted"
-    return Line(
-        title=f"leakage of {found.name}",
-        now=found.leakage if found.probes else None,
-        interval=found.interval,
-        before=found.before.leakage if found.before else None,
-        limit=found.limit,
-        verdict=found.verdict,
-        chance=1 / classes if classes else 0,
-        caption=told.format(found.name),
-    )
+        before = risk.before.risk if risk.before else None
+        title = f"risk to {risk.name}"
+        yield Line(title, risk.risk, risk.interval, before, risk.limit, risk.verdict, risk)
 
 
 def _stronger_attackers(concept: Leakage, criteria: Criteria) -> Iterator[tuple[str, Any]]:
     if concept.projected and (criteria.attacker_labels or 0) > concept.labelled_rows:
-        yield f"with {concept.projected.labels:,} labels", concept.projected
+        yield f"  with {concept.projected.labels:,} labels", concept.projected
     if concept.pooled and criteria.pooled:
-        yield "with each group pooled", concept.pooled
+        yield "  with each group pooled", concept.pooled
     if measured := [each for each in concept.by if each.interval]:
         most = max(measured, key=lambda each: (each.verdict != "pass", each.leakage))
-        yield f"where {most.column} is {most.value}", most
+        yield f"  where {most.column} is {most.value}", most
 
 
 def cost_lines(audit: Audit) -> Iterator[Line]:
@@ -198,21 +144,18 @@ def cost_lines(audit: Audit) -> Iterator[Line]:
             yield Line(f"  worst class: {lowest.value}", lowest.score, None, before)
 
 
-def next_step(audit: Audit, commands: Commands) -> tuple[str, Sequence[str]]:
-    """Return what to do about an audit that did not pass, and the command if there is one."""
+def next_step(audit: Audit) -> str:
+    """Say what to do about an audit that did not pass. The caller ends the sentence."""
     found, rows = deciding(audit), audit.rows
-    command: Sequence[str] = ()
     if audit.verdict == "fail" and isinstance(found, Risk):
-        step = RISKS[found.name].remedy
+        step = _RISK_REMEDIES[found.name]
     elif audit.verdict == "fail":
-        command = commands.erase
         is_raw = rows.original is None and not rows.provenance
         step = f"Erase {found.name!r} first" if is_raw else "Fit a stronger eraser on the raw rows"
     elif rows.blocking_warnings or (isinstance(found, Risk) and found.findings):
         step = "Settle the doubt, and audit them again"
     else:
-        command = commands.sample_more
         needed = getattr(found, "rows_needed", None)
         step = f"About {needed:,} labelled rows" if needed else "More rows"
         step += " that the model never saw may decide" if rows.skipped_rows else " may decide"
-    return f"Do not release these vectors. {step}{':' if command else '.'}", command
+    return f"Do not release these vectors. {step}"
