@@ -2,8 +2,8 @@
 
     python benchmarks/align_speed.py [ROWSxWIDTH...]
 
-Each side is a whole process that reads the same two .npy files and searches for the same queries.
-Memory is the peak, summed over the command and its child. The files go in a temporary folder.
+Each side is a whole process that reads the same two .npy files and finds the same rows' neighbours.
+Memory is the peak, summed over the command and any child. The files go in a temporary folder.
 """
 
 import argparse

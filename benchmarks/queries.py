@@ -13,8 +13,10 @@ from dataclasses import replace
 import numpy as np
 import sets
 
+from kram_cli.core.criteria import Criteria
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.judging import judge
+from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.search import Figures, Queries, Search
 from kram_cli.measure.space import VectorSpace
 
@@ -41,21 +43,23 @@ def rows_of(data_set: sets.DataSet) -> Iterator[list[str]]:
     yield ["untouched", "raw", *cells(search.untouched), ""]
 
     def leakage(z: np.ndarray) -> str:
-        found = measure_leakage(z, fresh.concepts[0], groups=fresh.groups, quick=True)
+        found = judge(z, fresh, fresh.concepts[0], Criteria(), JudgeOptions(effort="quick"))
         return f"{found.leakage:.2f}"
 
     unmatched = replace(train, matches=None)
     default = sets.trainer(unmatched, "kram")
-    erasers = {"default": default.at_strength(0.5), "strength 1": default.at_strength(1)}
+    erasers = {f"strength {each}": default.at_strength(each) for each in (0.5, 1)}
     if train.matches is not None:
-        erasers["`--match`"] = sets.trainer(train, "kram").eraser()
+        erasers["`--match`"] = sets.trainer(train, "kram").at_strength(0.5)
     for name, eraser in erasers.items():
         found = search.of(VectorSpace.of(z := eraser.transform(x)), eraser.transform)
         yield [name, "raw", *cells(found.raw_queries), leakage(z)]
         yield [name, "erased", *cells(found.erased_queries), ""]
 
     held = unmatched.held_out(0.5, 0)
-    old, new = (sets.trainer(unmatched.take(rows), "kram").eraser() for rows in (held, ~held))
+    old, new = (
+        sets.trainer(unmatched.take(rows), "kram").at_strength(0.5) for rows in (held, ~held)
+    )
     z, later = old.transform(x), fresh.held_out(0.5, 0)
     for name in ("one model of half the rows", "two such models"):
         yield [name, "raw", *cells(search.of(VectorSpace.of(z)).raw_queries), leakage(z)]

@@ -66,11 +66,18 @@ def align(
     x = as_rows(before, "before")
     rows = as_dataset(x, concepts, match=match, ids=ids, missing=missing, by_position=True)
     z = Arguments(len(x), ()).counted(as_rows(after, "after"), "after")
-    spaces = VectorSpace.of(x), VectorSpace.of(z)
-    ks = [k] if isinstance(k, str) or not hasattr(k, "__iter__") else [*k]
-    searches = as_queries(query_file, qrels)
-    result = align_spaces(spaces, rows, ks, metric, queries, searches, model, min_recall, seed)
-    result = replace(result, min_score=min_score)
+    result = align_spaces(
+        VectorSpace.of(x),
+        VectorSpace.of(z),
+        rows,
+        ks=[k] if isinstance(k, str) or not hasattr(k, "__iter__") else [*k],
+        metric=metric,
+        count=queries,
+        searches=as_queries(query_file, qrels),
+        model=model,
+        floors=(min_score, min_recall),
+        seed=seed,
+    )
     if result.verdict in ("fail", "inconclusive"):
         error = GateFailed if result.verdict == "fail" else GateUndecided
         raise error(" ".join(sentence for _, sentence in result.floors))
@@ -78,14 +85,16 @@ def align(
 
 
 def align_spaces(
-    spaces: tuple[VectorSpace, VectorSpace],
+    before: VectorSpace,
+    after: VectorSpace,
     rows: Dataset,
+    *,
     ks: Sequence[int | str],
     metric: str,
     count: int | None,
     searches: Queries,
     model: Eraser | None,
-    min_recall: float | None,
+    floors: tuple[float | None, float | None],
     seed: int,
 ) -> Alignment:
     """Compare neighbours, search results and matches. `rows` has the paired rows' labels."""
@@ -93,11 +102,14 @@ def align_spaces(
     from kram_cli.measure.retrieval import retrieval
     from kram_cli.measure.search import Search, affordable_queries
 
-    before, after = spaces
+    min_score, min_recall = floors
     wanted = (model, min_recall, searches.vectors, searches.qrels)
     if before.width != after.width and any(each is not None for each in wanted):
         raise KramError("--model, --min-recall, --query-file and --qrels need rows of one width.")
-    result = neighbours.align(*spaces, ks, metric=metric, queries=count, ids=rows.ids, seed=seed)
+    result = neighbours.align(
+        before, after, ks, metric=metric, queries=count, ids=rows.ids, seed=seed
+    )
+    result = replace(result, min_score=min_score, min_recall=min_recall)
     if rows.matches is not None:
         found = retrieval(
             after, rows.matches, rows.concepts, before=before, queries=count, seed=seed
@@ -108,6 +120,4 @@ def align_spaces(
     if count and min_recall is None:  # Only a floor needs a narrower interval.
         count = min(count, affordable_queries(len(rows)))
     search = Search(before, searches, ids=rows.ids, concepts=rows.concepts, count=count, seed=seed)
-    return replace(
-        result, search=search.of(after, model.transform if model else None), min_recall=min_recall
-    )
+    return replace(result, search=search.of(after, model.transform if model else None))

@@ -1,7 +1,9 @@
 """`kram align`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 from typer import Argument, Exit
 
@@ -11,7 +13,7 @@ from kram_cli.cli import options as shared
 from kram_cli.cli.options import SEARCH, option
 from kram_cli.cli.startup import speed_up
 from kram_cli.core.errors import GATE_CODES
-from kram_cli.core.runtime import set_threads
+from kram_cli.core.runtime import Progress, set_threads
 
 _CONCEPT = "A column of classes, each of which gets its own recall. Repeatable."
 _K = "How many neighbours to compare: a count, or 50%. Repeatable. Default: 10."
@@ -74,17 +76,33 @@ def align(
     rows, pair_numbers = loader.paired()
     for note in rows.notes:
         terminal.detail(note)
-    own = searches.load(id_column and id_column.partition("=")[0], loader.input.width)
-    eraser = load(model) if model else None
-    first, second = map(VectorSpace, (each.batches for each in loader.inputs), pair_numbers)
     with terminal.progress() as progress:
-        progress("Searching", 0)
+        readers = (partial(_batches, each, progress) for each in loader.inputs)
+        first, second = map(VectorSpace, readers, pair_numbers)
         result = align_spaces(
-            (first, second), rows, ks or ["10"], metric, queries, own, eraser, min_recall, seed
+            first,
+            second,
+            rows,
+            ks=ks or ["10"],
+            metric=metric,
+            count=queries,
+            searches=searches.load(id_column and id_column.partition("=")[0], first.width),
+            model=load(model) if model else None,
+            floors=(min_score, min_recall),
+            seed=seed,
         )
     for each in loader.inputs:
         each.check_unchanged()
-    result = replace(result, min_score=min_score, warnings=rows.blocking_warnings)
+    result = replace(result, warnings=rows.blocking_warnings)
     terminal.tell((), result.warnings)
     terminal.result(result.to_dict(), *alignment_views(result, verbose))
     raise Exit(GATE_CODES[result.verdict or "pass"])
+
+
+def _batches(given: Any, progress: Progress) -> Iterator[Any]:
+    """Yield an input's vectors, and show how far each pass over them has come."""
+    done = 0
+    for batch in given.batches():
+        done += len(batch)
+        progress(f"Searching {given.name}", done / given.rows)
+        yield batch

@@ -153,8 +153,8 @@ def _infer_kind(known: np.ndarray) -> Kind:
 
 
 def _merged(name: str) -> str:
-    """Return a class's name without letter case and spacing, though "1 2" is not "12"."""
-    return re.sub(r"(?<!\d)[\s_]|[\s_](?!\d)", "", name.casefold())
+    """Return a class's name without case, spacing or a last full stop. "1 2" is not "12"."""
+    return re.sub(r"(?<!\d)[\s_]|[\s_](?!\d)|(?<=\w)\.$", "", name.casefold())
 
 
 def _classes(name: str, labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:

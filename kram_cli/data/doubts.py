@@ -45,7 +45,8 @@ def find(data: Dataset, facts: Facts) -> tuple[list[str], list[str]]:
             f"probably in another order. Put them in one order, or match them by id. {INSIST}"
         )
     labelled = [each for each in (*data.concepts, *data.tasks) if each.labelled.any()]
-    if facts.shuffled and labelled and not any(_follows(raw, each) for each in labelled):
+    matters = labelled or data.texts is not None
+    if facts.shuffled and matters and not any(_follows(raw, each) for each in labelled):
         doubts.append(
             f"The rows of {facts.shuffled} are numbered in another order than they stand in. "
             f"Sort them by their index or id. {INSIST}"

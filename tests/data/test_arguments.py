@@ -23,6 +23,7 @@ def labels_of(values, **options):
     [
         (["male", "male ", "", "Male", "f"], ["male", "male", None, "male", "f"]),
         (["non binary", "Nonbinary", "non binary", "f"], ["non binary"] * 3 + ["f"]),
+        (["female", "female.", "female", "m"], ["female"] * 3 + ["m"]),
         (["1 2", "12", "A+", "A-"], ["1 2", "12", "A+", "A-"]),
         (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
         (["a", 1, None, np.nan, pd.NA], ["a", "1", None, None, None]),

@@ -65,6 +65,7 @@ class Loader:
         self._reader = ColumnReader(
             self.input, self._files, self.pairs, request.id_column or "", request.missing
         )
+        self._own_text = request.text and self._reader.tables[0].find(request.text)
 
     def load(self) -> Dataset:
         """Read the label columns whole, and then the vectors of the rows that are chosen."""
@@ -81,17 +82,17 @@ class Loader:
         ours, theirs = (np.full(each.rows, -1) for each in self.inputs)
         ours[rows] = theirs[self._reader.partners[rows]] = np.arange(len(rows))
         doubts = (*whole.blocking_warnings, *_unpaired(self.inputs[1], len(rows), self.input))
-        return replace(whole.take(rows), ids=self._ids(rows), blocking_warnings=doubts), [
-            ours,
-            theirs,
-        ]
+        labels = replace(whole.take(rows), ids=self._ids(rows), blocking_warnings=doubts)
+        return labels, [ours, theirs]
 
     def _labels(self) -> tuple[Dataset, Facts]:
         """Return every row's labels with vectors of width 0, and how the rows were given."""
         request = self._request
         reader = self._reader
         specs = request.concepts or request.default_concepts(self.provenance)
-        concepts = (*map(reader.concept_like, request.like),) or (*map(reader.concept, specs),)
+        concepts = tuple(map(reader.concept_like, request.like)) or tuple(
+            map(reader.concept, specs)
+        )
         if len({(each.columns, bool(each.parts)) for each in concepts}) < len(concepts):
             raise KramError(f"A concept is named twice among {listed(specs)}.")
         whole = Dataset(
@@ -102,6 +103,7 @@ class Loader:
             groups=as_codes(reader.key(request.group)) if request.group else None,
             groups_are_visible=bool(request.group and reader.tables[0].find(request.group)),
             matches=as_codes(reader.key(request.match)) if request.match else None,
+            texts=reader.key(request.text) if request.text and not self._own_text else None,
         )
         order = check_order(reader.by_position(), request.by_position)
         doubts = [*reader.doubts, *order.doubts, *_left_out_coordinates(self.input, reader.used)]
@@ -141,39 +143,33 @@ class Loader:
         if not request.original:
             return [opened(path, embedding=request.embedding)]
         ours, equals, theirs = (request.embedding or "").partition("=")
+        attempts = (
+            [(ours, theirs)] if equals or not ours else [(ours, ours), (ours, ""), ("", ours)]
+        )
         errors = []
-        for a, b in (
-            [(ours, ours), (ours, ""), ("", ours)] if ours and not equals else [(ours, theirs)]
-        ):
+        for names in attempts:
             try:
-                return [
-                    opened(path, embedding=a or None),
-                    opened(request.original, embedding=b or None),
-                ]
+                sides = zip((path, request.original), names, strict=True)
+                return [opened(address, embedding=name or None) for address, name in sides]
             except KramError as error:
                 errors.append(error)
         raise errors[0]
 
     def _read(self, rows: np.ndarray) -> dict[str, Any]:
-        return {
-            "texts": self._texts(self._request.text, rows) if self._request.text else None,
-            "vectors": self.input.gather(rows),
-            "original": self.pairs.gather(self._reader.partners[rows]) if self.pairs else None,
-            "ids": self._ids(rows),
-        }
+        found = {"ids": self._ids(rows)}
+        if name := self._own_text:  # Only these rows' text is kept in memory.
+            parts = []
+            rest = rows
+            for batch in self._reader.tables[0].batches([name]):
+                parts.append(as_text(batch[0])[rest[(rest >= 0) & (rest < len(batch))]])
+                rest = rest - len(batch)
+            found["texts"] = np.concatenate(parts)
+        if self.pairs:
+            found["original"] = self.pairs.gather(self._reader.partners[rows])
+        return found | {"vectors": self.input.gather(rows)}
 
     def _ids(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self._reader.ids is None else as_text(self._reader.ids.take(rows), null="")
-
-    def _texts(self, column: str, rows: np.ndarray) -> np.ndarray:
-        """Return some rows' text. Of the input's own, only those rows' is kept in memory."""
-        if not (name := self._reader.tables[0].find(column)):
-            return self._reader.key(column)[rows]
-        parts = []
-        for batch in self._reader.tables[0].batches([name]):
-            parts.append(as_text(batch[0])[rows[(rows >= 0) & (rows < len(batch))]])
-            rows = rows - len(batch)
-        return np.concatenate(parts)
 
 
 def _unpaired(given: Input, paired: int, other: Input) -> Iterator[str]:

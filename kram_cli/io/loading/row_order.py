@@ -62,9 +62,8 @@ class Key:
         name = re.sub(r".*[/.]|[\W_]", "", column).casefold()
         self.name = "index" if _INDEX.fullmatch(name) else name
         self.is_id = bool(_ID.fullmatch(column))
-        self.distinct = len(self.values) >= max(
-            self.counts.sum() / 2, 1 if self.is_id else _SEVERAL
-        )
+        fewest = 1 if self.is_id else _SEVERAL
+        self.distinct = len(self.values) >= max(self.counts.sum() / 2, fewest)
 
 
 def check_order(tables: Sequence[LabelTable], by_position: bool) -> Order:
@@ -150,7 +149,7 @@ def _moved(a: Key, b: Key) -> bool:
     balanced = not np.ptp(a.counts)
     many = len(shared) >= (2 * _SEVERAL if balanced else _SEVERAL)
     words = [set(re.split(r"[\W_]+", key.column.casefold())) for key in (a, b)]
-    two_sides = min(map(len, words)) > 1 and (words[0] & words[1]) - {"id", "name"}
+    two_sides = min(map(len, words)) > 1 and (words[0] & words[1]) - {"id", "name", "code", "key"}
     telling = same_name or (not two_sides and (many or (a.is_text and not balanced)))
     return bool(telling and overlap == max(sizes) and _agreement(a, b) < 0.9)
 
@@ -178,9 +177,7 @@ def _keys(table: LabelTable) -> Iterator[Key]:
 
 def _hashes(column: pa.Array) -> np.ndarray:
     """Return a whole number plus 1, a negative hash for other text, and 0 for no value."""
-    if isinstance(column.type, pa.BaseExtensionType | pa.DictionaryType) or "binary" in str(
-        column.type
-    ):
+    if re.search("extension|dictionary|binary", str(column.type)):  # Arrow cannot cast these.
         column = pa.array(as_text(column))
     coded = column.cast(pa.large_string()).dictionary_encode()
     text = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(coded.dictionary, 0, 256)))
