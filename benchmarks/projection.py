@@ -32,8 +32,9 @@ def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
             eraser = sets.trainer(train, "leace").eraser()
         z = eraser.transform(fresh.vectors)
         truth = measure_leakage(z, concept, Setting(1, QUICK, groups=units)).leakage
+        projecting = JudgeOptions(effort="quick", attacker_labels=len(z))
         few = [
-            measure_leakage(z[own], concept.take(own), Setting(1, QUICK, groups=units[own]))
+            measure_leakage(z[own], concept.take(own), Setting(1, projecting, groups=units[own]))
             for own in (part == index for index in range(audited))
         ]
         points = [found.at(len(z)) for found in few]

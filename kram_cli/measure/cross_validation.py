@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from kram_cli.core.runtime import thread_count
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
 from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.probes import Probe
-from kram_cli.measure.probes.backend import Backend, backend_for
-from kram_cli.measure.probes.fold import Average, Fold
+from kram_cli.measure.probes.fold import Average, Backend, Fold
 from kram_cli.measure.targets import Classes, Numbers, Target, Tested
 from kram_cli.measure.verdict import FOLDS
 from kram_cli.measure.views import Views
@@ -27,6 +27,7 @@ _TESTED_AT_ONCE = 12_000
 _UNLABELLED_ROWS = 15_000
 _MOST_WORKERS = 4
 """More would wait for the interpreter's lock, and each may hold a kernel matrix."""
+_libraries = cache(ThreadpoolController)  # finding them takes longer than a small probe
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,7 @@ class CrossValidation:
             folds=folds[rows],
             labelled=labelled[rows],
             rng=rng,
-            backend=backend_for(options.device, x.size),
+            backend=Backend.of(options.device, x.size),
         )
 
     def batches(self) -> list[np.ndarray]:
@@ -121,10 +122,8 @@ class CrossValidation:
 
         workers = max(min(thread_count(), _MOST_WORKERS, len(probes)), 1)
         views = (self.views.named(probe.view) for probe in probes)
-        with (
-            threadpool_limits(thread_count() // workers, "blas"),
-            ThreadPoolExecutor(workers) as pool,
-        ):
+        one_share = _libraries().limit(limits=thread_count() // workers, user_api="blas")
+        with one_share, ThreadPoolExecutor(workers) as pool:
             yield from pool.map(run, probes, views, self.rng.spawn(len(probes)))
 
     def blend(self, probes: Sequence[Probe], folds: Sequence[Fold]) -> list[np.ndarray]:

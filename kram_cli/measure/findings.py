@@ -4,17 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kram_cli.measure.cross_validation import FEWEST_UNITS, CrossValidation
-from kram_cli.measure.probes.kernels import squared_distances
-from kram_cli.measure.repeats import Repeats
+from kram_cli.measure.cross_validation import FEWEST_UNITS
 from kram_cli.measure.results import Finding, Leakage
 from kram_cli.measure.scores import Scores
 from kram_cli.measure.targets import Numbers
 from kram_cli.measure.verdict import FOLDS
 
 _TELLING = 0.05
-_NEAR = 0.3
-"""Rows nearer than this share of a neighbourhood's radius are near-duplicates."""
 
 
 def too_few(result: Leakage, units: int) -> Finding:
@@ -75,7 +71,7 @@ def about_probes(scores: Scores) -> Iterator[Finding]:
             yield Finding("quantile-bins", message)
 
 
-def about_rows(rare: Sequence[str], repeats: Repeats, grouped: bool) -> Iterator[Finding]:
+def about_rows(rare: Sequence[str], lookup: float) -> Iterator[Finding]:
     if rare:
         listed = ", ".join(map(repr, rare[:5])) + (f" and {len(rare) - 5} more" if rare[5:] else "")
         message = (
@@ -84,33 +80,10 @@ def about_rows(rare: Sequence[str], repeats: Repeats, grouped: bool) -> Iterator
             "classes, label more rows, or leave them out with --missing."
         )
         yield Finding("rare-classes", message)
-    if repeats.lookup > _TELLING:
-        advice = "" if grouped else " If they are one person's or document's, say so with --group."
+    if lookup > _TELLING:
         message = (
-            f"{repeats.share:.0%} of the labelled rows are identical to many others, as the zero "
-            f"vectors of a failed encoding are, and looking them up gives a leakage of up to "
-            f"{repeats.lookup:.2f}. No eraser can part identical rows: mend or remove them.{advice}"
+            "Many rows are identical and share a label, and looking them up gives a leakage of up "
+            f"to {lookup:.2f}. No eraser can part identical rows, so mend or remove them. If they "
+            "are one person's or document's, say so with --group."
         )
         yield Finding("copies", message)
-
-
-def near_duplicates(cv: CrossValidation, grouped: bool) -> Iterator[Finding]:
-    """Tell whether test rows have close twins among the training rows, which give labels away."""
-    test, train = np.flatnonzero(cv.folds == 0), np.flatnonzero(cv.folds > 0)
-    # Identical rows lie in several folds only if they are known to be no one record's copies.
-    test = test[~np.isin(cv.views.cells[test], cv.views.cells[train])][:: 1 + len(test) // 400]
-    z, count = cv.views.scaled, min(len(train) // 20, 500)
-    squares = np.partition(squared_distances(z[test], z[train]), count)[:, : count + 1]
-    products = (z[test] @ z[test].T).astype(np.float64)
-    dimensions = np.trace(products) ** 2 / (np.square(products).sum() + 1e-30)
-    # In few dimensions unrelated rows come close too: by chance, one test row in 1,000 may.
-    chance = (1e-3 / (count + 1)) ** (2 / max(dimensions, 1))
-    twins = np.count_nonzero(squares.min(1) < min(_NEAR**2, chance) * squares[:, -1])
-    if twins >= max(0.03 * len(test), 3):
-        advice = "Check that --group covers" if grouped else "Use --group with a column that marks"
-        message = (
-            f"{twins / len(test):.0%} of test rows have a near-duplicate among the training rows, "
-            f"so a probe may be recognising a person or document, not the concept. {advice} rows "
-            "that belong together."
-        )
-        yield Finding("near-duplicates", message)

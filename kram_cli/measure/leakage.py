@@ -9,14 +9,13 @@ from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_FIT_WIDTH
 from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
-from kram_cli.measure import exposure, findings, probes, verdict
+from kram_cli.measure import findings, probes, verdict
 from kram_cli.measure.bound import ROWS_PER_VALUE, Bound, leakage_bound
 from kram_cli.measure.cross_validation import CrossValidation
 from kram_cli.measure.learning_curve import LearningCurve
 from kram_cli.measure.main_classes import main_classes
 from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.question import worst_question
-from kram_cli.measure.repeats import Repeats
 from kram_cli.measure.results import Blend, Leakage, Point, Reading
 from kram_cli.measure.scores import THINNINGS, Scores, Trial
 from kram_cli.measure.shift import linear_upper_bound
@@ -56,22 +55,19 @@ def measure_leakage(x: np.ndarray, concept: Concept, setting: Setting) -> Leakag
     cv = CrossValidation.of(x, concept, units, options, side=setting.side)
     if cv is None:
         return _with_too_few_rows(result, len(np.unique(units[concept.labelled])))
-    repeats = Repeats.of(cv, records[cv.rows], None if groups is None else groups[cv.rows])
+    lookup = _lookup_leakage(cv, records, groups)
     rare = [name for name in result.classes or () if name not in cv.target.names]
-    recurring = result.bound is not None or repeats.share > 0
-    for scores in run_probes(cv, concept.name, setting, recurring):
-        curve = _learning_curve(scores, result, repeats.unseen, len(rare))
+    for scores in run_probes(cv, concept.name, setting):
+        curve = _learning_curve(scores, result, lookup, len(rare))
         judged = curve.at(result.attacker_labels if setting.by_interval else 0)
         if not setting.every_fold and _is_clear(judged, setting.limit):
             break
 
     result = _with_figures(result, scores, curve, concept)
     found = [*findings.about_figures(result), *findings.about_probes(scores)]
-    found += findings.about_rows(rare, repeats, grouped=groups is not None)
+    found += findings.about_rows(rare, lookup)
     if options.effort != "quick":
         result = replace(result, control=_control(cv))
-        if scores.best.interval[0] > 0 and judged.interval[1] >= setting.limit:
-            found += findings.near_duplicates(cv, grouped=groups is not None)
     return _with_verdict(replace(result, findings=tuple(found)), judged)
 
 
@@ -85,17 +81,14 @@ def check_audit(x: np.ndarray, concepts: Sequence[Concept]) -> None:
         concept.check_rows(len(x))
 
 
-def run_probes(
-    cv: CrossValidation, name: str, setting: Setting, recurring: bool = False
-) -> Iterator[Scores]:
-    """Yield the scores so far after each batch of folds. `recurring` adds the table probe."""
+def run_probes(cv: CrossValidation, name: str, setting: Setting) -> Iterator[Scores]:
+    """Yield the scores so far after each batch of folds."""
     options = setting.options
     cheap = [*probes.QUICK, *map(probes.side_probe, cv.views.side)]
     if not cv.labelled.all():
         cheap.append(probes.SPREADING)
-    if recurring:
-        cheap.append(probes.TABLE)
     thorough = options.effort != "quick"
+    projecting = (options.attacker_labels or 0) > 1.1 * np.count_nonzero(cv.labelled)
     trials: list[Trial] = []
     for batch in cv.batches():
         options.progress(f"Probing for {name}", batch[0] / FOLDS)
@@ -106,7 +99,8 @@ def run_probes(
         options.progress(f"Probing for {name}", (batch[0] + 0.1 * len(batch)) / FOLDS)
         trial.add([*cheap, *probes.THOROUGH] if thorough else cheap)
         options.progress(f"Probing for {name}", (batch[0] + 0.9 * len(batch)) / FOLDS)
-        trial.add_curve([*cheap, *probes.LINEAR])
+        if options.effort != "quick" or projecting:
+            trial.add_curve([*cheap, *probes.LINEAR])
         trials.append(trial)
         yield Scores(cv, tuple(trials), options.attempts, setting.subgroups)
 
@@ -148,6 +142,15 @@ def _with_too_few_rows(result: Leakage, units: int) -> Leakage:
     return replace(result, rows_needed=verdict.round_up(rows), findings=(finding,))
 
 
+def _lookup_leakage(cv: CrossValidation, records: np.ndarray, groups: np.ndarray | None) -> float:
+    """Return what looking up the vectors that many hold gives away, where they stay in one fold."""
+    rows = np.flatnonzero(cv.labelled)
+    records = splits.factorize(records[cv.rows[rows]])
+    holders = splits.holders(records, None if groups is None else groups[cv.rows[rows]])
+    unseen = (holders >= splits.MANY_HOLDERS) & (splits.holders(records, cv.units[rows]) == 1)
+    return float(np.clip(cv.target.table_fit((records + 1) * unseen, rows), 0, unseen.any()))
+
+
 def _learning_curve(scores: Scores, result: Leakage, lookup: float, rare: int) -> LearningCurve:
     """Raise the best probe's upper bound by what the probes could not learn from these rows."""
     target, best = scores.cv.target, scores.best
@@ -185,13 +188,11 @@ def _with_figures(
         probed_classes=len(scores.cv.target.names) if concept.categorical else 0,
         best_probe=scores.best.name,
         probes=tuple(scores.reading(*each) for each in scores.by_probe.items()),
-        worst=exposure.worst_part(scores),
         main_classes=main_classes(scores),
         question=worst_question(scores, concept, result.limit),
-        auc=exposure.area_under_curve(scores),
+        auc=scores.auc,
         curve=(*reversed(fewer), curve.measured),
         projected=curve.at(further),
-        exposure=exposure.surest_rows(scores),
         growth=curve.at,
         blend=Blend(scores.cv.rows[scores.tested.rows], scores.blend),
     )

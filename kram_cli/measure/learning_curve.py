@@ -2,7 +2,7 @@
 
 The model is that -log(1 - signal) grows as a power of the labels. The power is 0 once a probe has
 learned all there is, and 1 when it can only look up small clusters that it has seen. On erased word
-and sentence vectors it is near 0.4. The signal and the power are inferred together, on a grid, from
+and sentence vectors it is near 0.5. The signal and the power are inferred together, on a grid, from
 the scores at each size. benchmarks/projection.py tests the result.
 """
 
@@ -16,12 +16,11 @@ from kram_cli.measure.results import Point
 from kram_cli.measure.scores import THINNINGS
 from kram_cli.measure.verdict import RISK, TAIL, Estimate, unit_interval
 
-_POWERS = np.linspace(0, 1.2, 49)
-_PRIOR = np.exp(-(((_POWERS - 0.4) / 0.15) ** 2) / 2) + 0.1
+_POWERS = np.linspace(0, 1.1, 45)
+_PRIOR = np.exp(-(((_POWERS - 0.5) / 0.15) ** 2) / 2) + 0.03
 _MISFIT = 0.01
-_KEPT = 0.85
 _LEAST_KEPT = 0.4
-"""Real curves flatten, so the estimate and the lower bound keep only these shares of the power."""
+"""A curve may flatten, so the lower bound keeps only this share of the power."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,7 @@ class LearningCurve:
 
     def expected(self, signal: float, labels: int) -> float:
         """Return the leakage that a signal at the labels given grows to with more labels."""
-        power = _KEPT * self._posterior[1].sum(0) @ _POWERS
+        power = self._posterior[1].sum(0) @ _POWERS
         grown = _grown(np.array(abs(signal)), max(labels / self.measured.labels, 1), power)
         return float(self.scale(np.sign(signal) * grown))
 

@@ -7,7 +7,7 @@ its leakage under such an even leak, plus a margin.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ def _with_margin(leakage: np.ndarray | float, margin: float = 0.1) -> np.ndarray
     return np.minimum(leakage + margin, (1 + leakage) / 2)
 
 
-class Candidates(NamedTuple):
+class _Candidates(NamedTuple):
     """Questions, with their true answers and predicted scores as (test rows, questions) arrays."""
 
     texts: Sequence[str]
@@ -63,20 +63,16 @@ class Candidates(NamedTuple):
 
 
 def worst_question(scores: Scores, concept: Concept, limit: float) -> Question:
+    """Return the question with the highest lower bound. One over its threshold comes first."""
     names = scores.cv.target.names
     if concept.categorical and len(names) == 2:
         best = scores.best
         return Question(f"{concept.name} is {names[0]}", best.leakage, best.interval, limit)
     about = _about_classes if concept.categorical else _about_numbers
-    return best_answered(about(scores, concept, limit), scores)
-
-
-def best_answered(blocks: Iterable[Candidates], scores: Scores) -> Question:
-    """Return the question with the highest lower bound. One over its threshold comes first."""
     texts: list[str] = []
     thresholds: list[float] = []
     figures = []
-    for block in blocks:
+    for block in about(scores, concept, limit):
         texts += block.texts
         thresholds += np.broadcast_to(block.thresholds, len(block.texts)).tolist()
         figures.append(_rates(block, scores))
@@ -90,7 +86,7 @@ def best_answered(blocks: Iterable[Candidates], scores: Scores) -> Question:
     return Question(texts[i], leakage, interval, thresholds[i], bool(exposed[i]))
 
 
-def _rates(block: Candidates, scores: Scores) -> np.ndarray:
+def _rates(block: _Candidates, scores: Scores) -> np.ndarray:
     """Return the rates of hits and of false alarms, and the independent rows behind each."""
     sides = [side / side.sum(0, np.float32).clip(1) for side in (block.answers, ~block.answers)]
     predicted = block.scores > (block.scores * (sides[0] + sides[1])).sum(0) / 2
@@ -107,17 +103,13 @@ def _difference(rates: np.ndarray, counts: np.ndarray, tail: float) -> np.ndarra
     return np.asarray(rates[0] - rates[1] + np.stack([-below, above]))
 
 
-def each_class(scores: Scores, texts: Sequence[str], threshold: float) -> Candidates:
-    answers = scores.cv.target.values[scores.tested.rows, None] == np.arange(len(texts))
-    return Candidates(texts, answers, scores.blend, threshold)
-
-
-def _about_classes(scores: Scores, concept: Concept, limit: float) -> Iterator[Candidates]:
+def _about_classes(scores: Scores, concept: Concept, limit: float) -> Iterator[_Candidates]:
     """Yield each class against the rest, and splits of the classes in two."""
     target, tested = scores.cv.target, scores.tested
     codes, names = target.values[tested.rows], np.array(target.names, object)
     texts = [f"{concept.name} is {name}" for name in names]
-    yield each_class(scores, texts, allowed(limit, len(names)))
+    answers = codes[:, None] == np.arange(len(names))
+    yield _Candidates(texts, answers, scores.blend, allowed(limit, len(names)))
     if len(names) <= 3:
         return
     blocks = []
@@ -126,9 +118,9 @@ def _about_classes(scores: Scores, concept: Concept, limit: float) -> Iterator[C
         sides = _splits(predictions)
         summed = predictions @ sides
         blocks.append((sides[codes[tested.folds == fold]], summed / (summed.std(0) + 1e-12)))
-    texts = [one_of(concept.name, names[side]) for side in sides.T]
+    texts = [_one_of(concept.name, names[side]) for side in sides.T]
     answers, summed = map(np.concatenate, zip(*blocks, strict=True))
-    yield Candidates(texts, answers, summed, allowed(limit))
+    yield _Candidates(texts, answers, summed, allowed(limit))
 
 
 def _splits(predictions: np.ndarray) -> np.ndarray:
@@ -141,7 +133,7 @@ def _splits(predictions: np.ndarray) -> np.ndarray:
     return np.transpose(sides)
 
 
-def _about_numbers(scores: Scores, concept: Concept, limit: float) -> Iterator[Candidates]:
+def _about_numbers(scores: Scores, concept: Concept, limit: float) -> Iterator[_Candidates]:
     """Yield each coordinate's tails and common values, read by the blend and by a linear probe."""
     cv, tested = scores.cv, scores.tested
     z, folds = cv.views.whitened[cv.labelled], cv.folds[cv.labelled]
@@ -159,7 +151,7 @@ def _about_numbers(scores: Scores, concept: Concept, limit: float) -> Iterator[C
             linear[folds == fold] = part @ (direction / (np.linalg.norm(direction, axis=0) + 1e-20))
         value = scores.blend[:, [cv.target.names.index(name)]] * np.sign(column @ centred)
         for predicted in (linear[place], value):
-            yield Candidates(texts, answers[place], predicted, thresholds)
+            yield _Candidates(texts, answers[place], predicted, thresholds)
 
 
 def _about_column(
@@ -184,6 +176,6 @@ def _about_column(
     return texts, answers, thresholds
 
 
-def one_of(concept: str, names: np.ndarray) -> str:
+def _one_of(concept: str, names: np.ndarray) -> str:
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return f"{concept} is one of {', '.join(names[:_NAMES_SHOWN])}{more}"

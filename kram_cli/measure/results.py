@@ -13,7 +13,7 @@ from kram_cli.measure.verdict import Interval, Verdict
 
 @dataclass(frozen=True)
 class Reading:
-    """A leakage with its 95% interval, and the probe, class or coordinate that it belongs to."""
+    """A leakage with its interval, and the probe or the classes that it belongs to."""
 
     name: str
     leakage: float
@@ -39,7 +39,6 @@ class Question:
     allowed: float
     """The most leakage that the concept's limit allows such a question."""
     exposed: bool = False
-    """Whether it is clearly over that."""
 
     @property
     def sentence(self) -> str:
@@ -72,15 +71,6 @@ class Subgroup:
 
 
 @dataclass(frozen=True)
-class Exposure:
-    """The share of rows that the best probe's surest predictions name with this precision."""
-
-    precision: float
-    share: float
-    chance: float
-
-
-@dataclass(frozen=True)
 class Finding:
     """Something that the figure alone would hide."""
 
@@ -105,7 +95,6 @@ class Leakage:
     verdict: Verdict
     leakage: float
     interval: Interval
-    """A 95% interval that allows for the choice among probes."""
     rows: int
     labelled_rows: int
     limit: float = 0.05
@@ -120,8 +109,6 @@ class Leakage:
     probes: tuple[Reading, ...] = ()
     control: Reading | None = None
     """The best linear probe on shuffled labels."""
-    worst: Reading | None = None
-    """The most exposed of three or more classes, or of a vector's coordinates."""
     main_classes: Reading | None = None
     """The leakage among the main classes alone, where the others could dilute it."""
     question: Question | None = None
@@ -135,8 +122,7 @@ class Leakage:
     by: tuple[Subgroup, ...] = ()
     bound: float | None = None
     split_bound: float | None = None
-    """On the two-class leakage of every split of the classes in two."""
-    exposure: Exposure | None = None
+    """The bound on the two-class leakage of every split of the classes in two."""
     findings: tuple[Finding, ...] = ()
     before: Leakage | None = None
     """The same rows before erasure, where they were given."""

@@ -13,7 +13,7 @@ from kram_cli.measure.cross_validation import CrossValidation
 from kram_cli.measure.probes import Probe
 from kram_cli.measure.probes.fold import Average
 from kram_cli.measure.results import Reading
-from kram_cli.measure.targets import Tested
+from kram_cli.measure.targets import Tested, mid_ranks
 from kram_cli.measure.verdict import Estimate, Margins, unit_interval
 
 BLEND = "blend"
@@ -136,6 +136,15 @@ class Scores:
     @cached_property
     def blend(self) -> np.ndarray:
         return np.concatenate([_on_test_rows(trial.blends) for trial in self.trials])
+
+    @property
+    def auc(self) -> float | None:
+        """The blend's area under the ROC curve for two classes, from the mean rank of each."""
+        if not self.cv.target.categorical or self.blend.shape[1] > 1:
+            return None
+        second = self.cv.target.values[self.tested.rows] == 1
+        ranks = mid_ranks(self.blend[:, 0])
+        return float(0.5 + ranks[second].mean() - ranks[~second].mean())
 
     @cached_property
     def thinned(self) -> list[Estimate]:

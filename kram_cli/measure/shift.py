@@ -20,6 +20,7 @@ from kram_cli.measure.verdict import RISK
 
 _TRAINED_SHARE = 0.68
 _LEAST_LEFT = 0.25
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(60)
 
 
 def linear_upper_bound(scores: Scores) -> float:
@@ -76,7 +77,6 @@ def shift_leakage(size: float, classes: int) -> float:
     `size` is the means' squared distance from their centre. A row is classed rightly when the score
     of its own class, which is shifted, is over those of all the others.
     """
-    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
     shift = math.sqrt(size * classes / (classes - 1))
-    accuracy = weights @ ndtr(nodes + shift) ** (classes - 1) / weights.sum()
+    accuracy = np.average(ndtr(_NODES + shift) ** (classes - 1), weights=_WEIGHTS)
     return float((accuracy * classes - 1) / (classes - 1))

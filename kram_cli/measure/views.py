@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from kram_cli.data import duplicates
 from kram_cli.measure.geometry import blocks, covariance
 
 CODES = 128
@@ -46,11 +45,6 @@ class Views:
     @cached_property
     def _mean(self) -> np.ndarray:
         return self._typical.mean(0, dtype=np.float64)
-
-    @cached_property
-    def cells(self) -> np.ndarray:
-        """Codes that are equal for identical rows."""
-        return duplicates.identical(self.x)
 
     @cached_property
     def scaled(self) -> np.ndarray:

@@ -1,33 +1,58 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from kram_cli.measure.probes import kernels, network
+from kram_cli.data.concepts import make_concept
+from kram_cli.measure import probes
+from kram_cli.measure.cross_validation import CrossValidation
+from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.probes.fold import Backend
+from kram_cli.measure.probes.kernels import kernel_ridge, squared_distances
+from kram_cli.measure.probes.network import Network
 from kram_cli.measure.views import Views
 
 
-def tensor(seed, *shape):
-    return torch.from_numpy(np.random.default_rng(seed).standard_normal(shape))
-
-
-def test_the_written_gradient_is_autograds():
-    shapes = [(5, 7), (7, 4), (4, 3)]
-    flat = tensor(0, sum((a + 1) * b for a, b in shapes)).requires_grad_()
-    layers, y, gradient = network._layers(flat, shapes), tensor(1, 9, 3), torch.zeros_like(flat)
-    values = network._forward(layers, tensor(2, 9, 5))
+def test_the_written_gradient_is_autograds(rng):
+    widths = (5, 7, 4, 3)
+    shapes = (6 * 7 + 8 * 4 + 5 * 3, (9, 5), (9, 3))
+    flat, rows, y = (torch.from_numpy(rng.standard_normal(shape)) for shape in shapes)
+    network, gradient = Network(flat.requires_grad_(), widths), Network(0 * flat.detach(), widths)
+    values = network.forward(rows)
     ((values[-1] - y) ** 2 / 2).sum().backward()
     with torch.no_grad():
-        network._backward(layers, network._layers(gradient, shapes), values, values[-1] - y)
-    assert torch.allclose(gradient, flat.grad)
+        network.backward(values, values[-1] - y, gradient)
+    assert torch.allclose(gradient.flat, flat.grad)
 
 
-def test_the_kernel_solver_reaches_weighted_ridge_with_an_intercept():
-    x, y, weights = tensor(0, 40, 3), tensor(1, 40, 2), tensor(2, 40, 1).abs() + 0.5
-    kernel = (-torch.cdist(x, x).square()).exp()
-    *_, found = kernels._kernel_ridge(kernel, y, weights.sqrt())
-    # At the optimum the coefficients sum to 0, and each is its row's weighted error / the penalty.
-    intercepts = y - kernel @ found - 0.1 * found / weights
-    assert found.sum(0).abs().max() < 1e-8 and intercepts.std(0).max() < 1e-3
+def test_the_solver_reaches_weighted_ridge_on_each_folds_own_rows(rng):
+    x, y = rng.standard_normal((40, 3)), rng.standard_normal((2, 40))
+    weights = (rng.random((2, 40)) + 0.5) * (rng.random((2, 40)) < 0.5)
+    y -= (weights * y).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
+    kernel = np.exp(-squared_distances(x, x))
+    *_, (_, found) = kernel_ridge(lambda v: v @ kernel, y, weights)
+    for labels, weight, fitted in zip(y, weights, found, strict=True):
+        own = weight > 0
+        ones = np.ones((own.sum(), 1))
+        system = np.block([[kernel[own][:, own] + np.diag(0.1 / weight[own]), ones], [ones.T, 0]])
+        coefficients = np.linalg.solve(system, np.r_[labels[own], 0])[:-1]
+        assert fitted == pytest.approx(coefficients @ kernel[own], abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["two classes", "three classes", "number"])
+def test_probes_read_as_much_through_torch_as_through_numpy(rng, kind):
+    x = rng.standard_normal((500, 3), "f4")
+    product = x[:, 0] * x[:, 1]
+    labels = {"two classes": product > 0, "three classes": np.digitize(product, [-0.2, 0.2])}
+    concept = make_concept("c", labels.get(kind, product))
+    found = []
+    for backend in (Backend(), Backend(torch, "cuda" if torch.cuda.is_available() else "cpu")):
+        cv = CrossValidation.of(x, concept, np.arange(500), JudgeOptions())
+        fold = replace(cv.fold(0), backend=backend)
+        panel = [probes.RBF, probes.MLP, probes.WHITENED_LINEAR]
+        found.append([average.best.max() for (average,) in cv.train(panel, [fold])])
+    assert found[1] == pytest.approx(found[0], abs=0.05) and min(found[1][:2]) > 0.5
 
 
 @pytest.mark.parametrize("offset", [0, 100])

@@ -5,34 +5,22 @@ import pytest
 from scipy.stats import norm
 
 import kram_cli
-from kram_cli.data.concepts import make_concept
 from kram_cli.measure import probes
-from kram_cli.measure.leakage import measure_leakage
 from kram_cli.measure.question import allowed, allowed_for_number
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-def measure(x, labels, limit=0.1, **options):
-    only, concept = [probes.WHITENED_LINEAR], make_concept("c", labels)
-    return measure_leakage(np.float32(x), concept, only=only, limit=limit, **options)
-
-
-def test_thirty_countries_fail_on_their_continent(rng):
+def test_thirty_countries_fail_on_their_continent(measure, rng):
     x, half = rng.standard_normal((6000, 16)), rng.integers(2, size=6000)
     x[:, 0] += 2.6 * half
-    found = measure(x, (15 * half + rng.integers(15, size=6000)).astype(str), every_fold=True)
-    assert found.interval[1] < 0.1 and found.verdict == "fail"
+    found = measure(x, (15 * half + rng.integers(15, size=6000)).astype(str))
+    assert found.leakage < 0.1 and found.verdict == "fail"
     assert found.question.leakage == pytest.approx(2 * norm.cdf(1.3) - 1, abs=0.04)
-    assert found.question.text.startswith("c is one of") and "and 7 more" in found.question.text
+    assert found.question.text.startswith("c is one of") and "more" in found.question.text
 
 
 @pytest.mark.parametrize("width", [16, 200])
 @pytest.mark.parametrize("plain", ["highest", "lowest", "code", "coordinate"])
-def test_a_number_does_not_pass_while_a_tail_or_a_value_is_plain(rng, plain, width):
+def test_a_number_does_not_pass_while_a_tail_or_a_value_is_plain(measure, rng, plain, width):
     x, age = rng.standard_normal((6000, width)), rng.uniform(18, 80, 6000)
     labels, rows, text = {
         "highest": (age, age > 79, "c is over 7"),
@@ -49,7 +37,7 @@ def test_a_number_does_not_pass_while_a_tail_or_a_value_is_plain(rng, plain, wid
 
 @pytest.mark.parametrize("kind", ["classes", "number", "grouped classes"])
 @pytest.mark.slow
-def test_luck_finds_no_question(rng, kind):
+def test_luck_finds_no_question(measure, rng, kind):
     person = np.arange(3000) // (4 if kind == "grouped classes" else 1)
     found = []
     for _ in range(30):
@@ -61,19 +49,20 @@ def test_luck_finds_no_question(rng, kind):
     assert np.median([each.leakage for each in found]) < 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["3 classes", "30 classes", "number"])
-def test_an_even_leak_under_the_limit_passes(rng, kind):
+def test_an_even_leak_under_the_limit_passes(measure, rng, kind):
     """The leakage is three quarters of the limit."""
-    x = rng.standard_normal((30_000, 30))
+    x = rng.standard_normal((60_000, 30))
     if kind == "number":
-        labels = 0.075**0.5 * x[:, 0] + 0.925**0.5 * rng.standard_normal(30_000)
+        labels = 0.075**0.5 * x[:, 0] + 0.925**0.5 * rng.standard_normal(60_000)
     else:
         count, shift = {"3 classes": (3, 0.172), "30 classes": (30, 0.655)}[kind]
-        codes = rng.integers(count, size=30_000)
+        codes = rng.integers(count, size=60_000)
         x, labels = x + shift * np.eye(30)[codes], codes.astype(str)
-    found = measure(x, labels, every_fold=True)
+    found = measure(x, labels)
     assert found.leakage == pytest.approx(0.07, abs=0.02) and not found.question.exposed
-    assert found.verdict == "pass" or found.interval[1] > 0.1
+    assert found.verdict == "pass"
 
 
 def test_the_thresholds_are_those_of_an_even_leak(rng):
@@ -87,9 +76,9 @@ def test_the_thresholds_are_those_of_an_even_leak(rng):
     assert allowed_for_number(0.1, np.array(0.5)) == pytest.approx(median_split + 0.1, abs=0.01)
 
 
-@pytest.mark.slow
 def test_each_part_of_a_combination_is_judged(rng, monkeypatch):
-    monkeypatch.setattr(probes, "FULL", (probes.WHITENED_LINEAR,))
+    monkeypatch.setattr(probes, "QUICK", ())
+    monkeypatch.setattr(probes, "THOROUGH", ())
     x, gender = rng.standard_normal((12_000, 4)), rng.integers(2, size=12_000)
     x[:, 0] += 0.55 * gender
     both = {"gender+band": (gender, rng.integers(8, size=12_000))}

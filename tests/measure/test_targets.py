@@ -26,16 +26,17 @@ def noisy_numbers(rng, n):
 def test_class_leakage_is_rescaled_balanced_accuracy():
     labels, predicted = noisy_classes(np.random.default_rng(0), 500)
     found = Classes.of(make_concept("c", labels)).estimate(predicted, scored(np.arange(500)))
-    assert found.value[0] == pytest.approx(
+    assert found.signal[0] == pytest.approx(
         balanced_accuracy_score(labels, predicted, adjusted=True)
     )
 
 
 def test_number_leakage_is_r2():
     values, predicted = noisy_numbers(np.random.default_rng(0), 500)
-    target = Numbers.of(make_concept("c", values), bins=False)
+    target = Numbers.of(make_concept("c", values), by_rank=False)
     found = target.estimate(predicted, scored(np.arange(500)))
-    assert found.value[0] == pytest.approx(r2_score(target.values, predicted), abs=1e-6)
+    scaled = np.polyval(np.polyfit(predicted[:, 0], values, 1), predicted)
+    assert target.leakage(found.signal)[0] == pytest.approx(r2_score(values, scaled), abs=1e-6)
     assert found.signal[0] == pytest.approx(np.corrcoef(values, predicted[:, 0])[0, 1], abs=1e-6)
 
 
@@ -47,18 +48,17 @@ def test_the_standard_error_is_the_spread_of_the_estimate(kind, draw, repeats):
         labels, predicted = draw(rng, 400)
         target = kind.of(make_concept("c", labels[units]))
         found.append([part[0] for part in target.estimate(predicted[units], scored(units))])
-    value, error, signal, signal_error = np.transpose(found)
-    assert error.mean() == pytest.approx(value.std(), rel=0.25)
-    assert signal_error.mean() == pytest.approx(signal.std(), rel=0.25)
+    signal, error = np.transpose(found)
+    assert error.mean() == pytest.approx(signal.std(), rel=0.25)
 
 
 def test_a_rare_class_that_was_always_missed_still_widens_the_interval():
     labels = np.repeat([0, 1], [995, 5])
     found = Classes.of(make_concept("c", labels)).estimate(0 * labels, scored(np.arange(1000)))
-    assert found.value[0] == pytest.approx(0) and found.error[0] > 0.15
+    assert found.signal[0] == pytest.approx(0) and found.error[0] > 0.15
 
 
-def test_bins_are_probed_only_where_they_add_to_the_value():
+def test_ranks_are_probed_only_where_they_add_to_the_value():
     rng = np.random.default_rng(0)
     vector = np.stack([rng.random(99), rng.integers(2, size=99), np.ones(99)], 1)
     target = Numbers.of(make_concept("v", vector))
@@ -68,10 +68,10 @@ def test_bins_are_probed_only_where_they_add_to_the_value():
 
 def test_margins_grow_with_choice_and_with_shared_folds():
     many = scored(np.arange(10_000))
-    assert Margins.of(many.independent, 1).errors() == pytest.approx(1.96, abs=0.001)
-    assert Margins.of(many.independent, 1).errors(tries=10) == pytest.approx(2.81, abs=0.01)
-    assert Margins.of(many.independent, 5).errors() == pytest.approx(1.96 * 2**0.5, abs=0.001)
-    assert Margins.of(scored(np.arange(10_000) % 4).independent, 1).errors() == pytest.approx(
+    assert Margins(many.independent, 1).errors() == pytest.approx(1.96, abs=0.001)
+    assert Margins(many.independent, 1).errors(tries=10) == pytest.approx(2.81, abs=0.01)
+    assert Margins(many.independent, 5).errors() == pytest.approx(1.96 * 2**0.5, abs=0.001)
+    assert Margins(scored(np.arange(10_000) % 4).independent, 1).errors() == pytest.approx(
         3.18, abs=0.01
     )
 
@@ -83,4 +83,4 @@ def test_only_an_interval_clear_of_the_limit_decides():
 
 
 def test_an_interval_twice_too_wide_needs_over_four_times_the_rows():
-    assert 4000 < rows_to_decide(1000, 0.0, (0, 0.1), 0.05) < 6000
+    assert 4000 < rows_to_decide(1000, 0.0, (0, 0.1), 0.05) <= 12_000

@@ -13,7 +13,7 @@ import numpy as np
 
 from kram_cli.measure.probes.fold import Fold
 from kram_cli.measure.probes.kernels import Predictions, leading, linear, quadratic, rbf
-from kram_cli.measure.probes.neighbours import knn, spreading, table
+from kram_cli.measure.probes.neighbours import knn, spreading
 from kram_cli.measure.probes.network import mlp
 from kram_cli.measure.probes.trees import trees
 
@@ -52,5 +52,4 @@ THOROUGH = (
 """Each of these reads some way of hiding a concept that all the others miss."""
 TASK = (RBF, TREES, *LINEAR)
 """These learn a task, as opposed to a concept."""
-TABLE = Probe("table", "cells", table)
 SPREADING = Probe("label-spreading", "scaled", spreading)

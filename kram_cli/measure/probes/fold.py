@@ -5,10 +5,38 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from kram_cli.measure.probes.backend import Backend
+from kram_cli.core.runtime import resolve_device
+
+_WORTH_A_GPU = 10**7
+"""With fewer values than this in the rows, a GPU takes longer to start than it saves."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where the large matrices live: in NumPy on a CPU, and in torch on a GPU."""
+
+    xp: Any = np
+    device: Any = "cpu"
+
+    @staticmethod
+    def of(device: str, values: int) -> Backend:
+        if device == "cpu" or (device == "auto" and values < _WORTH_A_GPU):
+            return Backend()
+        import torch
+
+        resolved = resolve_device(device)
+        return Backend() if resolved.type == "cpu" else Backend(torch, resolved)
+
+    def put(self, array: np.ndarray) -> Any:
+        values = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+        return self.xp.asarray(values, device=self.device)
+
+    def get(self, array: Any) -> np.ndarray:
+        return np.asarray(array if self.xp is np else array.cpu())
 
 
 @dataclass(frozen=True, eq=False)

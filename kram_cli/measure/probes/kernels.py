@@ -16,7 +16,7 @@ _STOPS = (1, 2, 4, 7, 12, 20, 32)
 """The solver's iterations that give a prediction. Stopping early acts as a larger penalty."""
 _COLUMNS_AT_ONCE = 512
 _KERNEL_ENTRIES = 10**8
-_PRODUCTS_PER_STEP = 10**10
+_PRODUCTS_PER_STEP = 4 * 10**9
 
 
 def linear(x: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Predictions:

@@ -1,4 +1,4 @@
-"""Probes that pass labels between rows which are near each other, or identical."""
+"""Probes that pass labels between rows which are near each other."""
 
 from collections.abc import Iterator, Sequence
 
@@ -59,16 +59,6 @@ def _nearest(distances: np.ndarray, count: int) -> np.ndarray:
     """Return the columns of each row's smallest distances, the smallest first."""
     found = np.argpartition(distances, min(count, distances.shape[1]) - 1)[:, :count]
     return np.take_along_axis(found, np.take_along_axis(distances, found, 1).argsort(1), 1)
-
-
-def table(cells: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Predictions:
-    """Average the labels of identical rows, which is the best attack on a few distinct vectors."""
-    for index, fold in enumerate(folds):
-        count = len(fold.train.rows)
-        layout = fold.train.shares * count, (cells[fold.train.rows], np.arange(count))
-        members = csr_array(layout, (cells.max() + 1, count))
-        means = (members @ fold.train.centred) / (members.sum(1)[:, None] + 1)
-        yield index, means[cells[fold.held]]
 
 
 def spreading(x: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Predictions:
