@@ -27,6 +27,7 @@ def inspect(
     from kram_cli.core.runtime import set_threads
 
     set_threads(threads)
+    from kram_cli.api.fitting.public import load
     from kram_cli.io.files.source import is_model
     from kram_cli.io.loading.survey import survey
     from kram_cli.report.inspection import model_views, survey_views
@@ -34,16 +35,12 @@ def inspect(
 
     terminal = Terminal(as_json=as_json, quiet=quiet)
     if is_model(path):
-        from kram_cli.api.fitting.public import load
-
         eraser = load(path)
         info = {"model": eraser.fingerprint, **eraser.info}
         terminal.result(info, *model_views(info))
         return
     with terminal.progress() as progress:
         found = survey(path, embedding, missing or (), progress)
-    # It is no fault in a file of labels that it has no vectors.
-    tell = terminal.warn if found["vectors"] else terminal.note
-    for warning in found["warnings"]:
-        tell(warning)
+    for warning in found["warnings"]:  # It is no fault in a file of labels to have no vectors.
+        (terminal.warn if found["vectors"] else terminal.note)(warning)
     terminal.result(found, *survey_views(found, verbose))

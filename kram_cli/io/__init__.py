@@ -1,19 +1,8 @@
 """Reading and writing: files in every format and database tables, behind `Source` and `Sink`."""
 
+# ruff: noqa: F401
 from kram_cli.io.files.location import read_bytes
 from kram_cli.io.inputs import open_input
 from kram_cli.io.loading.loader import load_dataset
 from kram_cli.io.stores import safe_name, sha256_of, sources, stem
 from kram_cli.io.writing.atomic import check_output, write_bytes
-
-__all__ = [
-    "check_output",
-    "load_dataset",
-    "open_input",
-    "read_bytes",
-    "safe_name",
-    "sha256_of",
-    "sources",
-    "stem",
-    "write_bytes",
-]

@@ -156,12 +156,8 @@ def _likeliest(
         others = tuple(each.name for each in options if each is not left[0])
         return replace(left[0], alternatives=others)
     if left:
-        names = listed((each.name for each in left), "or")
-        raise NoSingleEmbedding(
-            f"{source} is ambiguous: the vectors could be {names}. Choose with --embedding."
-        )
+        choices = f"the vectors could be {listed((each.name for each in left), 'or')}"
+        raise NoSingleEmbedding(f"{source} is ambiguous: {choices}. Choose with --embedding.")
     columns = listed(f"{each.name}: {each.type}" for each in table.schema)
-    raise NoSingleEmbedding(
-        f"{source} has no vectors that kram recognises among {columns}.{table.describe_unread()}"
-        f"{_WHAT_VECTORS_ARE}"
-    )
+    advice = table.describe_unread() + _WHAT_VECTORS_ARE
+    raise NoSingleEmbedding(f"{source} has no vectors among {columns}.{advice}")

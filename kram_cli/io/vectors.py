@@ -108,7 +108,7 @@ def numbers(values: pa.Array) -> np.ndarray:
 def _decode_lists(columns: Sequence[pa.Array], most: int) -> Ragged:
     (array,) = columns
     lengths = np.ones(len(array), np.int64)  # These many items of `array` belong to each row.
-    null = None
+    null = mask(array.is_null())
     several = np.zeros(len(array), bool)
     for kind in _layers(array.type)[:-1]:
         if isinstance(kind, pa.BaseExtensionType):
@@ -116,13 +116,11 @@ def _decode_lists(columns: Sequence[pa.Array], most: int) -> Ragged:
         elif pa.types.is_struct(kind):
             (array,) = array.flatten()
         else:
-            null = mask(array.is_null()) if null is None else null
             ends = np.concatenate([[0], lengths_of(array).cumsum()])[lengths.cumsum()]
             inner_lengths = np.diff(ends, prepend=0)
             several |= (lengths > 1) & (inner_lengths > lengths)
             lengths = inner_lengths
             array = array.flatten()
-    assert null is not None
     return Ragged(numbers(array), lengths, [(null, NULL), (several, _SEVERAL)])
 
 
@@ -203,9 +201,8 @@ def layout_of(fields: Sequence[pa.Field], likely: Layout = TEXT) -> Layout | Non
 
 def spells_vector(text: str) -> bool:
     """Return whether some text is numbers in brackets, or a long run of decimals."""
-    if not _VECTOR_START.match(text):
-        return False
-    return text.rstrip()[-1] in "]})" or len(re.findall(r"\d\.\d", text)) > 4
+    is_closed = text.rstrip().endswith(("]", "}", ")"))
+    return bool(_VECTOR_START.match(text)) and (is_closed or len(re.findall(r"\d\.\d", text)) > 4)
 
 
 def spells_vectors(column: pa.Array, test: Callable[[str], object] = spells_vector) -> bool:

@@ -42,7 +42,8 @@ def model_views(info: dict[str, Any]) -> list[RenderableType]:
         levels = f", {listed(concept['levels'])}" if len(concept["levels"]) > 1 else ""
         rows.append(("Concept", f"{concept['name']}: {concept['kind']}{levels}"))
     rows.append(("Fitted on", counted(info["training_rows"], "row")))
-    if (trained := info.get("training", {}).get("network_trained")) is not None:
+    trained = info.get("training", {}).get("network_trained", "Relu" in info["stages"] or None)
+    if trained is not None:  # The linear methods have no network.
         rows.append(("Network", "trained" if trained else "not trained; the other steps erase"))
     for concept in (info["held_out"] or {}).get("concepts", ()):
         rows.append(("Held-out leakage", f"{concept['name']}: {span(concept['interval'])}"))

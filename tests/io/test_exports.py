@@ -5,6 +5,7 @@ import datetime
 import gzip
 import hashlib
 import json
+import pickle
 import zipfile
 from pathlib import Path
 
@@ -96,6 +97,8 @@ def test_every_export_gives_the_same_vectors(name, people, small_batches):
     data = load_dataset(name)
     np.testing.assert_array_equal(data.vectors, people.x, strict=True)
     assert data.warnings == ()
+    sent_to_a_worker = pickle.loads(pickle.dumps(open_input(name)))
+    np.testing.assert_array_equal(np.concatenate(list(sent_to_a_worker.batches())), people.x)
 
 
 @pytest.mark.parametrize("names", [range(12), range(2001, 2013), np.arange(12) / 2 + 400])
@@ -337,6 +340,17 @@ def test_a_virtual_dataset_is_read_only_if_it_is_all_there(fault, people):
     source = open_input("in/all.h5")
     with source.sample.open() as table:
         assert [Path(path).name for path in table.linked] == ["0.h5", "30.h5"]
+
+
+def test_a_virtual_dataset_that_grows_with_its_source_is_read(people):
+    with h5py.File("part.h5", "w") as file:
+        file.create_dataset("e", data=people.x, maxshape=(None, 12))
+    layout = h5py.VirtualLayout((60, 12), "f4", maxshape=(None, 12))
+    source = h5py.VirtualSource("part.h5", "e", (60, 12), maxshape=(None, 12))
+    layout[: h5py.h5s.UNLIMITED] = source[: h5py.h5s.UNLIMITED]
+    with h5py.File("all.h5", "w") as file:
+        file.create_virtual_dataset("embedding", layout)
+    np.testing.assert_array_equal(load_dataset("all.h5").vectors, people.x)
 
 
 def test_external_storage_that_is_short_is_not_zeros(people):

@@ -49,11 +49,9 @@ class Info(NamedTuple):
 class Location:
     """A file or folder. It is plain data, so it can be sent to another process."""
 
-    name: str
-    """The address without a password or a query. It is the only part that may be shown."""
+    name: str  # It has no password or query, and is the only part that may be shown.
     path: str
-    store: str = field(default="", repr=False)
-    """The URL that the file system is made from. It is empty for the local one."""
+    store: str = field(default="", repr=False)  # A remote file system is made from this URL.
 
     def __str__(self) -> str:
         return self.name

@@ -26,8 +26,7 @@ from kram_cli.io.interfaces import PROVENANCE, Hints, Table
 _BFLOAT16 = np.dtype("V2")  # NumPy has no such type, and a file's comes back as two bytes.
 _MAX_HEADER = 1 << 20
 
-Columns = dict[str, Any]
-"""NumPy or Arrow arrays of one length, by name."""
+Columns = dict[str, Any]  # The values are NumPy or Arrow arrays of one length.
 
 
 class Block(NamedTuple):
@@ -35,8 +34,7 @@ class Block(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Callable[[int, int], Columns]
-    """Reads the rows from a start up to a stop. Asked for none, it only gives the types."""
+    read: Callable[[int, int], Columns]  # It gives the rows from a start up to a stop.
 
     @property
     def row_bytes(self) -> int:
@@ -91,23 +89,21 @@ def table_of(format: str, blocks: Iterable[Block], unread: dict[str, str], recor
                     continue
             fields.append(pa.field(name, to_arrow(empty).type))
             owners[name] = block
+    lengths = {name: block.shape[0] for name, block in owners.items()}
 
     def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
-        for start in range(0, length(columns[0]), size):
+        for start in range(0, lengths[columns[0]], size):
             found: Columns = {}
             for block in {owners[name] for name in columns}:
-                found |= block.read(start, min(start + size, length(columns[0])))
+                found |= block.read(start, min(start + size, lengths[columns[0]]))
             yield pa.record_batch({name: to_arrow(found[name]) for name in columns})
-
-    def length(column: str) -> int:
-        return owners[column].shape[0]
 
     def row_bytes(columns: Sequence[str]) -> int:
         return sum(block.row_bytes for block in {owners[n] for n in columns if n in owners})
 
     schema = pa.schema(fields, {PROVENANCE: record} if record else None)
     tabular = len(set(owners.values())) == 1
-    return Table(format, schema, length, read, row_bytes, tabular, unread=unread)
+    return Table(format, schema, lengths.__getitem__, read, row_bytes, tabular, unread=unread)
 
 
 def open_npy(file: File, hints: Hints, stack: ExitStack) -> Table:

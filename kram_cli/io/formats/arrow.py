@@ -46,8 +46,11 @@ def _has_nanoseconds(file: File, column: str) -> bool:
 
 def open_ipc(file: File, hints: Hints, stack: ExitStack) -> Table:
     """Open a file, as Feather writes it, or a stream, as Hugging Face's datasets library does."""
-    stored, rows = file.once(_scan_ipc)
+    open_reader = pa.ipc.open_file if file.head.startswith(b"ARROW1") else pa.ipc.open_stream
+    stored = open_reader(stack.enter_context(file.place.open())).schema
     schema = pa.schema(map(_decodable, stored), stored.metadata)
+    flat = [index for index, field in enumerate(schema) if not pa.types.is_nested(field.type)]
+    rows = file.once(_count_ipc_rows, min(flat, default=0)) if len(schema) else 0
 
     def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
         for batch in _ipc_batches(file, sorted(map(schema.names.index, columns))):
@@ -75,13 +78,8 @@ def _ipc_batches(file: File, fields: list[int]) -> Iterator[pa.RecordBatch]:
             yield from pa.ipc.open_stream(stream, options=options)
 
 
-def _scan_ipc(file: File) -> tuple[pa.Schema, int]:
-    """Return the schema and the rows. No header states those, so one column is read through."""
-    open_reader = pa.ipc.open_file if file.head.startswith(b"ARROW1") else pa.ipc.open_stream
-    with file.place.open() as stream:
-        schema = open_reader(stream).schema
-    flat = [index for index, field in enumerate(schema) if not pa.types.is_nested(field.type)]
-    return schema, sum(map(len, _ipc_batches(file, flat[:1] or [0]))) if len(schema) else 0
+def _count_ipc_rows(file: File, column: int) -> int:
+    return sum(map(len, _ipc_batches(file, [column])))  # No header states the number.
 
 
 def _table(format: str, stored: pa.Schema, rows: int, row_bytes: float, read: ReadBatches) -> Table:

@@ -15,8 +15,7 @@ from kram_cli.io.files.listing import BLOCK, File
 from kram_cli.io.interfaces import Hints, Table
 from kram_cli.io.vectors import NUMBER, UNTYPED, spells_vector
 
-_SEPARATORS = ("\t", ";", "|", ",", " ", "  ")
-"""Where two fit equally well the earlier wins. Spaces stand for so many or more."""
+_SEPARATORS = ("\t", ";", "|", ",", " ", "  ")  # Where two fit equally well, the earlier wins.
 _VECTOR = re.compile(r"[\[{][-+\d.,eE ]+[\]}]")
 
 Header = tuple["Dialect", list[str], int]
@@ -37,14 +36,11 @@ def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
     return Table("csv", schema, lambda column: count, read)
 
 
-def _lines(file: File) -> Iterator[str]:
-    return chain.from_iterable(file.line_blocks(newline=""))
-
-
 def _rows(file: File, header: Header, hints: Hints) -> Iterator[str]:
     """Yield the rows below the header, without blank rows and comments."""
     dialect, names, skipped = header
-    for row, cells in islice(dialect.rows(_lines(file)), skipped, None):
+    lines = chain.from_iterable(file.line_blocks(newline=""))
+    for row, cells in islice(dialect.rows(lines), skipped, None):
         is_blank = dialect.is_blank(row)
         if cells == len(names):
             if hints.keep_blank_rows or not is_blank:
@@ -62,7 +58,7 @@ def _scan(file: File, hints: Hints) -> tuple[Header, int, int]:
     Two stray quote marks can enclose rows, which then look like a cell of several lines. That is
     taken to be so if every line of the file is a whole row, when quote marks count as plain text.
     """
-    dialect, names, _ = header = _find_header(file.base, _lines(file), hints.labels)
+    dialect, names, _ = header = _find_header(file, hints.labels)
     delimiters = len(names) - 1
     count = 0
     characters = 1
@@ -86,7 +82,7 @@ class Dialect:
     """Groups lines into rows for Arrow, which would let a stray quote mark swallow later lines."""
 
     def __init__(self, separator: str) -> None:
-        self.spaces = separator.count(" ")
+        self.spaces = separator.count(" ")  # So many spaces, or more, set two cells apart.
         self.separator = separator = "\t" if self.spaces > 1 else separator
         self.most_breaks_in_a_cell = 20_000
         opening = rf'"(?<![^{separator}]")'
@@ -202,10 +198,11 @@ class _Sample:
         return max(self.rows), last
 
 
-def _find_header(name: str, lines: Iterator[str], required: bool) -> Header:
+def _find_header(file: File, required: bool) -> Header:
     """Find the names. Unless a header is `required`, a first row that looks like data is data."""
+    lines = chain.from_iterable(file.line_blocks(newline=""))
     samples = list(map(_Sample, _SEPARATORS, tee(lines, len(_SEPARATORS))))
-    sample = max(samples, key=lambda each: each.fit(bool(re.search(r"\.[ct]sv(\.gz)?$", name))))
+    sample = max(samples, key=lambda each: each.fit(".csv" in file.base or ".tsv" in file.base))
     number, cells = sample.first_row()
     if number > min(sample.rows) and re.fullmatch(r"-?\d+,\d+\s*", sample.rows[number]):
         sample = samples[0]  # The file has one column, and its commas are decimal commas.

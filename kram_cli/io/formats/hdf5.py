@@ -55,13 +55,12 @@ def open_table(file: File, hints: Hints, stack: ExitStack) -> Table:
 
 @dataclass
 class _Walk:
-    """Finds the blocks of rows in a file."""
+    """Finds the blocks of rows in a file, and sets aside groups of nothing but single vectors."""
 
     file: File
     unread: dict[str, str] = field(default_factory=dict)
     linked: set[str] = field(default_factory=set)
     vector_groups: list[tuple[h5py.Group, str]] = field(default_factory=list)
-    """Groups of nothing but single vectors, which are left for the caller to judge."""
 
     def members(self, group: h5py.Group, prefix: str) -> Iterator[Block]:
         encodings = {_attribute(node, "encoding-type") for node in (group, group.get("obs", group))}
