@@ -32,7 +32,9 @@ def span(interval: Sequence[float]) -> str:
 
 
 def headline(verdict: str, sentence: str) -> Text:
-    return Text.assemble((verdict.upper(), _STYLES.get(verdict, "bold")), "  ", plain(sentence))
+    """Return a command's first line. It stays one line, so that `head -1` gives all of it."""
+    label = verdict.upper(), _STYLES.get(verdict, "bold")
+    return Text.assemble(label, "  ", plain(sentence), no_wrap=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> Table:

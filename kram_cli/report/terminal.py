@@ -59,7 +59,7 @@ class Terminal:
         if self.as_json:
             views = (Segments([Segment(json.dumps(data, allow_nan=False) + "\n")]),)
         for view in views:
-            self._out.print(view, crop=False)
+            self._out.print(view, crop=False, soft_wrap=isinstance(view, Text) and view.no_wrap)
 
     def note(self, message: str) -> None:
         if not self.quiet:

@@ -68,7 +68,7 @@ def scope(audit: Audit) -> str:
     """Say which rows were audited, and what the table's figures mean."""
     rows = audit.rows
     share = f" of {rows.total_rows:,}" if len(rows) < rows.total_rows else ""
-    unseen = " that the model never trained on" if rows.skipped_rows else ""
+    unseen = ", without those that the model trained on" if rows.skipped_rows else ""
     meaning = f"A {'leakage' if audit.concepts else 'risk'} of 0 is chance, and 1 is certainty."
     return f"Tested on {len(rows):,}{share} rows{unseen}. {meaning}"
 
@@ -154,8 +154,9 @@ def next_step(audit: Audit) -> str:
         step = f"Erase {found.name!r} first" if is_raw else "Fit a stronger eraser on the raw rows"
     elif rows.blocking_warnings or (isinstance(found, Risk) and found.findings):
         step = "Settle the doubt, and audit them again"
+    elif rows.skipped_rows > len(rows):
+        step = "Audit a file that the model never saw, or apply it to this one and audit the output"
     else:
         needed = getattr(found, "rows_needed", None)
-        step = f"About {needed:,} labelled rows" if needed else "More rows"
-        step += " that the model never saw may decide" if rows.skipped_rows else " may decide"
+        step = f"About {needed:,} labelled rows may decide" if needed else "More rows may decide"
     return f"Do not release these vectors. {step}"
