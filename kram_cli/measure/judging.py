@@ -1,6 +1,6 @@
 """One concept's leakage and verdict, as `audit`, `fit` and `compare` all measure it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,6 @@ from kram_cli.core.criteria import Criteria
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure import side_knowledge
 from kram_cli.measure.bound import Bound
 from kram_cli.measure.cross_validation import CrossValidation
 from kram_cli.measure.leakage import FURTHER, Setting, measure_leakage, run_probes
@@ -17,6 +16,7 @@ from kram_cli.measure.learning_curve import LearningCurve
 from kram_cli.measure.main_classes import main_classes
 from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.results import Finding, Leakage, Point, Pooled, Subgroup
+from kram_cli.measure.side_knowledge import pooled_leakage, subgroups
 from kram_cli.measure.verdict import worst
 
 _ROWS_PER_CODE = 20
@@ -48,8 +48,8 @@ def estimate_leakage(
     labels = int(concept.labelled.sum())
     curve = LearningCurve(Point(labels, 0, (0, 1)), scores.by_size, cv.target.leakage)
     signal, error = map(float, scores.by_size.at(0))
-    main = main_classes(scores)
-    if main and main.interval[0] > max(signal, 0):
+    main = main_classes(scores, by_size_only=True)
+    if main and main.leakage > max(signal, 0):
         signal, error = main.leakage, (main.interval[1] - main.leakage) / 1.645
     figures = []
     for count in (labels, options.attacker_labels or labels):
@@ -95,12 +95,12 @@ def judge(
         as_classes = judged(codes, limit, replace(options, effort="quick"))
         if worst([whole.verdict, as_classes.verdict]) != whole.verdict:
             parts.append(as_classes)
+    for part in parts:
+        whole = _counting(whole, "part", repr(part.name), part)
     doubts = [Finding("doubtful-input", text, blocks_pass=True) for text in rows.blocking_warnings]
-    whole = replace(whole, parts=tuple(parts) or None)
-    found = (*whole.findings, *_other_attackers(whole, criteria.pooled), *doubts)
-    verdict = worst([whole.verdict, *(part.verdict for part in parts)])
-    verdict = worst([verdict, "inconclusive"]) if doubts else verdict
-    return replace(whole, verdict=verdict, findings=found)
+    verdict = worst([whole.verdict, "inconclusive"]) if doubts else whole.verdict
+    findings = (*whole.findings, *doubts)
+    return replace(whole, verdict=verdict, findings=findings, parts=tuple(parts) or None)
 
 
 def _with_side_knowledge(
@@ -110,17 +110,16 @@ def _with_side_knowledge(
     found = measure_leakage(z, concept, setting)
     if not found.blend:
         return found
-    verdicts = [found.verdict]
     if rows.groups is not None and (pooling or setting.options.effort != "quick"):
-        quick = replace(setting, options=replace(setting.options, effort="quick"))
-        pooled = side_knowledge.pooled(
-            found, z, concept, rows.groups, setting if pooling else quick
-        )
+        options = setting.options if pooling else replace(setting.options, effort="quick")
+        pooled = pooled_leakage(found, z, concept, rows.groups, replace(setting, options=options))
         found = replace(found, pooled=pooled)
-        verdicts += [pooled.verdict] if pooling else []
-    by = tuple(side_knowledge.subgroups(found, z, concept, rows.by, setting))
-    verdicts += [each.verdict for each in by if each.verdict]
-    return replace(found, by=by, verdict=worst(verdicts))
+        if pooling:
+            found = _counting(found, "pooled", "an attacker who pools each group's rows", pooled)
+    found = replace(found, by=tuple(subgroups(found, z, concept, rows.by, setting)))
+    for each in found.by:
+        found = _counting(found, "subgroup", f"the rows whose {each.column} is {each.value}", each)
+    return found
 
 
 def _as_classes(concept: Concept) -> Concept | None:
@@ -139,20 +138,13 @@ def _as_classes(concept: Concept) -> Concept | None:
     return Concept(name, "categorical", position[codes], levels, concept.columns)
 
 
-def _other_attackers(found: Leakage, pooling: bool) -> Iterator[Finding]:
-    """Name each part, pool or subgroup that does not pass where single rows would."""
-    if found.interval[1] >= found.limit:
-        return
-    others: list[tuple[str, str, Leakage | Subgroup | Pooled]] = []
-    others += [("part", repr(part.name), part) for part in found.parts or ()]
-    others += [
-        ("subgroup", f"the rows whose {each.column} is {each.value}", each) for each in found.by
-    ]
-    if pooling and found.pooled and found.pooled.interval[1] >= found.limit:
-        others.append(("pooled", "an attacker who pools the rows of each group", found.pooled))
-    for kind, subject, each in others:
-        if each.interval and each.verdict != "pass":
-            low, high = each.interval
-            outcome = "is too high" if each.verdict == "fail" else "may be too high"
-            message = f"For {subject}, the leakage {outcome}: it is from {low:.2f} to {high:.2f}."
-            yield Finding(kind, message, blocks_pass=True)
+def _counting(found: Leakage, kind: str, who: str, other: Leakage | Pooled | Subgroup) -> Leakage:
+    """Take the other's verdict if it is worse, with a finding that says why."""
+    verdict = worst([found.verdict, other.verdict or "pass"])
+    if verdict == found.verdict or not other.interval:
+        return found
+    low, high = other.interval
+    outcome = "is too high" if verdict == "fail" else "may be too high"
+    message = f"For {who}, the leakage {outcome}: it is from {low:.2f} to {high:.2f}."
+    reason = Finding(kind, message, blocks_pass=True)
+    return replace(found, verdict=verdict, findings=(*found.findings, reason))

@@ -23,7 +23,7 @@ lie between male and female ones. It is left out only if the others then leak mo
 """
 
 
-def main_classes(scores: Scores) -> Reading | None:
+def main_classes(scores: Scores, by_size_only: bool = False) -> Reading | None:
     """Return the highest leakage among the largest classes, or with an idle class left out."""
     target = scores.cv.target
     if not isinstance(target, Classes) or len(target.names) < 3:
@@ -42,7 +42,7 @@ def main_classes(scores: Scores) -> Reading | None:
             without = _among(rest, target, scores)
             adds_nothing = (count - 2) * without.signal >= _ALL_OF_IT * (count - 1) * whole.signal
             outsized = sizes[idle] >= _GAP * sizes[rest[0]]
-            if adds_nothing and (outsized or without.signal > _PLAIN):
+            if adds_nothing and (outsized or (without.signal > _PLAIN and not by_size_only)):
                 found[rest] = without
     if not found:
         return None

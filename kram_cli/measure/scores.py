@@ -65,9 +65,8 @@ class Trial:
                 pairs = zip(self.folds, kept, strict=True)
                 folds += [replace(fold, train=train) for fold, train in pairs]
         if folds:
-            self.thinned = np.split(
-                np.vstack(cv.blend(probes, folds)), len(folds) // len(self.folds)
-            )
+            predictions = np.vstack(cv.blend(probes, folds))
+            self.thinned = np.split(predictions, len(predictions) // len(self.rows))
 
     def _decide(self, name: str, predictions: np.ndarray) -> None:
         decide = self.cv.target.decide
@@ -119,9 +118,8 @@ class Scores:
         leakage = self.cv.target.leakage
         low = leakage(self.margins.lower(estimate)).max()
         high = leakage(self.margins.upper(estimate)).max()
-        return Reading(
-            name, float(leakage(estimate.signal).max().clip(0, 1)), unit_interval(low, high)
-        )
+        best = float(leakage(estimate.signal).max().clip(0, 1))
+        return Reading(name, best, unit_interval(low, high))
 
     @cached_property
     def best(self) -> Reading:

@@ -21,7 +21,7 @@ from kram_cli.measure.views import Views
 NO_VALUE = "(no value)"
 
 
-def pooled(
+def pooled_leakage(
     found: Leakage, x: np.ndarray, concept: Concept, groups: np.ndarray, setting: Setting
 ) -> Pooled:
     """Return the leakage to an attacker who pools the rows of each group.
