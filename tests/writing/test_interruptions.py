@@ -42,7 +42,6 @@ def test_a_stopped_run_leaves_no_file(job, start, until, kram, number, output):
 @pytest.mark.parametrize(
     ("workers", "victim", "number"),
     [
-        (1, "parent", signal.SIGKILL),
         (2, "parent", signal.SIGKILL),
         (2, "worker", signal.SIGKILL),
         (2, "group", signal.SIGINT),

@@ -1,10 +1,13 @@
 """Running jobs on a second thread, in worker processes, or on a Dask cluster."""
 
+import os
 import pickle
 import signal
+import threading
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from kram_cli import __version__
@@ -62,16 +65,15 @@ def _processes(workers: int) -> Iterator[Pool]:
     from joblib.externals.loky import ProcessPoolExecutor
 
     def submit(job: Job) -> futures.Future:
-        """A worker that starts now inherits the mask, so that Ctrl-C reaches only this process."""
-        with ExitStack() as stack:
-            if hasattr(signal, "pthread_sigmask"):
-                before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-                stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        """A worker that starts now goes on ignoring Ctrl-C, and is stopped by this process."""
+        before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
             return pool.submit(job)
+        finally:
+            signal.signal(signal.SIGINT, before)
 
-    threads = max(1, thread_count() // workers)
-    # An idle worker leaves after the timeout, so none outlives a killed run for long.
-    pool = ProcessPoolExecutor(workers, timeout=3, initializer=set_threads, initargs=(threads,))
+    setup = (max(1, thread_count() // workers), os.getpid())
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=setup)
     try:
         yield submit, lambda: workers
     except futures.BrokenExecutor as error:
@@ -80,6 +82,16 @@ def _processes(workers: int) -> Iterator[Pool]:
         ) from error
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _start_worker(threads: int, parent: int) -> None:
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    set_threads(threads)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
 @contextmanager
