@@ -16,7 +16,7 @@ from scipy.special import rel_entr
 
 from kram_cli.data.concepts import Concept
 from kram_cli.data.splits import factorize
-from kram_cli.measure.targets import best_table, quantile_bins
+from kram_cli.measure.targets import quantile_bins
 from kram_cli.measure.verdict import RISK
 
 ROWS_PER_VALUE = 5
@@ -126,6 +126,13 @@ class _Sample:
         seen = worst(distances) / k / (1 - k / count)
         allowance = np.sqrt(both_sides(variances, 2) * math.log(1 / risk) / 2)
         return float((seen + allowance + both_sides(self.unlike, 1)).max())
+
+
+def best_table(cells: np.ndarray, classes: np.ndarray) -> float:
+    """Return the highest balanced accuracy that any map from cell to class has on these rows."""
+    table = _counts(classes, cells, classes.max() + 1)
+    sizes = table.sum(1)
+    return float((table / sizes.clip(1)[:, None]).max(axis=0).sum() / np.count_nonzero(sizes))
 
 
 def mean_bound(seen: float, weights: np.ndarray, risk: float) -> float:

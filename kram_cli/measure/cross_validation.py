@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -123,7 +124,8 @@ class CrossValidation:
         workers = max(min(thread_count(), _MOST_WORKERS, len(probes)), 1)
         views = (self.views.named(probe.view) for probe in probes)
         one_share = _libraries().limit(limits=thread_count() // workers, user_api="blas")
-        with one_share, ThreadPoolExecutor(workers) as pool:
+        # scikit-learn swaps the warning filters, which two threads may leave in a wrong state.
+        with one_share, warnings.catch_warnings(), ThreadPoolExecutor(workers) as pool:
             yield from pool.map(run, probes, views, self.rng.spawn(len(probes)))
 
     def blend(self, probes: Sequence[Probe], folds: Sequence[Fold]) -> list[np.ndarray]:

@@ -148,7 +148,11 @@ def _lookup_leakage(cv: CrossValidation, records: np.ndarray, groups: np.ndarray
     records = splits.factorize(records[cv.rows[rows]])
     holders = splits.holders(records, None if groups is None else groups[cv.rows[rows]])
     unseen = (holders >= splits.MANY_HOLDERS) & (splits.holders(records, cv.units[rows]) == 1)
-    return float(np.clip(cv.target.table_fit((records + 1) * unseen, rows), 0, unseen.any()))
+    values = cv.target.values[rows]
+    if not cv.target.categorical:
+        return float(np.max(unseen @ values**2) / len(rows))
+    shares = np.bincount(values, unseen) / np.bincount(values)
+    return float((shares.sum() - shares.min()) / (len(shares) - 1))
 
 
 def _learning_curve(scores: Scores, result: Leakage, lookup: float, rare: int) -> LearningCurve:

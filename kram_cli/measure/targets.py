@@ -88,10 +88,6 @@ class Classes:
         variance += np.square(np.where(squares > 0, squares / (1 + squares), 1)).sum()
         return Estimate(np.array([recall.sum() - 1]) / (count - 1), np.sqrt(variance) / (count - 1))
 
-    def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
-        """Return the leakage, on these rows, of the table from cell to class that suits them."""
-        return (best_table(cells, self.values[rows]) * len(self.names) - 1) / (len(self.names) - 1)
-
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
@@ -153,11 +149,6 @@ class Numbers:
         variance = np.maximum(variance, (1 - r**2) ** 2 / len(truth))
         return Estimate(r, np.where(truth.any(0), np.sqrt(variance), 1))
 
-    def table_fit(self, cells: np.ndarray, rows: np.ndarray) -> float:
-        """Return the R^2 of the cells' means, on these rows, for the column that they fit best."""
-        sums = np.stack([np.bincount(cells, column) for column in self.values[rows].T])
-        return float((sums**2 / np.bincount(cells).clip(1)).sum(1).max() / len(rows))
-
 
 Target = Classes | Numbers
 
@@ -165,15 +156,6 @@ Target = Classes | Numbers
 def _standardised(columns: np.ndarray) -> np.ndarray:
     centred = columns - columns.mean(0, dtype=np.float64)
     return np.asarray(centred / (centred.std(0) + 1e-15))
-
-
-def best_table(cells: np.ndarray, classes: np.ndarray) -> float:
-    """Return the highest balanced accuracy that any map from cell to class has on these rows."""
-    counts = np.bincount(classes)
-    pairs, sizes = np.unique(cells.astype(np.int64) * len(counts) + classes, return_counts=True)
-    best = np.zeros(cells.max() + 1)
-    np.maximum.at(best, pairs // len(counts), sizes / counts[pairs % len(counts)])
-    return float(best.sum() / np.count_nonzero(counts))
 
 
 def mid_ranks(column: np.ndarray) -> np.ndarray:

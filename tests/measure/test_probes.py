@@ -10,20 +10,7 @@ from kram_cli.measure.cross_validation import CrossValidation
 from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.probes.fold import Backend
 from kram_cli.measure.probes.kernels import kernel_ridge, squared_distances
-from kram_cli.measure.probes.network import Network
 from kram_cli.measure.views import Views
-
-
-def test_the_written_gradient_is_autograds(rng):
-    widths = (5, 7, 4, 3)
-    shapes = (6 * 7 + 8 * 4 + 5 * 3, (9, 5), (9, 3))
-    flat, rows, y = (torch.from_numpy(rng.standard_normal(shape)) for shape in shapes)
-    network, gradient = Network(flat.requires_grad_(), widths), Network(0 * flat.detach(), widths)
-    values = network.forward(rows)
-    ((values[-1] - y) ** 2 / 2).sum().backward()
-    with torch.no_grad():
-        network.backward(values, values[-1] - y, gradient)
-    assert torch.allclose(gradient.flat, flat.grad)
 
 
 def test_the_solver_reaches_weighted_ridge_on_each_folds_own_rows(rng):
@@ -50,9 +37,9 @@ def test_probes_read_as_much_through_torch_as_through_numpy(rng, kind):
     for backend in (Backend(), Backend(torch, "cuda" if torch.cuda.is_available() else "cpu")):
         cv = CrossValidation.of(x, concept, np.arange(500), JudgeOptions())
         fold = replace(cv.fold(0), backend=backend)
-        panel = [probes.RBF, probes.MLP, probes.WHITENED_LINEAR]
+        panel = [probes.RBF, probes.WHITENED_LINEAR]
         found.append([average.best.max() for (average,) in cv.train(panel, [fold])])
-    assert found[1] == pytest.approx(found[0], abs=0.05) and min(found[1][:2]) > 0.5
+    assert found[1] == pytest.approx(found[0], abs=0.05) and found[1][0] > 0.5
 
 
 @pytest.mark.parametrize("offset", [0, 100])

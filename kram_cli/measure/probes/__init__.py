@@ -7,15 +7,14 @@ never given a test row's label.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kram_cli.measure.probes.fold import Fold
 from kram_cli.measure.probes.kernels import Predictions, leading, linear, quadratic, rbf
 from kram_cli.measure.probes.neighbours import knn, spreading
-from kram_cli.measure.probes.network import mlp
-from kram_cli.measure.probes.trees import trees
 
 
 class Probe(NamedTuple):
@@ -35,15 +34,19 @@ def side_probe(view: str) -> Probe:
     return Probe(view, view, run)
 
 
+def _from_models(name: str, *arguments: Any) -> Any:
+    """Import scikit-learn only when it is needed, and through one module, so on one thread."""
+    return getattr(import_module("kram_cli.measure.probes.models"), name)(*arguments)
+
+
 WHITENED_LINEAR = Probe("linear-whitened", "whitened", linear)
 LINEAR = (Probe("linear", "scaled", linear), WHITENED_LINEAR)
 RBF = Probe("rbf", "scaled", partial(rbf, sharpness=(2, 6)))
-MLP = Probe("mlp", "half_whitened", mlp)
-TREES = Probe("trees", "binned", trees)
+TREES = Probe("trees", "binned", partial(_from_models, "trees"))
 QUICK = (RBF, Probe("knn", "scaled", knn))
 """With the linear probes, these read nearly all that the panel reads in real embeddings."""
 THOROUGH = (
-    MLP,
+    Probe("mlp", "half_whitened", partial(_from_models, "mlp")),
     TREES,
     Probe("knn-whitened", "whitened", knn),
     Probe("quadratic", "whitened", quadratic),

@@ -17,7 +17,7 @@ _WORTH_A_GPU = 10**7
 
 @dataclass(frozen=True)
 class Backend:
-    """Where the large matrices live: in NumPy on a CPU, and in torch on a GPU."""
+    """Where the ridge probes' matrices live: in NumPy on a CPU, and in torch on a GPU."""
 
     xp: Any = np
     device: Any = "cpu"
@@ -32,8 +32,7 @@ class Backend:
         return Backend() if resolved.type == "cpu" else Backend(torch, resolved)
 
     def put(self, array: np.ndarray) -> Any:
-        values = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
-        return self.xp.asarray(values, device=self.device)
+        return self.xp.asarray(array, device=self.device)
 
     def get(self, array: Any) -> np.ndarray:
         return np.asarray(array if self.xp is np else array.cpu())

@@ -1,19 +1,55 @@
-"""The probe that splits on single coordinates, and so reads what no distance shows."""
+"""The probes from scikit-learn."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from threadpoolctl import threadpool_limits
 
 from kram_cli.measure.probes.fold import Examples, Fold
 from kram_cli.measure.probes.kernels import Predictions
 from kram_cli.measure.views import CODES
 
+_BATCH = 128
+_MOST_ROUNDS = 60
 _CELLS = 32
 _FEATURES = 64
 _ROWS = 20_000
 _BOOSTED_OUTPUTS = 3
+
+
+def mlp(x: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Predictions:
+    """Train a ReLU network for each fold, in rounds, until the validation rows stop improving."""
+    for index, fold in enumerate(folds):
+        train, outputs = fold.train, len(fold.emphasis)
+        model = (MLPClassifier if fold.categorical else MLPRegressor)(
+            hidden_layer_sizes=(128, 128),
+            alpha=0.25,
+            batch_size=_BATCH,
+            learning_rate_init=4e-3,
+            random_state=rng.integers(2**31),
+        )
+        y = train.classes if fold.categorical else (train.y * fold.emphasis**0.5).squeeze()
+        classes = {"classes": np.arange(max(outputs, 2))} if fold.categorical else {}
+        predict = model.predict_proba if fold.categorical else model.predict
+        count = _BATCH * int(np.clip(len(y) // _BATCH, 8, 96))
+        ends = train.shares.cumsum(dtype=np.float64)
+        best = np.zeros(1)
+        stale = 0
+        for _ in range(_MOST_ROUNDS):  # each row comes up as often as its weight says
+            drawn = np.searchsorted(ends, (np.arange(count) + rng.random()) / count * ends[-1])
+            drawn = rng.permutation(drawn)
+            model.partial_fit(x[train.rows[drawn]], y[drawn], **classes)
+            predictions = predict(x[fold.held]).reshape(len(fold.held), -1)[:, -outputs:]
+            yield index, predictions
+            quality = fold.correlation(predictions).clip(0) ** 2
+            stale = 0 if (quality > 1.01 * best + 0.001).any() else stale + 1
+            best = np.maximum(best, quality)
+            # A network that has found nothing yet may still improve suddenly, so it trains longer.
+            if stale >= (10 if best.max() < 0.1 else 3):
+                break
 
 
 def trees(codes: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Predictions:
@@ -21,8 +57,6 @@ def trees(codes: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) ->
 
     The most promising outputs get boosted trees. If there are more, a forest takes all at once.
     """
-    from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
-
     for index, fold in enumerate(folds):
         train = fold.train.take(rng.permutation(len(fold.train.rows))[:_ROWS])
         rows, held = codes[train.rows], codes[fold.held]
