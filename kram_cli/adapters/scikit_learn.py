@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from kram_cli.data.splits import folds
 _FOLDS = 5
 
 
+@dataclass(eq=False, repr=False)
 class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """`kram_cli.fit` as a scikit-learn step. After fitting, `eraser_` is the `Eraser`.
 
@@ -36,29 +38,16 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """
 
     __metadata_request__fit: ClassVar = {"concept": True, "groups": True, "match": True}
-
-    def __init__(
-        self,
-        method: str = "kram",
-        *,
-        strength: float | None = None,
-        max_leakage: float | None = None,
-        examples: tuple[ArrayLike, Any] | None = None,
-        preserve: bool = False,
-        holdout: float | None = None,
-        seed: int = 0,
-        device: str = "auto",
-        settings: dict[str, Any] | None = None,
-    ) -> None:
-        self.method = method
-        self.strength = strength
-        self.max_leakage = max_leakage
-        self.examples = examples
-        self.preserve = preserve
-        self.holdout = holdout
-        self.seed = seed
-        self.device = device
-        self.settings = settings
+    method: str = "kram"
+    _: KW_ONLY
+    strength: float | None = None
+    max_leakage: float | None = None
+    examples: tuple[ArrayLike, Any] | None = None
+    preserve: bool = False
+    holdout: float | None = None
+    seed: int = 0
+    device: str = "auto"
+    settings: dict[str, Any] | None = None
 
     def fit(
         self,

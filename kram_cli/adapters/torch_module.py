@@ -82,9 +82,6 @@ class EraserModule(torch.nn.Module):
             self.eraser = Eraser.from_bytes(data.numpy(force=True).tobytes(), "The state's model")
         super()._load_from_state_dict(state, prefix, metadata, strict, missing, *others)
 
-    def extra_repr(self) -> str:
-        return repr(self.eraser)
-
     def save(self, folder: str, **_: Any) -> None:
         """Write the module's files, for `SentenceTransformer.save`."""
         self.eraser.save(Path(folder, _FILE))

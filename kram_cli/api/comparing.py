@@ -127,10 +127,12 @@ class Comparer:
         judged = check.leakages(eraser, "verdict" if stated else "quick", attempts, bounds)
         if not all(found.tested_rows for found in judged):
             raise KramError("Too few independent rows are held out. Label more rows or groups.")
-        points = [
-            found.at(criteria.attacker_labels or check.input_labels(index))
-            for index, found in enumerate(judged)
-        ]
+        points = []
+        for index, found in enumerate(judged):
+            labels = found.labelled_rows if stated else check.input_labels(index)
+            points.append(found.at(criteria.attacker_labels or labels))
+        passed = all(found.verdict == "pass" for found in judged)
+        expected = all(p.leakage <= found.limit for p, found in zip(points, judged, strict=True))
         worst = int(np.argmax([point.leakage for point in points]))
         concept = self.rows.concepts[worst]
         return {
@@ -139,11 +141,7 @@ class Comparer:
             "leakage": points[worst].leakage,
             "interval": points[worst].interval,
             "projected": plain_data(judged[worst].at(check.most_labels(worst))),
-            "under_limit": all(
-                found.verdict == "pass" if stated else point.leakage <= found.limit
-                for found, point in zip(judged, points, strict=True)
-            )
-            and not self.rows.blocking_warnings,
+            "under_limit": passed if stated else expected and not self.rows.blocking_warnings,
         }
 
     def _cost(self, eraser: Eraser | None) -> Result:

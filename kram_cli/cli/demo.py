@@ -12,7 +12,7 @@ from kram_cli.core.runtime import set_threads
 from kram_cli.core.wording import shell_line
 
 _FOLDER = Path("kram-demo")
-_ROWS = 8_000
+_ROWS = 6_000
 _WIDTH = 32
 _FILES = ("people.parquet", "new.parquet", "people.kram", "clean.parquet", "audit.html")
 _EXIT_CODE_OF_STEP = {
@@ -71,7 +71,7 @@ def demo(
 
 
 def _people(seed: int) -> Any:
-    """Return an Arrow table in which gender shifts one direction and stretches another."""
+    """Return an Arrow table in which gender shifts the vectors along one direction."""
     import numpy as np
     import pyarrow as pa
 
@@ -79,6 +79,5 @@ def _people(seed: int) -> Any:
     female = rng.random(2 * _ROWS) < 0.5
     x = rng.standard_normal((len(female), _WIDTH), np.float32)
     x[:, 0] += np.where(female, 1.0, -1.0)
-    x[:, 1] *= np.where(female, 1.3, 0.8)
     gender = np.where(female, "female", "male")
     return pa.table({"id": range(len(x)), "gender": gender, "embedding": list(x)})

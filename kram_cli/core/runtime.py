@@ -18,13 +18,6 @@ if TYPE_CHECKING:
 Progress = Callable[[str, float], None]
 """A function that is told what is being done, and the share of it that is finished."""
 
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",  # torch, FAISS, scikit-learn and Arrow
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
-
 
 def no_progress(step: str, share: float) -> None:
     """Ignore progress."""
@@ -43,7 +36,8 @@ def thread_count() -> int:
 def set_threads(threads: int | None) -> None:
     """Cap every numerical library, here and in child processes, loaded yet or not."""
     count = threads or thread_count()
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))
+    for name in ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
+        os.environ[f"{name}_THREADS"] = str(count)
     # OpenMP's idle threads spin for long, which slows training tenfold on a shared machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     from threadpoolctl import threadpool_limits

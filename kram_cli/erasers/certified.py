@@ -7,8 +7,7 @@ bounds the leakage on rows that this module never sees.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -38,17 +37,6 @@ _BIAS_STEPS = 40
 _FEWEST_IN_A_KEY = 5  # a cell's key is a mean of rows too, and the model file holds it
 
 
-@dataclass(frozen=True, eq=False)
-class _Space:
-    """The training rows as they are clustered, whatever the number of cells."""
-
-    problem: Problem
-    stages: list[Stage]
-    points: Tensor  # (n, d + t) unit rows less their class's mean, then the tasks' predictions
-    assignments: Tensor  # (n, r) of every concept, from networks that did not train on the row
-    task_means: Tensor  # (t,)
-
-
 def fit(problem: Problem, *, cells: int) -> list[Stage]:
     return prepare(problem)(cells)
 
@@ -74,8 +62,18 @@ def prepare(problem: Problem) -> Callable[[int], list[Stage]]:
     unit_rows = functional.normalize(x - assignments @ shift.offsets)
     points = torch.cat([unit_rows, _TASK_WEIGHT * (task_assignments - task_means)], 1)
     stages = [*(stage for stage, _ in concepts), shift, *(stage for stage, _ in tasks)]
-    space = _Space(problem, stages, points, assignments, task_means)
-    return partial(_with_cells, space, problem.new_seed())
+    seed = problem.new_seed()
+
+    def with_cells(cells: int) -> list[Stage]:
+        order = torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))
+        seeds = points[order[: min(cells, distinct // FEWEST_IN_A_CELL)]]
+        keys, biases = _balanced_clusters(problem, points, assignments, seeds)
+        # A row's assignments sum to 1, so the tasks' means can be subtracted from every class.
+        task_keys = _TASK_WEIGHT * keys[x.shape[1] :]
+        affinity = torch.cat([biases - task_means @ task_keys / len(concepts), task_keys])
+        return [*stages, _with_centres(problem, stages, keys[: x.shape[1]], affinity)]
+
+    return with_cells
 
 
 def _cross_fitted(
@@ -99,27 +97,14 @@ def _cross_fitted(
     return classifier, functional.threshold((sharpness * scores).softmax(1), 1e-12, 0.0)
 
 
-def _with_cells(space: _Space, seed: int, cells: int) -> list[Stage]:
-    problem = replace(space.problem, generator=torch.Generator().manual_seed(seed))
-    rows, width = problem.x.shape
-    cells = min(cells, len(problem.distinct_rows()) // FEWEST_IN_A_CELL)
-    keys, biases = _balanced_clusters(space, space.points[problem.permutation(rows)[:cells]])
-    # A row's assignments sum to 1, so the tasks' means can be subtracted from every class.
-    task_keys = _TASK_WEIGHT * keys[width:]
-    biases = biases - space.task_means @ task_keys / len(problem.concepts)
-    cell = _with_centres(problem, space.stages, keys[:width], torch.cat([biases, task_keys]))
-    return [*space.stages, cell]
-
-
-def _balanced_clusters(space: _Space, seeds: Tensor) -> tuple[Tensor, Tensor]:
+def _balanced_clusters(
+    problem: Problem, points: Tensor, assignments: Tensor, seeds: Tensor
+) -> tuple[Tensor, Tensor]:
     """Run spherical k-means with a bias for each pair of a predicted class and a cell.
 
     Return the (d + t, k) unit keys and the (r, k) biases. As in Sinkhorn's method, a bias falls
     while that class has more than its share of that cell.
     """
-    problem = space.problem
-    points = space.points
-    assignments = space.assignments
     keys = functional.normalize(seeds).T
     biases = points.new_zeros(assignments.shape[1], len(seeds))
     weights = _class_weights(problem, assignments)

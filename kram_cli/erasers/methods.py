@@ -51,14 +51,14 @@ METHODS = {
         "paper.fit", {**_KERNEL, **_RATE, "lambda_": 1.0, "layers": 3, "strength": 0.5, "lr": None}
     ),
     "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 1.0, "lr": 5e-3}),
-    "leace": Method("leace.fit", {}),
+    "leace": Method("projections.leace", {}),
     "centre": Method("centre.fit", {}),
-    "inlp": Method("inlp.fit", _CLASSES),
-    "rlace": Method("rlace.fit", {**_CLASSES, "rank": None, "epochs": 80}),
+    "inlp": Method("projections.inlp", _CLASSES),
+    "rlace": Method("projections.rlace", {**_CLASSES, "rank": None, "epochs": 80}),
     "kce": Method(
-        "kce.fit", {**_CLASSES, "rank": None, "epochs": None, "batch_size": 256, "lr": 4e-3}
+        "projections.kce", {**_CLASSES, "rank": None, "epochs": None, "batch_size": 256, "lr": 4e-3}
     ),
-    "farm": Method("farm.fit", {**_CLASSES, **_RATE, "layers": 3, "lr": 8e-3}),
+    "farm": Method("paper.fit_farm", {**_CLASSES, **_RATE, "layers": 3, "lr": 8e-3}),
     "random": Method("random.fit", {}),
 }
 

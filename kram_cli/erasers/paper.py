@@ -1,4 +1,4 @@
-"""KRaM as published (Basu Roy Chowdhury et al., 2023): maximise R(Z|K) - lambda |R(Z) - R(X)|."""
+"""KRaM as published (Basu Roy Chowdhury et al., 2023), and FaRM, which came before it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from kram_cli.core.errors import KramError
 from kram_cli.erasers import rates
+from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.kernels import Kernel, make_kernel
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.rates import Rate
@@ -66,10 +67,36 @@ def fit_linear(problem: Problem, **given: Any) -> list[Stage]:
     return [Affine(weight, zero - zero @ weight), Removal.orthogonal(axes[faint].T, zero)]
 
 
+def fit_farm(
+    problem: Problem,
+    *,
+    bins: int,
+    epsilon: float,
+    epochs: int | None,
+    batch_size: int,
+    layers: int,
+    lr: float,
+) -> list[Stage]:
+    """FaRM (Basu Roy Chowdhury and Chaturvedi, 2022) maximises R(Z) plus each class's rate."""
+    labels = [torch.from_numpy(codes) for codes in as_classes(problem, bins)]
+
+    def goal(z: Tensor, rows: Tensor) -> Rate:
+        total = rates.rate(z, rates.precision(z, epsilon))
+        for codes in labels:
+            total = total.plus(rates.per_class_rate(z, codes[rows], epsilon), 1 / len(labels))
+        return total
+
+    network = rates.near_identity(problem, layers)
+    rates.maximise(
+        goal, network, functional.normalize, rates.schedule_of(problem, batch_size, epochs), lr
+    )
+    return rates.onto_sphere(network, problem.x.shape[1])
+
+
 def objective(
     z: Tensor, rows: Tensor, kernels: Sequence[Kernel], lambda_: float, epsilon: float, b: Tensor
 ) -> Rate:
-    """Return the objective, with R(Z|K) averaged over the concepts. `rows` indexes the labels."""
+    """Return R(Z|K) - lambda |R(Z) - b|, averaged over the concepts. `rows` indexes the labels."""
     c = rates.precision(z, epsilon)
     whole = rates.rate(z, c)
     weight = -lambda_ * (whole.bits - b).sign()

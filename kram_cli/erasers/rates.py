@@ -48,6 +48,19 @@ def kernelized_rate(z: Tensor, kernel: Tensor, c: float) -> Rate:
     return Rate(bits, inverse.mul_(kernel).mul_(c / math.log(2)) @ z)
 
 
+def per_class_rate(z: Tensor, codes: Tensor, epsilon: float) -> Rate:
+    """Return the sum over classes of n_c / n R(Z_c). `codes` is on the CPU, and -1 is no class."""
+    bits = z.new_zeros(())
+    gradient = torch.zeros_like(z)
+    for code in codes[codes >= 0].unique():
+        rows = send((codes == code).nonzero()[:, 0], z.device)
+        share = len(rows) / len(z)
+        part = rate(z[rows], precision(z[rows], epsilon))
+        bits += share * part.bits
+        gradient.index_add_(0, rows, part.gradient, alpha=share)
+    return Rate(bits, gradient)
+
+
 def bits_and_inverse(gram: Tensor) -> tuple[Tensor, Tensor]:
     """Return 1/2 log2 det(I + gram) and (I + gram)^-1, from one Cholesky factor."""
     identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)

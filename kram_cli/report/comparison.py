@@ -44,7 +44,7 @@ def _answer(data: Json) -> str:
     if best := data["recommended"]:
         leakage = guessed(best["concept"], best["classes"], best["leakage"])
         if not best["gives_model"]:
-            return f"The rows need no erasing. {leakage}"
+            return f"The rows seem to need no erasing. {leakage}"
         kept = f"{best['recall']:.0%} of a search's top ten"
         return f"The best setting within the limits is {_name(best)}. It keeps {kept}. {leakage}"
     answer = "No setting is shown to be within the limits."

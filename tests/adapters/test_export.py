@@ -67,7 +67,7 @@ def test_cells_are_the_same_rows_to_the_bit_in_python_and_onnx(exported):
     assert 1 < len(np.unique(found, axis=0)) <= len(eraser.stages[-1].centres)
 
 
-def test_every_other_stage_is_exported():
+def test_every_other_stage_is_exported(planted):
     """The released stages in one chain, with smooth noise in the place of hashed."""
     models = [kram_cli.load(FIXTURES / f"format-1/{n}.kram") for n in ("paper", "gentle", "leace")]
     width, paired = models[0].width, kram_cli.load(FIXTURES / "format-2/default.kram")
@@ -80,6 +80,8 @@ def test_every_other_stage_is_exported():
         ],
         paired: [*paired.stages, SmoothNoise.seeded(0.3, paired.width, 0, level=True)],
     }
+    newest = kram_cli.fit(planted[0][:600], planted[1]["class"][:600], strength=1.2, holdout=0)
+    chains[newest] = newest.stages
     covered = {"Noise", "Cell"}
     for model, stages in chains.items():
         eraser = replace(model, stages=tuple(s for s in stages if not isinstance(s, Noise)))

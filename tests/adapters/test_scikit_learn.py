@@ -91,10 +91,13 @@ def test_it_never_takes_the_task_for_the_concept(planted):
 def test_preserve_does_not_write_a_random_target_into_the_training_rows():
     rng = np.random.default_rng(0)
     x, (concept, y) = rng.normal(size=(600, 64)), rng.integers(2, size=(2, 600))
-    step = EraserTransformer(preserve=True, holdout=0).set_output(transform="pandas")
+    step = EraserTransformer(strength=0.5, preserve=True, holdout=0, settings={"epochs": 15})
+    step.set_output(transform="pandas")
     crossed = step.fit_transform(x, y, concept=pd.DataFrame({"c": concept}))
-    fitted, plain = (LogisticRegression().fit(z, y).score(z, y) for z in (crossed, x))
-    assert isinstance(crossed, pd.DataFrame) and fitted < plain + 0.08
+    versions = crossed, x, step.transform(x)
+    fitted, plain, written = (LogisticRegression().fit(z, y).score(z, y) for z in versions)
+    assert isinstance(crossed, pd.DataFrame)
+    assert fitted < plain + 0.08 < written
 
 
 def test_a_fitted_eraser_is_a_step_that_fitting_and_cloning_leave_alone(planted):

@@ -63,8 +63,7 @@ def test_copies_that_differ_by_rounding_are_one_record_for_the_split_bound_and_c
     x, labels = rng.standard_normal((180, 16))[record], rng.integers(2, size=180)[record]
     bounds = []
     for rows in (x, x + 1e-4 * rng.standard_normal(x.shape)):
-        with pytest.warns(UserWarning):
-            eraser = kram_cli.fit(rows, labels, method="certified", cells=2)
+        eraser = kram_cli.fit(rows, labels, method="certified", cells=2)
         trained = eraser.trained_on(np.float32(rows)).reshape(180, 20).sum(1)
         assert (trained == 20).sum() == 90 == (trained > 3).sum()
         assert eraser.info["cells"]["fewest_rows"] * eraser.info["cells"]["count"] <= 90

@@ -45,8 +45,8 @@ def test_a_buyer_confirms_the_bound_without_the_model(kram):
     )
     assert info["held_out"]["tasks"][0]["score"] > 0.85
     said = " ".join(out.out.split())
-    assert f"at most {held['bound']:.3f}" in said and "fine neighbours are lost" in out.err
-    assert f"at least {cells['fewest_rows']} distinct" in said
+    assert f"exceed a leakage of {held['bound']:.3f}" in said and "and not search" in said
+    assert f"mean of {cells['fewest_rows']} rows or more" in said
     assert f"bound {held['bound']:.4g}" in " ".join(kram("inspect", "x.kram").out.split())
 
     eraser = kram_cli.load("x.kram")
@@ -62,7 +62,7 @@ def test_a_buyer_confirms_the_bound_without_the_model(kram):
     assert found["leakage"] < held["bound"] and found["projected"]["interval"][1] == found["bound"]
     assert "table" in [probe["name"] for probe in found["probes"]]
     assert (
-        kram("audit", "new.parquet", "--concept", "a", "--json").json["concepts"][0]["bound"]
+        kram("audit", "new.parquet", "--concept", "a", "--json", code=3).json["concepts"][0]["bound"]
         is None
     )
 
@@ -91,7 +91,7 @@ def test_combined_classes_and_a_number_are_bounded_at_once(kram):
     said = " ".join(kram("fit", "x.parquet", *named, *FIT).out.split())
     both, age = kram_cli.load("x.kram").info["held_out"]["concepts"]
     assert both["bound"] <= both["limit"] == 0.15 and age["bound"] <= age["limit"] == 0.25
-    assert "quantile bins (halves, quarters and eighths) of 'age'" in said
+    assert "halves, quarters and eighths of 'age'" in said
 
 
 def test_too_few_rows_exit_4_and_the_rows_asked_for_do(kram, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from kram_cli.api import comparing
 from kram_cli.api.fitting import certification, held_out
-from kram_cli.erasers import inlp
+from kram_cli.erasers import projections
 from kram_cli.measure.bound import Bound
 from kram_cli.report.comparison import comparison_views
 
@@ -79,7 +79,7 @@ def test_a_leakage_is_rounded_and_not_cut_short():
 
 
 def test_one_methods_fault_does_not_lose_the_others(kram, planted_file, monkeypatch):
-    monkeypatch.setattr(inlp, "fit", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(projections, "inlp", lambda *_, **__: 1 / 0)
     done = kram("compare", planted_file, *FEW, *methods("inlp", "leace"), "--json")
     _, broken, leace = done.json["results"]
     assert "ZeroDivisionError" in broken["error"]

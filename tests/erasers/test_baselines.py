@@ -7,11 +7,9 @@ from concept_erasure import LeaceEraser
 
 import kram_cli
 from kram_cli.core.errors import KramError
-from kram_cli.erasers import kce
 from kram_cli.erasers.binning import as_classes
-from kram_cli.erasers.farm import per_class_rate
-from kram_cli.erasers.rates import near_identity
-from kram_cli.erasers.rlace import onto_fantope
+from kram_cli.erasers.projections import nystrom, onto_fantope
+from kram_cli.erasers.rates import near_identity, per_class_rate
 from kram_cli.erasers.stages import Affine
 
 SHORT = {"epochs": 30, "batch_size": 128}
@@ -120,7 +118,7 @@ def test_inlp_drives_a_linear_probe_to_chance(many, erase, readable, name):
 def test_rlace_is_a_projection_of_the_rank_asked_for_that_beats_chance(many, erase, readable, rank):
     x, labels = many[0], many[1]["task"]
     eraser, z = erase(x, labels, 1500, method="rlace", rank=rank)
-    matrix = eraser.transform(np.eye(24)) - eraser.transform(np.zeros((1, 24)))
+    matrix = eraser.transform(1 + np.eye(24)) - eraser.transform(np.ones((1, 24)))
     np.testing.assert_allclose(matrix @ matrix, matrix, atol=1e-4)
     np.testing.assert_allclose(matrix.T, matrix, atol=1e-4)
     assert matrix.trace() == pytest.approx(24 - rank, abs=1e-3)
@@ -138,7 +136,7 @@ def test_the_fantope_projection_shifts_and_clips():
 def test_kce_lowers_its_own_kernels_probe(many, erase, readable, problem_of):
     x, labels = many[0], many[1]["task"]
     z = erase(x, labels, 1500, method="kce", epochs=30)[1]
-    features = kce.nystrom(problem_of(x[:1500], task=labels[:1500]))
+    features = nystrom(problem_of(x[:1500], task=labels[:1500]))
     mean, scale = x.mean(0), (x - x.mean(0)).std()
     before, after = (
         readable(features(torch.tensor((rows - mean) / scale)).numpy(), labels, linear=True)
@@ -186,9 +184,10 @@ def test_divergence_is_an_error_that_names_the_fix(planted, erase, method):
 
 
 def test_collapse_gets_a_warning(planted):
-    x, labels = planted[0], planted[1]["class"]
+    x, labels = planted[0].copy(), planted[1]["class"]
+    x[:, 0] += 1000 * (labels == "a")
     with pytest.warns(UserWarning, match="collapsed"):
-        kram_cli.fit(x, labels, method="rlace", rank=22, epochs=3, holdout=0)
+        kram_cli.fit(x, labels, method="leace", holdout=0)
 
 
 @pytest.mark.parametrize("method", ["leace", "rlace", "inlp"])

@@ -7,10 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kram_cli.data.concepts import make_concept
-from kram_cli.erasers.farm import per_class_rate
 from kram_cli.erasers.kernels import make_kernel
 from kram_cli.erasers.paper import objective
-from kram_cli.erasers.rates import bits_and_inverse, kernelized_rate, precision, rate
+from kram_cli.erasers.rates import (
+    bits_and_inverse,
+    kernelized_rate,
+    per_class_rate,
+    precision,
+    rate,
+)
 
 CPU = torch.device("cpu")
 quick = settings(max_examples=40, deadline=None, derandomize=True)
