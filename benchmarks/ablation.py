@@ -1,98 +1,96 @@
 """What each step and loss term of the default method earns, found by leaving it out.
 
-    python benchmarks/ablation.py DATA [NAME...] --seeds 2
+    python benchmarks/ablation.py DATA [NAME...]
 
-A name is a set in DATA or a kind in generated.py. Of a set only the fit half is read. Each seed
-splits the rows anew: three fifths are fitted on, and the rest are probed.
+A name is a set in DATA, a set's name followed by `+match`, or a kind in generated.py. Of a set only
+the first half is read. Three fifths of it are fitted on, and the rest is probed. Every variant gets
+the strength at which it keeps as much as the whole method keeps at --strength, so the leakages can
+be compared directly.
 """
 
 import argparse
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 
 import generated
 import numpy as np
 import sets
-import torch
+from scipy.optimize import brentq
 
-import kram_cli
+from kram_cli.core.criteria import Criteria
 from kram_cli.data.concepts import make_concept
 from kram_cli.data.dataset import Dataset
-from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.kram import method
-from kram_cli.erasers.kram.context import Context, Settings
-from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.stages import Origin
-from kram_cli.measure import probes
-from kram_cli.measure.leakage import measure_leakage
+from kram_cli.measure.judging import judge
+from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.retrieval import retrieval
+from kram_cli.measure.search import Search
+from kram_cli.measure.space import VectorSpace
 
-MATCH_STEPS = ("regress_on_matches", "weigh_directions")
-NOT_CHOICES = ("blend", "restore_length")
-"""These define the strength and the output's form, and are not there to lower leakage."""
-
-
-def variants(matched: bool) -> Iterator[tuple[str, Settings]]:
-    yield "nothing", Settings()
-    for name in (step.__name__ for step in (*method.SHARED, *method.BY_STRENGTH)):
-        if name in NOT_CHOICES or (name in MATCH_STEPS and not matched):
-            continue
-        if name == "refine":  # which also restores the RMS scale, so it stays and is not trained
-            yield name, Settings(steps=((0, 0),))
-        else:
-            yield name, Settings(without=(name,))
-    for term in ("match",) if matched else ("rate", "neighbour", "marginal", "stay"):
-        yield f"the {term} term", Settings(**{f"{term}_weight": 0})
+MATCH_PARTS = ("regress_on_matches", "weigh_directions", "match")
+NETWORK_PARTS = ("train_network", "match_covariances_again", "rate", "marginal", "stay")
 
 
-def ablate(rows: Dataset, seed: int, options: argparse.Namespace) -> dict[str, list[float]]:
-    """By what is left out: leakage, and A_10 or, with matches, nDCG@10."""
+def ablate(rows: Dataset, options: argparse.Namespace) -> Iterator[tuple[str, str]]:
+    """Yield each part that is left out, with the leakage and what is kept without it."""
     if len(rows) > options.rows:
-        rows = rows.take(rows.held_out(options.rows / len(rows), seed))
-    is_held = rows.held_out(0.4, seed)
+        rows = rows.take(rows.held_out(options.rows / len(rows), 0))
+    is_held = rows.held_out(0.4, 0)
     train, held = rows.take(~is_held), rows.take(is_held)
-    statistics, generator = InputStatistics.of(train.vectors), torch.Generator().manual_seed(seed)
-    problem = Problem(
-        statistics.standardise(train.vectors),
-        -statistics.mean / statistics.scale,
-        train.concepts,
-        generator,
-        train.records,
-        groups=train.together,
-        matches=train.matches,
-    )
-    context, found = Context.of(problem, Settings()), {}  # every variant shares the predictor
-    whole = None
-    for name, settings in variants(rows.matches is not None):
-        if options.only and name not in ("nothing", *options.only):
-            continue
-        generator.manual_seed(seed)
-        z = statistics.standardise(held.vectors)
-        origin = Origin(z, torch.empty(0), [])
-        for stage in method.prepare_from(replace(context, settings=settings))(options.strength):
-            z = stage(z, origin)
-        if whole is None:
-            whole = z
-        elif torch.equal(z, whole):  # it does nothing on these rows anyway
-            found[name] = found["nothing"]
-            continue
-        found[name] = measure((z * statistics.scale + statistics.mean).numpy(), held)
-        print(seed, name, *np.round(found[name], 3), file=sys.stderr, flush=True)
-    return found
+    search = Search(VectorSpace.of(held.vectors), count=500)
 
+    def kept(z: np.ndarray) -> float:
+        if held.matches is not None:
+            return retrieval(VectorSpace.of(z), held.matches, (), queries=500).ndcg
+        return search.of(VectorSpace.of(z)).raw_queries.recall
 
-def measure(z: np.ndarray, held: Dataset) -> list[float]:
-    panel = {"groups": held.together, "quick": True, "only": probes.QUICK}
-    leakage = measure_leakage(z, held.concepts[0], limit=1, **panel).leakage
-    kept = kram_cli.align(held.vectors, z, match=held.matches)
-    return [leakage, kept.retrieval.ndcg if kept.retrieval else kept.scores[0].score]
+    def figures(z: np.ndarray, is_table: bool) -> str:
+        probing = JudgeOptions(effort="full" if is_table else "quick")  # A table needs the trees.
+        return (
+            f"{judge(z, held, held.concepts[0], Criteria(), probing).leakage:.3f} / {kept(z):.2f}"
+        )
+
+    whole = sets.trainer(train, "kram").at_strength(options.strength)
+    z = whole.transform(held.vectors)
+    wanted = kept(z)
+    is_table = whole.info["training"]["network_trained"] and held.matches is None
+    yield "nothing", figures(z, is_table)
+
+    steps = [step.__name__ for step in method.STEPS]
+    parts = [name for name in steps if name not in (*MATCH_PARTS, *NETWORK_PARTS)]
+    if held.matches is not None:
+        parts = list(MATCH_PARTS)
+    elif is_table:
+        parts += NETWORK_PARTS
+    for part in parts:
+        trainer = sets.trainer(train, "kram", without=(part,))
+        if trainer.at_strength(1).info["stages"] == whole.info["stages"] and part in steps:
+            continue  # The step does nothing on these rows.
+
+        def erased(strength: float, trainer=trainer) -> np.ndarray:
+            return trainer.at_strength(strength).transform(held.vectors)
+
+        strength = 0.2
+        if kept(erased(strength)) > wanted:
+            strength = brentq(
+                lambda at, erased=erased: kept(erased(at)) - wanted, 0.2, 2, xtol=0.01
+            )
+        yield part, figures(erased(strength), is_table)
+    if not whole.info["training"]["network_trained"] and options.network:
+        eraser = sets.trainer(train, "kram", epochs=200 * 256 // len(train)).at_strength(1)
+        yield "nothing, and the network added", figures(eraser.transform(held.vectors), False)
 
 
 def inputs(options: argparse.Namespace) -> Iterator[tuple[str, Dataset]]:
+    matched = [name.removesuffix("+match") for name in options.names if name.endswith("+match")]
     for each in sets.chosen(options):
-        yield each.name, each.load("fit", matched=True)
+        yield each.name, each.load("fit")
+    for each in (
+        sets.chosen(argparse.Namespace(folder=options.folder, names=matched)) if matched else ()
+    ):
+        yield f"{each.name}+match", each.load("fit", matched=True)
     for name, make in generated.KINDS.items():
-        if name in options.names or not options.names:
+        if name in options.names:
             x, labels = make(np.random.default_rng(0))
             yield name, Dataset(np.float32(x), (make_concept(name, labels),))
 
@@ -100,18 +98,15 @@ def inputs(options: argparse.Namespace) -> Iterator[tuple[str, Dataset]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     sets.add_arguments(parser)
-    parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--rows", type=int, default=3000, help="the most to take from each set")
-    parser.add_argument("--only", action="append", help="leave out only this part")
-    parser.add_argument("--strength", type=float, default=0.5)
-    options, columns = parser.parse_args(), {}
+    parser.add_argument("--rows", type=int, default=12_500, help="the most to take from each set")
+    parser.add_argument("--strength", type=float, default=1)
+    parser.add_argument("--network", action="store_true", help="also add the network to embeddings")
+    options = parser.parse_args()
+    columns: dict[str, dict[str, str]] = {}
     for name, rows in inputs(options):
-        print(name, file=sys.stderr, flush=True)
-        runs = [ablate(rows, seed, options) for seed in range(options.seeds)]
-        means = {part: np.mean([run[part] for run in runs], 0) for part in runs[0]}
-        changes = {part: mean - means["nothing"] for part, mean in means.items()}
-        columns[name] = {part: "{:+.2f} / {:+.2f}".format(*by) for part, by in changes.items()}
-        columns[name]["nothing"] = "{:.2f} / {:.2f}".format(*means["nothing"])
+        for part, cell in ablate(rows, options):
+            print(name, part, cell, file=sys.stderr, flush=True)
+            columns.setdefault(name, {})[part] = cell
     parts = dict.fromkeys(part for column in columns.values() for part in column)
     body = [[part, *(column.get(part, "") for column in columns.values())] for part in parts]
     print(sets.markdown(["left out", *columns], body))

@@ -31,9 +31,11 @@ class DataSet:
         return load_dataset(self.path(half), concepts=[self.concept], tasks=tasks, **columns)
 
 
-def trainer(train: Dataset, method: str, **settings: object) -> Trainer:
-    """With seed 0, and no task to preserve."""
-    chosen = resolve_settings(method, settings)
+def trainer(
+    train: Dataset, method: str, without: tuple[str, ...] = (), **settings: object
+) -> Trainer:
+    """Return a trainer with seed 0 and no task to preserve. `without` is for the ablation."""
+    chosen = resolve_settings(method, settings) | ({"without": without} if without else {})
     train = replace(train, tasks=())
     return Trainer(train, method, chosen, seed=0, device="cpu", progress=no_progress)
 

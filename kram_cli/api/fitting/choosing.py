@@ -16,11 +16,12 @@ from kram_cli.erasers.methods import STRONGEST
 from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.results import Leakage
 
-_TRIAL_ROWS = 12_000
-"""The most rows that the trial eraser is trained and measured on, half for each."""
+_MEASURED_SHARE = 0.4
+_MOST_MEASURED = 5000
+_MOST_TRIAL_ROWS = 12_000
 _AUDIT_MARGIN = 3.0
 """An audit passes a leakage that is about this many of its standard errors under the limit."""
-_GATE_MARGIN = 2.0
+_GATE_MARGIN = 2.5
 _RETRIES = (0, 0.08, 0.2, 0.45, 1)
 """The strengths that the held-out rows judge in turn, as shares of the way from the first to 2."""
 
@@ -45,13 +46,12 @@ def make_trainer(rows: Dataset, options: FitOptions, progress: Progress) -> Trai
     )
 
 
-def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Choice:
-    """Choose with a trial eraser, which is trained on half of the training rows.
+def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions, rows: Dataset) -> Choice:
+    """Choose with a trial eraser that leaves out more of the rows than the final one does.
 
-    The other half measures it. They are more rows than are held out, so the choice is less noisy,
-    and the held-out rows remain an independent check.
+    Those rows measure it, so the choice is less noisy than the held-out rows alone could make it.
     """
-    search = _trial_search(check, options)
+    search = _trial_search(rows, check, options)
     strength = max(search.choose() if search else UNMEASURED[1], options.least_strength)
     if not len(check.held):
         return Choice(trainer.at_strength(strength), [], search)
@@ -59,28 +59,29 @@ def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Ch
     # The full panel of probes may find a leak that the search's quick ones did not.
     for retry in _retries(strength)[:-1] or [strength]:
         eraser = trainer.at_strength(retry)
-        after = check.leakages(eraser)
+        after = check.leakages(eraser, attempts=2)  # Some of these rows helped to choose.
         if all(found.verdict != "fail" or found.name in stops_early for found in after):
             break
     return Choice(eraser, after, search)
 
 
-def _trial_search(check: HeldOutCheck, options: FitOptions) -> StrengthSearch | None:
-    rows = check.train
-    if len(rows) > _TRIAL_ROWS:
-        rows = rows.take(rows.held_out(_TRIAL_ROWS / len(rows), options.seed))
-    is_measured = rows.held_out(0.5, options.seed)
+def _trial_search(rows: Dataset, check: HeldOutCheck, options: FitOptions) -> StrengthSearch | None:
+    share = min(_MEASURED_SHARE, _MOST_MEASURED / len(rows))
+    is_measured = rows.held_out(share, options.seed + 1)
     measured = rows.take(is_measured)
+    trial_rows = rows.take(~is_measured)
+    if len(trial_rows) > _MOST_TRIAL_ROWS:
+        kept = trial_rows.held_out(_MOST_TRIAL_ROWS / len(trial_rows), options.seed)
+        trial_rows = trial_rows.take(kept)
     try:
-        trial = make_trainer(rows.take(~is_measured), options, check.progress)
-    except KramError:  # Half of the rows have too few labels, or no two that match.
+        trial = make_trainer(trial_rows, options, check.progress)
+    except KramError:  # These rows have too few labels, or no two that match.
         return None
-    margin = _AUDIT_MARGIN * (len(measured) / (len(check.train) + len(check.held))) ** 0.5
-    goals = _goals(measured, check.train, options)
-    # The trial eraser has fewer rows and so leaks more. Its attacker gets as much less.
-    labels = round(_attacker_labels(check) * (len(rows) - len(measured)) / len(check.train))
+    # The trial eraser has fewer rows and so leaks more. Its attacker gets fewer labels in return.
+    labels = round(_attacker_labels(check) * (len(trial_rows) / len(check.train)) ** 1.5)
     judging = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
-    return StrengthSearch(trial.at_strength, measured, goals, margin, judging)
+    goals = _goals(measured, check.train, options)
+    return StrengthSearch(trial.at_strength, measured, goals, _AUDIT_MARGIN * share**0.5, judging)
 
 
 def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Choice:
@@ -99,7 +100,7 @@ def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> C
             )
     labels = _attacker_labels(check)
     judging = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
-    search = StrengthSearch(trainer.at_strength, check.held, goals, _GATE_MARGIN, judging)
+    search = StrengthSearch(trainer.at_strength, check.held, goals, _GATE_MARGIN, judging, True)
     for strength in _retries(search.choose()):
         eraser = trainer.at_strength(strength)
         after = check.leakages(eraser, attempts=len(_RETRIES))

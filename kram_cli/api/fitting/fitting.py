@@ -71,9 +71,10 @@ def fit_eraser(
 def _choose(
     trainer: Trainer, check: HeldOutCheck, options: FitOptions, rows: Dataset, held: np.ndarray
 ) -> Choice:
+    if options.chooses_strength and options.gated:
+        return choosing.under_limit(trainer, check, options)
     if options.chooses_strength:
-        choose = choosing.under_limit if options.gated else choosing.by_default
-        return choose(trainer, check, options)
+        return choosing.by_default(trainer, check, options, rows)
     if not options.holdout:
         return Choice(trainer.eraser(), [], None)
     if not METHODS[options.method].has_bound:

@@ -16,8 +16,13 @@ from kram_cli.measure.options import JudgeOptions
 
 STRENGTHS = tuple(step / 20 for step in range(round(20 * WHOLE_WAY), round(20 * STRONGEST) + 1))
 """The strengths to choose from. The gentlest of them removes the whole linear trace."""
-UNMEASURED = (1.0, 1.3)
+UNMEASURED = (1.0, 1.35)
 """The range in which the strength stays, when the labels are too few to measure a leak."""
+_UNDER_THE_LIMIT = 0.9
+_CONFIRMABLE = 0.6
+"""If an audit would need a leakage under this share of the limit, it has too few rows."""
+_AFFORDABLE = 1.2
+"""Past this strength recall falls fast, so it is not passed for the sake of so small an audit."""
 _FIRST_MEASURED = (0.5, 1.0)
 _MORE_MEASURED = 2
 _NEAR = 0.12
@@ -41,6 +46,7 @@ class StrengthSearch:
     margin: float
     """How far under the limit to aim, in standard errors of a measurement on these rows."""
     options: JudgeOptions
+    must_pass: bool = False
     measured: list[dict[float, Measured]] = field(init=False)
 
     def choose(self) -> float:
@@ -79,15 +85,21 @@ class StrengthSearch:
     def _gentlest_for(self, goal: Goal, points: dict[float, Measured]) -> float:
         if not points:
             return UNMEASURED[1]
-        error = points[max(points)].error
-        aim = max(goal.limit - self.margin * error, goal.limit / 2)
         curve = _curve(goal.concept, points)
+        error = points[max(points)].error
 
-        def is_enough(strength: float) -> bool:
-            expected = curve.at(strength)
-            return expected.leakage + expected.error <= aim or expected.leakage <= goal.allowed
+        def gentlest_under(aim: float, doubt: float) -> float:
+            for strength in STRENGTHS:
+                expected = curve.at(strength)
+                if expected.leakage + doubt * expected.error <= max(aim, goal.allowed):
+                    return strength
+            return STRONGEST
 
-        strength = next(filter(is_enough, STRENGTHS), STRONGEST)
+        aim = goal.limit - self.margin * error
+        strength = gentlest_under(max(aim, goal.limit / 2), 0.5)
+        if aim < _CONFIRMABLE * goal.limit and not self.must_pass:
+            needed = gentlest_under(_UNDER_THE_LIMIT * goal.limit, 0)
+            strength = max(needed, min(strength, _AFFORDABLE))
         if error > max(goal.limit, goal.allowed) / 2:
             return float(np.clip(strength, *UNMEASURED))
         return strength

@@ -35,12 +35,8 @@ def fit(problem: Problem, *, strength: float, **settings: Any) -> list[Stage]:
 
 def prepare(problem: Problem, **settings: Any) -> Callable[[float], list[Stage]]:
     """Fit the steps, and return a function that gives the eraser's stages at any strength."""
-    return prepare_from(Context.of(problem, Settings(**settings)))
-
-
-def prepare_from(context: Context) -> Callable[[float], list[Stage]]:
-    """Do what `prepare` does, with predictors that are already trained."""
-    rows = context.problem.x.clone()
+    context = Context.of(problem, Settings(**settings))
+    rows = problem.x.clone()
     stages: list[Stage] = [predictor.classifier for predictor in context.predictors]
     for step in STEPS:
         if step.__name__ in context.settings.without:
