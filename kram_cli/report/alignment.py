@@ -11,7 +11,7 @@ from kram_cli.report.search import search_grid
 from kram_cli.report.tables import Grid, figure, headline, span, table
 from kram_cli.report.terminal import plain
 
-_CLASSES_SHOWN = 4
+_CLASSES_SHOWN = 6
 
 
 def alignment_views(result: Alignment, verbose: bool) -> Iterator[RenderableType]:

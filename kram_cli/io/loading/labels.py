@@ -116,7 +116,9 @@ class ColumnReader:
             if unread := find(wanted, list(table.unread), table.name):
                 raise KramError(f"{table.name}: {unread!r} {table.unread[unread]}")
         where = " with ".join(table.name for table in self.tables)
-        fix = " A CSV of labels needs a header line." if self._files else " Add --labels FILE."
+        fix = " Give other columns with --labels FILE."
+        if self._files:
+            fix = " A CSV of labels needs a header line."
         raise NoColumn(str(no_column(wanted, self._names, where, fix)), wanted)
 
     def _read_table(self, index: int, names: list[str], kind: Kind | None) -> dict[str, np.ndarray]:
