@@ -13,8 +13,6 @@ from kram_cli.core.runtime import thread_count
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.stages import Cell
 
-INPUT = "embedding"
-OUTPUT = "erased"
 OPSET = 18
 TRIAL_ROWS = 512
 _LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
@@ -51,8 +49,8 @@ def _trace(eraser: Eraser, rows: np.ndarray) -> bytes:
             program = torch.onnx.export(
                 EraserModule(eraser).eval(),
                 (torch.from_numpy(rows),),
-                input_names=[INPUT],
-                output_names=[OUTPUT],
+                input_names=["embedding"],
+                output_names=["erased"],
                 dynamic_shapes=({0: torch.export.Dim("rows")},),
                 opset_version=OPSET,
                 dynamo=True,
@@ -87,7 +85,7 @@ def check(data: bytes, eraser: Eraser, rows: np.ndarray) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
     session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
-    found = np.vstack([session.run([OUTPUT], {INPUT: part})[0] for part in (rows[:1], rows[1:])])
+    found = np.vstack([session.run(None, {"embedding": x})[0] for x in (rows[:1], rows[1:])])
     wanted = eraser.transform(rows)
     gaps = np.abs(found - wanted)
     allowed = _TOLERANCE * float(eraser.statistics.scale) + 4 * np.spacing(np.abs(wanted))

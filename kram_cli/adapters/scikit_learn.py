@@ -1,7 +1,5 @@
 """`kram_cli.EraserTransformer`. Pickled pipelines name this module, so it never moves."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -57,7 +55,7 @@ class EraserTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         concept: Any = None,
         groups: ArrayLike | None = None,
         match: ArrayLike | None = None,
-    ) -> EraserTransformer:
+    ) -> "EraserTransformer":
         """Fit the eraser. `concept` is given as `concepts` is to `kram_cli.fit`."""
         if concept is None and self.examples is None:
             raise KramError(

@@ -1,7 +1,7 @@
 """`kram compare`."""
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Exit
@@ -13,14 +13,9 @@ from kram_cli.core.errors import ExitCode
 from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS, check_method
 
 
-@dataclass(eq=False, repr=False)
-class _FewerRows(InputOptions):
-    max_rows: shared.MaxRows = 20_000
-
-
 @grouped
 def compare(
-    source: _FewerRows,
+    source: InputOptions,
     *,
     methods: Annotated[list[str] | None, one_of("--method", METHODS, "Repeatable")] = None,
     max_leakage: Annotated[

@@ -76,8 +76,7 @@ def _people(seed: int) -> Any:
     import pyarrow as pa
 
     rng = np.random.default_rng(seed)
-    female = rng.random(2 * _ROWS) < 0.5
-    x = rng.standard_normal((len(female), _WIDTH), np.float32)
-    x[:, 0] += np.where(female, 1.0, -1.0)
-    gender = np.where(female, "female", "male")
+    gender = rng.choice(["female", "male"], 2 * _ROWS)
+    x = rng.standard_normal((len(gender), _WIDTH), np.float32)
+    x[:, 0] += np.where(gender == "female", 1.5, -1.5)
     return pa.table({"id": range(len(x)), "gender": gender, "embedding": list(x)})

@@ -6,6 +6,7 @@ from typer import Argument
 
 from kram_cli.cli import options
 from kram_cli.core.errors import KramError
+from kram_cli.core.runtime import set_threads
 
 
 def export(
@@ -22,8 +23,6 @@ def export(
 
     Example: kram export emb.kram -o eraser.onnx
     """
-    from kram_cli.core.runtime import set_threads
-
     set_threads(threads)
     if not output.lower().endswith(".onnx"):
         raise KramError("kram exports only ONNX. Give -o a name that ends in .onnx.")

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from kram_cli.core.errors import KramError
-from kram_cli.core.wording import listed
 from kram_cli.data.concepts import Concept
 from kram_cli.erasers.problem import FEWEST_IN_A_CLASS, Problem
 
@@ -24,11 +23,9 @@ def without_lone_labels(concept: Concept, records: np.ndarray) -> Concept:
             values[np.isin(records, outliers)] = np.nan
     result = replace(concept, values=values)
     if len(np.unique(values[result.labelled], axis=0)) < 2:
-        lost = np.unique(concept.values[concept.labelled & ~result.labelled])
-        names = [concept.levels[code] for code in lost] if concept.categorical else lost
         raise KramError(
-            f"{concept.name!r} has {listed(names, most=4)} in too few distinct training rows, "
-            "whose vectors the model would store, and does not vary elsewhere. Label more rows."
+            f"{concept.name!r} varies in too few distinct training rows, whose vectors the model "
+            f"would store. Label at least {FEWEST_IN_A_CLASS} rows with each of two values."
         )
     return result
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -10,27 +11,54 @@ from torch import Tensor
 from torch.nn import functional
 
 from kram_cli.core.errors import KramError
-from kram_cli.erasers import rates
 from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.kernels import Kernel, make_kernel
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.rates import Rate
-from kram_cli.erasers.stages import Affine, Removal, Stage
-from kram_cli.erasers.training import Network, Schedule, send
+from kram_cli.erasers.rates import Rate, kernelized_rate, per_class_rate, precision, rate
+from kram_cli.erasers.stages import Affine, Removal, Sphere, Stage
+from kram_cli.erasers.training import AdamW, Network, Schedule, send
 
-_ADAM_LR = 3e-3
+_EPOCHS = 25
+_STEPS = (400, 1500)  # the fewest and the most, where no number of epochs is given
+_ADAM_LR = 3e-3  # at width 100. Adam moves a row by lr times its width, so it is scaled to match.
 _SGD_LR = 1e-3
+Map = Callable[[Tensor], Tensor]
+Goal = Callable[[Tensor, Tensor], Rate]  # of a normalised batch, and its rows' indexes on the CPU
 
 
 @dataclass(frozen=True)
-class _Settings:
-    kernel: str
-    bandwidth: float | None
-    lambda_: float
+class _Training:
+    problem: Problem
     epsilon: float
     batch_size: int
     epochs: int | None
     lr: float | None
+    kernel: str = "auto"
+    bandwidth: float | None = None
+    lambda_: float = 1.0
+
+    @property
+    def schedule(self) -> Schedule:
+        rows = self.problem.labelled_rows()
+        steps = min(max(_EPOCHS * len(rows) // self.batch_size, _STEPS[0]), _STEPS[1])
+        return Schedule.of(self.problem, rows, self.batch_size, self.epochs, steps)
+
+    def kram_goal(self, normalise: Map) -> Goal:
+        """Bind the objective to the labels, and to b: the rate of a batch of normalised rows."""
+        x = self.problem.x
+        concepts = self.problem.concepts
+        kernels = [make_kernel(each, self.kernel, self.bandwidth, x.device) for each in concepts]
+        batches = [normalise(x[rows]) for rows in self.schedule.epoch()[:16]]
+        b = torch.stack([rate(z, precision(z, self.epsilon)).bits for z in batches]).mean()
+        return lambda z, rows: objective(z, rows, kernels, self.lambda_, self.epsilon, b)
+
+    def with_adam(self, network: Network, normalise: Map, goal: Goal) -> None:
+        x = self.problem.x
+        optimiser = AdamW(network.parameters())
+        lr = (self.lr or _ADAM_LR) * 100 / max(x.shape[1], 25)
+        for rows, left in self.schedule.run("Maximising the rate", optimiser):
+            z = normalise(network(x[send(rows, x.device)]))
+            optimiser.descend(-(z * goal(z.detach(), rows).gradient).sum(), lr * min(1, 3 * left))
 
 
 def fit(problem: Problem, *, layers: int, strength: float, **given: Any) -> list[Stage]:
@@ -41,114 +69,100 @@ def fit(problem: Problem, *, layers: int, strength: float, **given: Any) -> list
     """
     if strength > 1:
         raise KramError("The --strength of kram-paper is at most 1, the published training.")
-    settings = _Settings(**given)
+    training = _Training(problem, **given)
     if strength == 1:
-        network = _train_as_published(problem, layers, settings)
+        network = _train_as_published(training, layers)
     else:
-        network = rates.near_identity(problem, layers, offset=1.5 - strength)
-        _train_with_adam(problem, network, functional.normalize, settings)
-    return rates.onto_sphere(network, problem.x.shape[1])
+        network = near_identity(problem, layers, offset=1.5 - strength)
+        training.with_adam(network, functional.normalize, training.kram_goal(functional.normalize))
+    return _onto_sphere(network, problem.x.shape[1])
 
 
 def fit_linear(problem: Problem, **given: Any) -> list[Stage]:
     """Train one matrix. Rows are normalised only to measure their rates, so the map is linear."""
-    settings = _Settings(**given)
+    training = _Training(problem, **given)
     x = problem.x
     network = Network([(torch.eye(x.shape[1], device=x.device), x.new_zeros(x.shape[1]))])
-    _train_with_adam(problem, network, _off_centre, settings)
+    training.with_adam(network, _off_centre, training.kram_goal(_off_centre))
     weight = network.layers[0][0].detach()
     weight = weight / (x @ weight).square().mean().sqrt()
     # An invertible matrix hides nothing from a probe that whitens. Directions that training shrank
     # to a small part of the distortion eps^2 carry next to no rate, so they are removed outright.
     stretch, scales, axes = torch.linalg.svd(weight)
     variances = (x @ stretch * scales).var(0)
-    faint = (variances < 0.1 * settings.epsilon**2) & (scales < 0.5 * scales.median())
+    faint = (variances < 0.1 * training.epsilon**2) & (scales < 0.5 * scales.median())
     zero = problem.zero  # The input's origin must stay where it is, or the map is only affine.
     return [Affine(weight, zero - zero @ weight), Removal.orthogonal(axes[faint].T, zero)]
 
 
-def fit_farm(
-    problem: Problem,
-    *,
-    bins: int,
-    epsilon: float,
-    epochs: int | None,
-    batch_size: int,
-    layers: int,
-    lr: float,
-) -> list[Stage]:
+def fit_farm(problem: Problem, *, bins: int, layers: int, **given: Any) -> list[Stage]:
     """FaRM (Basu Roy Chowdhury and Chaturvedi, 2022) maximises R(Z) plus each class's rate."""
+    training = _Training(problem, **given)
     labels = [torch.from_numpy(codes) for codes in as_classes(problem, bins)]
 
     def goal(z: Tensor, rows: Tensor) -> Rate:
-        total = rates.rate(z, rates.precision(z, epsilon))
+        total = rate(z, precision(z, training.epsilon))
         for codes in labels:
-            total = total.plus(rates.per_class_rate(z, codes[rows], epsilon), 1 / len(labels))
+            total = total.plus(per_class_rate(z, codes[rows], training.epsilon), 1 / len(labels))
         return total
 
-    network = rates.near_identity(problem, layers)
-    rates.maximise(
-        goal, network, functional.normalize, rates.schedule_of(problem, batch_size, epochs), lr
-    )
-    return rates.onto_sphere(network, problem.x.shape[1])
+    network = near_identity(problem, layers)
+    training.with_adam(network, functional.normalize, goal)
+    return _onto_sphere(network, problem.x.shape[1])
 
 
 def objective(
     z: Tensor, rows: Tensor, kernels: Sequence[Kernel], lambda_: float, epsilon: float, b: Tensor
 ) -> Rate:
     """Return R(Z|K) - lambda |R(Z) - b|, averaged over the concepts. `rows` indexes the labels."""
-    c = rates.precision(z, epsilon)
-    whole = rates.rate(z, c)
+    c = precision(z, epsilon)
+    whole = rate(z, c)
     weight = -lambda_ * (whole.bits - b).sign()
     total = Rate(weight * (whole.bits - b), weight * whole.gradient)
     for kernel in kernels:
-        part = rates.kernelized_rate(z, kernel.matrix(send(rows, z.device)), c)
+        part = kernelized_rate(z, kernel.matrix(send(rows, z.device)), c)
         total = total.plus(part, 1 / len(kernels))
     return total
 
 
-def _objective_of(
-    schedule: Schedule, normalise: Callable[[Tensor], Tensor], settings: _Settings
-) -> Callable[[Tensor, Tensor], Rate]:
-    """Bind the objective to the labels, and to b: the rate of a batch of normalised input rows."""
-    x = schedule.problem.x
-    concepts = schedule.problem.concepts
-    kernels = [make_kernel(c, settings.kernel, settings.bandwidth, x.device) for c in concepts]
-    batches = [normalise(x[rows]) for rows in schedule.epoch()[:16]]
-    c = rates.precision(batches[0], settings.epsilon)
-    b = torch.stack([rates.rate(batch, c).bits for batch in batches]).mean()
-    return lambda z, rows: objective(z, rows, kernels, settings.lambda_, settings.epsilon, b)
+def near_identity(problem: Problem, layers: int, offset: float = 1) -> Network:
+    """Return a network of rotations that undo each other, which keeps the rows' neighbours.
+
+    Each ReLU is off where its input is more than `offset` below its mean.
+    """
+    width = problem.x.shape[1]
+    identity = torch.eye(width, device=problem.x.device)
+    turns = [torch.linalg.qr(problem.randn(width, width)).Q for _ in range(layers - 1)]
+    weights = [(a.T @ b).contiguous() for a, b in pairwise([identity, *turns, identity])]
+    offsets = pairwise([0, *[offset] * (layers - 1), 0])
+    pairs = zip(weights, offsets, strict=True)
+    return Network((weight, after - before * weight.sum(0)) for weight, (before, after) in pairs)
 
 
-def _train_with_adam(
-    problem: Problem, network: Network, normalise: Callable[[Tensor], Tensor], settings: _Settings
-) -> None:
-    schedule = rates.schedule_of(problem, settings.batch_size, settings.epochs)
-    goal = _objective_of(schedule, normalise, settings)
-    rates.maximise(goal, network, normalise, schedule, settings.lr or _ADAM_LR)
+def _onto_sphere(network: Network, width: int) -> list[Stage]:
+    return [*network.stages(), Sphere(torch.zeros(width), torch.tensor(math.sqrt(width)))]
 
 
-def _train_as_published(problem: Problem, layers: int, settings: _Settings) -> Network:
+def _train_as_published(training: _Training, layers: int) -> Network:
     """Train as the authors' program does: a random start, a layer norm on Z, and SGD on nats.
 
     As there, the network and b take X at its own scale, here kept between rows of length 1 and
     coordinates of variance 1. Taking b from layer-normalised rows would keep half the neighbours.
     """
-    x = problem.x
+    x = training.problem.x
     width = x.shape[1]
-    scale = min(max(problem.scale, 1 / math.sqrt(width)), 1)
+    scale = min(max(training.problem.scale, 1 / math.sqrt(width)), 1)
 
     def uniform(*shape: int) -> Tensor:
         """Draw weights as torch.nn.Linear does."""
-        draws = torch.rand(shape, generator=problem.generator).to(x.device)
+        draws = torch.rand(shape, generator=training.problem.generator).to(x.device)
         return (2 * draws - 1) / math.sqrt(width)
 
     network = Network((uniform(width, width), uniform(width)) for _ in range(layers))
-    lr = settings.lr or _SGD_LR
+    lr = training.lr or _SGD_LR
     optimiser = torch.optim.SGD(network.parameters(), lr, momentum=0.9, weight_decay=5e-4)
-    schedule = rates.schedule_of(problem, settings.batch_size, settings.epochs)
-    goal = _objective_of(schedule, lambda rows: scale * rows, settings)
-    for rows, _ in schedule.run("Maximising the rate"):
+    goal = training.kram_goal(lambda rows: scale * rows)
+    for rows, _ in training.schedule.run("Maximising the rate"):
         z = functional.layer_norm(network(scale * x[send(rows, x.device)]), [width])
         # Rows of this length are beyond what a float32 Cholesky factor can hold when they are wide.
         gradient = goal(z.detach().double(), rows).gradient.float()

@@ -1,24 +1,16 @@
-"""Coding rates in bits, and the network that KRaM as published and FaRM train to maximise them.
+"""Coding rates in bits, with their gradients.
 
 Z is (n, d), c = d / (n eps^2), and * is the elementwise product. The gradients are in closed form,
 since autograd takes twice as long. A failed factorisation shows as a rate that is not finite.
 """
 
 import math
-from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.stages import Sphere, Stage
-from kram_cli.erasers.training import AdamW, Network, Schedule, send
-
-_EPOCHS = 25
-_STEPS = (400, 1500)  # the fewest and the most, where no number of epochs is given
-_NOMINAL_WIDTH = 100  # Adam moves a row by lr times its width, so lr is scaled to this one.
+from kram_cli.erasers.training import send
 
 
 class Rate(NamedTuple):
@@ -68,43 +60,3 @@ def bits_and_inverse(gram: Tensor) -> tuple[Tensor, Tensor]:
     root = torch.linalg.solve_triangular(factor, identity, upper=False)
     root.masked_fill_(failed > 0, math.nan)
     return -root.diagonal().log2().sum(), root.T @ root
-
-
-def near_identity(problem: Problem, layers: int, offset: float = 1) -> Network:
-    """Return a network of rotations that undo each other, which keeps the rows' neighbours.
-
-    Each ReLU is off where its input is more than `offset` below its mean.
-    """
-    width = problem.x.shape[1]
-    identity = torch.eye(width, device=problem.x.device)
-    turns = [torch.linalg.qr(problem.randn(width, width)).Q for _ in range(layers - 1)]
-    weights = [(a.T @ b).contiguous() for a, b in pairwise([identity, *turns, identity])]
-    offsets = pairwise([0, *[offset] * (layers - 1), 0])
-    pairs = zip(weights, offsets, strict=True)
-    return Network((weight, after - before * weight.sum(0)) for weight, (before, after) in pairs)
-
-
-def schedule_of(problem: Problem, batch_size: int, epochs: int | None) -> Schedule:
-    rows = problem.labelled_rows()
-    steps = min(max(_EPOCHS * len(rows) // batch_size, _STEPS[0]), _STEPS[1])
-    return Schedule.of(problem, rows, batch_size, epochs, steps)
-
-
-def maximise(
-    objective: Callable[[Tensor, Tensor], Rate],
-    network: Network,
-    normalise: Callable[[Tensor], Tensor],
-    schedule: Schedule,
-    lr: float,
-) -> None:
-    """Train with Adam. `objective` takes a normalised batch and its rows' indexes, on the CPU."""
-    x = schedule.problem.x
-    optimiser = AdamW(network.parameters())
-    lr *= _NOMINAL_WIDTH / max(x.shape[1], _NOMINAL_WIDTH // 4)
-    for rows, left in schedule.run("Maximising the rate", optimiser):
-        z = normalise(network(x[send(rows, x.device)]))
-        optimiser.descend(-(z * objective(z.detach(), rows).gradient).sum(), lr * min(1, 3 * left))
-
-
-def onto_sphere(network: Network, width: int) -> list[Stage]:
-    return [*network.stages(), Sphere(torch.zeros(width), torch.tensor(math.sqrt(width)))]

@@ -1,7 +1,5 @@
 """The pieces of a training loop that the methods share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -29,7 +27,7 @@ class Network:
         self.layers = [(w.requires_grad_(), b.requires_grad_()) for w, b in layers]
 
     @staticmethod
-    def random(problem: Problem, widths: Sequence[int]) -> Network:
+    def random(problem: Problem, widths: Sequence[int]) -> "Network":
         return Network(
             (problem.randn(a, b) / math.sqrt(3 * a), problem.x.new_zeros(b))
             for a, b in pairwise(widths)
@@ -99,7 +97,7 @@ class Schedule:
     @staticmethod
     def of(
         problem: Problem, rows: Tensor, batch_size: int, epochs: int | None, steps: int
-    ) -> Schedule:
+    ) -> "Schedule":
         size = min(batch_size, len(rows))
         return Schedule(problem, rows, size, epochs * (len(rows) // size) if epochs else steps)
 

@@ -60,7 +60,7 @@ def test_no_key_of_a_cell_is_a_row_when_the_cells_are_too_many():
     assert (rows @ keys / np.linalg.norm(rows, axis=1, keepdims=True)).max() < 0.75
 
 
-def test_a_concept_that_varies_in_one_row_alone_is_refused_by_that_value():
+def test_a_concept_that_varies_in_one_row_alone_is_refused():
     x = np.random.default_rng(0).standard_normal((50, 4))
-    with pytest.raises(kram_cli.KramError, match="'rare' in too few distinct training row"):
+    with pytest.raises(kram_cli.KramError, match="varies in too few distinct training rows"):
         fit(x, ["rare"] + ["usual"] * 49, "leace")

@@ -136,9 +136,6 @@ class Certifier:
         # Most of a bound is its allowance for sampling error, which falls as 1 / sqrt(rows).
         factor = max(2 * (bound / max(limit, 0.005)) ** 2 for _, bound, limit in over)
         labelled = max(int(concept.labelled.sum()) for concept in self.rows.concepts)
-        units = np.bincount(self.rows.units)
-        if units.max() > 10 * units.mean() and units.max() > 0.01 * units.sum():
-            said += f" One group or record has {units.max():,} of the rows: keep fewer of those."
         return GateUndecided(
             f"{said} The independent rows are too few to prove more: about "
             f"{round_up(labelled * factor):,} labelled rows would do, with each class in its "
