@@ -6,8 +6,8 @@ from urllib.parse import unquote
 _AFTER_SCHEME = re.compile(
     r"""(?P<login>[^/?]*@)?
     (?P<host>\[[\da-fA-F:.]+\]|[^:/?@#;\s]*) (?P<port>:\d+)?
-    (?P<path>/[^?#;]*)?
-    (?P<rest>[?#;].*)?""",
+    (?P<path>/[^?#;]*?)?
+    (?P<rest>(?:[?#;]|::).*)?  # fsspec chains further URLs after two colons.""",
     re.VERBOSE | re.DOTALL,
 )
 _SHORTEST_SECRET = 5  # Shorter words of a query, such as `http`, also occur in innocent text.

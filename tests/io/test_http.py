@@ -160,6 +160,7 @@ def test_apply_stores_no_signature_and_writes_to_no_server(site, people, kram):
         ("https://me:123/pw@host/x", "https://..."),
         ("https://me:p?w@host/x", "https://..."),
         ("host/x?sig=1", "host/x"),
+        ("zip://in/a.npy::s3://KEY:secret@bucket/x.zip", "zip://in/a.npy"),
         ("cache::https://host/x?sig=1", "cache::https://host/x"),
         ("in/part-?.npy", "in/part-?.npy"),
     ],

@@ -191,7 +191,7 @@ def _locate_url(address: str, name: str) -> Location:
     scheme = _SYNONYMS.get(url.scheme, url.scheme)
     if scheme == "file":
         return locate(re.sub(r"^/(?=\w:)", "", unquote(url.path)))  # Windows has /C:/data.
-    if name.endswith("://...") and "::" not in url.netloc:  # fsspec chains URLs with ::.
+    if name.endswith("://..."):
         raise ValueError("it is ambiguous. Write a password's / as %2F, or a path's @ as %40.")
     store = f"{scheme}://{url.netloc}/?{url.query}".rstrip("?")
     if scheme in ("http", "https"):
