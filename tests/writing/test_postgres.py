@@ -121,6 +121,7 @@ def test_other_columns_keep_their_types_values_nulls_and_key(db, kram):
     for index, (kind, value) in enumerate(more.items()):
         db(f"ALTER TABLE docs ADD c{index} {kind}")
         db(f"UPDATE docs SET c{index} = '{value}' WHERE mod(id, 2) = 0")
+    db("ALTER TABLE docs ADD c_null int")
     kram("apply", "m.kram", db.url("docs"), "-o", db.url("clean"), "--keep", "c*,sex")
     assert columns(db, "clean") == columns(db, "docs")
     cells = "SELECT to_jsonb(t) - 'v' FROM {} t ORDER BY id"

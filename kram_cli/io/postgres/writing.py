@@ -9,6 +9,7 @@ import pyarrow as pa
 from pgvector import Vector
 from psycopg import Connection, RawCursor
 from psycopg.sql import SQL, Identifier
+from psycopg.types.array import ListBinaryDumper
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.wording import listed
@@ -121,12 +122,14 @@ def _insert(connection: Connection, table: Identifier, columns: list[Column], ro
     ]
     names = SQL(", ").join(Identifier(column.name) for column in columns)
     statement = SQL("INSERT INTO {} ({}) SELECT {}").format(table, names, SQL(", ".join(casts)))
+    cursor = RawCursor(connection)
+    cursor.adapters.register_dumper(list, ListBinaryDumper)  # text takes ten times as long
     for batch in rows.batches:
         arrays = []
         for column, binary in zip(columns, is_binary, strict=True):
             with converting(column.name):
                 arrays.append((_vectors if binary else _texts)(batch[column.name]))
-        RawCursor(connection).execute(statement, arrays)
+        cursor.execute(statement, arrays)
 
 
 def _vector_column(connection: Connection, kind: pa.DataType, own: Column) -> Column:
