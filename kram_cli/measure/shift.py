@@ -20,6 +20,8 @@ from kram_cli.measure.verdict import RISK
 
 _TRAINED_SHARE = 0.68
 _LEAST_LEFT = 0.25
+_SURE_FACTOR = 1.5
+"""Beyond this the factor is too noisy to raise the bound: wide rows could hardly ever pass."""
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(60)
 
 
@@ -53,9 +55,10 @@ def linear_upper_bound(scores: Scores) -> float:
         column = int(lengths.argmax())
         seen, own = float(lengths[column]), squares(values[:, column] / len(z), units)
         signal = math.sqrt(upper_size(seen, own, z.shape[1], left, errors))
-    if seen > own:  # once a probe has found the direction, its own score is the closer guide
-        probe = scores.margins.upper(scores.by_probe[WHITENED_LINEAR.name])[column]
-        signal = min(signal, probe * math.sqrt(1 + own / _TRAINED_SHARE / (seen - own)))
+    # That assumes Gaussian rows. A probe's score does not, and its noise lowers it by this factor.
+    factor = math.sqrt(1 + own / _TRAINED_SHARE / max(seen - own, 1e-12))
+    probe = scores.margins.upper(scores.by_probe[WHITENED_LINEAR.name])[column]
+    signal = np.clip(signal, probe * min(factor, _SURE_FACTOR), probe * factor)
     return float(target.leakage(np.minimum(signal, 1)))
 
 
