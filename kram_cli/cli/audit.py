@@ -135,8 +135,9 @@ def audit(
     terminal.tell(rows.notes if run.verbose or other_vectors else (), result.rows.warnings)
     if report:
         io.write_bytes(report, result.page(digests).encode(errors="replace"), force=run.force)
-        terminal.note(f"Wrote {io.safe_name(report)}.")
     concepts = source.concepts or erasing.erased_concepts(eraser, rows.provenance)
     command = advice.next_command(replace(source, concepts=concepts), result, context)
     terminal.result(result.to_dict(), *result.views(command, run.verbose))
+    if report:
+        terminal.note(f"Wrote {io.safe_name(report)}.")
     raise Exit(0 if exit_zero else GATE_CODES[result.verdict])

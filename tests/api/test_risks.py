@@ -84,6 +84,12 @@ def test_copies_under_other_accounts_do_not_hide_a_person(copies, edit, least):
     assert found.risk > least and found.verdict == "fail"
 
 
+def test_people_who_are_seldom_linked_pass_without_the_original():
+    z = RNG.normal(size=(3000, 16)) + 0.6 * RNG.normal(size=(300, 16))[np.arange(3000) // 10]
+    found = risks(z, groups=np.arange(3000) // 10)["people"]
+    assert found.interval[0] > 0 and found.verdict == "pass"
+
+
 def test_a_vector_that_many_strangers_share_links_nobody():
     noise = RNG.normal(size=X.shape)
     noise[:200] = noise[np.arange(200) % 25]

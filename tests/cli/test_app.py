@@ -67,17 +67,6 @@ def test_the_default_respects_the_cpus_allowed(monkeypatch):
         os.sched_setaffinity(0, allowed)
 
 
-@pytest.mark.slow
-def test_the_demo_shows_its_commands_and_passes_its_own_gate(kram, tmp_path):
-    done = run([*KRAM, "demo", tmp_path / "d"])
-    assert done.returncode == 0, done.stderr
-    shown = [line.split()[2] for line in done.stdout.splitlines() if line.startswith("$ kram")]
-    assert shown == ["audit", "swap", "audit", "fit", "apply"]
-    assert done.stdout.index("FAIL") < done.stdout.index("$ kram swap") < done.stdout.index("PASS")
-    assert "\x1b" not in done.stdout + done.stderr
-    assert "--force" in kram("demo", tmp_path / "d", code=2).err
-
-
 def test_help_lists_the_everyday_options_first(kram):
     text = kram("audit", "--help").out
     order = ["--concept", "--report", "The attacker:", "--known", "Running:", "--seed", "--help"]

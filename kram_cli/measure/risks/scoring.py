@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from kram_cli.data import splits
 from kram_cli.data.dataset import Dataset
 from kram_cli.measure.geometry import covariance
-from kram_cli.measure.search import mean_interval
 from kram_cli.measure.verdict import TAIL, Interval, unit_interval
 
 _DEFAULT_KNOWN = 1000
@@ -49,12 +48,12 @@ class Scores(NamedTuple):
     def interval(self, units: np.ndarray, tries: int) -> Interval:
         """Return a 95% interval whose lower bound allows for a choice among `tries` guesses."""
         room = self.possible - self.control
-        _, margin = mean_interval(
-            (self.hits - self.control - self.risk * room) / room.mean(), units
-        )
-        return unit_interval(
-            self.risk - margin * ndtri(TAIL / tries) / ndtri(TAIL), self.risk + margin
-        )
+        errors = np.bincount(splits.factorize(units), self.hits - self.control - self.risk * room)
+        freedom = max(len(errors) - 1, 1)
+        error = np.sqrt(np.square(errors).sum() * len(errors) / freedom) / room.sum()
+        below, above = -stdtrit(freedom, [TAIL / tries, TAIL]) * error
+        # With few hits the sample's variance is too low. No hit in n tries bounds a rate by 3.7/n.
+        return unit_interval(self.risk - below, self.risk + max(above, 3.7 / len(errors)))
 
 
 @dataclass(frozen=True, eq=False)

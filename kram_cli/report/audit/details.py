@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from kram_cli.core.wording import listed
 from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.risks.assessment import Risk
@@ -57,8 +56,8 @@ def _about_concept(concept: Leakage) -> Iterator[str]:
     yield finding(concept)
     yield f"{concept.labelled_rows:,} of {concept.rows:,} rows are labelled."
     if concept.classes:
-        counts = (f"{name}: {count:,}" for name, count in concept.classes.items())
-        yield f"The classes, which count equally, are {listed(counts)}."
+        counts = [f"{name!r} has {count:,}" for name, count in concept.classes.items()]
+        yield f"Each class counts equally. Of those rows, {', '.join(counts[:_MOST_SHOWN])}."
     if concept.question and concept.probed_classes != 2:
         yield f"At worst, {concept.question.sentence}."
     yield from (each.message for each in concept.findings)

@@ -68,8 +68,9 @@ def scope(audit: Audit) -> str:
     """Say which rows were audited, and what the table's figures mean."""
     rows = audit.rows
     share = f" of {rows.total_rows:,}" if len(rows) < rows.total_rows else ""
-    unseen = ", without those that the model trained on" if rows.skipped_rows else ""
-    meaning = f"A {'leakage' if audit.concepts else 'risk'} of 0 is chance, and 1 is certainty."
+    unseen = ", without those that the model may have seen" if rows.skipped_rows else ""
+    counted = {"leakage": audit.concepts, "risk": [each for each in audit.risks if each.verdict]}
+    meaning = f"A {' or '.join(filter(counted.get, counted))} of 0 is chance, and 1 is certainty."
     return f"Tested on {len(rows):,}{share} rows{unseen}. {meaning}"
 
 
