@@ -1,7 +1,6 @@
 """`kram audit`."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Annotated
 
 from typer import Context, Exit
@@ -97,21 +96,21 @@ def audit(
     with terminal.progress() as progress:
         progress("Reading", 0)
         links_people = source.group and (risk_limits or not source.concepts)
-        load_rows = partial(
-            source.loader,
+        unlabelled: list[str] = []
+        loader = source.loader(
             run.seed,
+            default_concepts=lambda records: erasing.erased_concepts(eraser, records, unlabelled),
             skip=eraser and erasing.training_rows(eraser, io.safe_name(source.path)),
             whole_groups=True if pooled or links_people else None,
         )
-        loader = load_rows(default_concepts=partial(erasing.erased_concepts, eraser))
-        try:
-            rows = loader.load()
-        except NoColumn as error:
-            if source.concepts or not (source.text or risk_limits):
-                raise advice.explained(error, loader, context) from None
-            rows = load_rows().load()
-            untested = f"The erased concept is not tested, as there is no column {error.column!r}."
-            rows = replace(rows, warnings=(*rows.warnings, untested))
+        while True:
+            try:
+                rows = erasing.with_untested(loader.load(), unlabelled)
+                break
+            except NoColumn as error:  # risks can be tested without the erased concepts' labels
+                if source.concepts or error.column in unlabelled or not (source.text or max_risk):
+                    raise advice.explained(error, loader, context) from None
+                unlabelled.append(error.column)
         digests = loader.digests() | digests if report else {}
         watched = read_lines(watch) if watch else ()
         in_full = report or run.verbose
@@ -135,7 +134,7 @@ def audit(
     terminal.tell(rows.notes if run.verbose or other_vectors else (), result.rows.warnings)
     if report:
         io.write_bytes(report, result.page(digests).encode(errors="replace"), force=run.force)
-    concepts = source.concepts or erasing.erased_concepts(eraser, rows.provenance)
+    concepts = source.concepts or erasing.erased_concepts(eraser, rows.provenance, unlabelled)
     command = advice.next_command(replace(source, concepts=concepts), result, context)
     terminal.result(result.to_dict(), *result.views(command, run.verbose))
     if report:

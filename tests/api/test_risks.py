@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
-from kram_cli.measure.risks.scoring import Scores, known_and_attacked
 from kram_cli.measure.risks.attacks import words_in
+from kram_cli.measure.risks.scoring import Scores, known_and_attacked
 
 pytestmark = pytest.mark.filterwarnings("ignore:Rows that are alike")
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import kram_cli
+from kram_cli.measure import probes
 
 RNG = np.random.default_rng(0)
 N = 900
@@ -41,6 +42,8 @@ def save_model(rows):
 
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
+    """These tests are about the command, so the costly probes are left out."""
+    monkeypatch.setattr(probes, "THOROUGH", ())
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
     write("x.parquet")
@@ -160,6 +163,16 @@ def test_risks_can_be_audited_without_the_labels_of_the_erased_concept(kram):
     kram("apply", "m.kram", "x.parquet", "-o", "z.parquet", "--keep", "person")
     run = kram("audit", "z.parquet", "--group", "person", "--max-risk", 0.5, "--json", code=None)
     assert "not tested" in run.err and [each["name"] for each in run.json["risks"]] == ["people"]
+
+
+def test_one_erased_concept_does_not_pass_for_another_that_has_no_labels(kram):
+    labels = {name: COLUMNS[name][:300] for name in ("gender", "coin")}
+    kram_cli.fit(X[:300], labels, method="leace", holdout=0).save("m.kram")
+    write("y.parquet", rows=slice(300, None), columns=["coin"])
+    words = "audit", "y.parquet", "--model", "m.kram", "--max-leakage", 0.5
+    assert "'gender'" in kram(*words, code=2).err
+    assert "'gender' was erased" in kram(*words, "--max-risk", "rows=1", code=4).err
+    assert "no column 'body'" in kram(*words, "--text", "body", code=2).err
 
 
 @pytest.mark.parametrize(

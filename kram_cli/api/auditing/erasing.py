@@ -21,14 +21,26 @@ _FALSE_MATCHES = 1e-3
 _SETTINGS_TRIED = 5
 
 
-def erased_concepts(eraser: Eraser | None, records: Sequence[dict[str, Any]]) -> list[str]:
-    """Return the concepts of the model, or else of the file's records, as --concept spells them."""
-    if eraser:
-        concepts = eraser.info["concepts"]
-    else:  # the records of version 0.4 hold only names
-        concepts = [each for r in records for each in r["concept_details"] or r["concepts"]]
-    kinds = dict((c, None) if isinstance(c, str) else (c["name"], c["kind"]) for c in concepts)
+def erased_concepts(
+    eraser: Eraser | None, records: Sequence[dict[str, Any]], unlabelled: Sequence[str]
+) -> list[str]:
+    """Return the concepts of the model, or else of the file's records, as --concept spells them.
+
+    A concept that needs one of the `unlabelled` columns is left out.
+    """
+    concepts = eraser.info["concepts"] if eraser else []
+    for record in () if eraser else records:  # those of version 0.4 hold only names
+        names = [{"name": name, "kind": None, "columns": [name]} for name in record["concepts"]]
+        concepts += record["concept_details"] or names
+    kinds = {c["name"]: c["kind"] for c in concepts if {*c["columns"]}.isdisjoint(unlabelled)}
     return [f"{name}:{kind}" if kind == "categorical" else name for name, kind in kinds.items()]
+
+
+def with_untested(rows: Dataset, unlabelled: Sequence[str]) -> Dataset:
+    """Name erased concepts that have no labels. Beside tested ones, they withhold a pass."""
+    untested = [f"{name!r} was erased, but is not tested: it has no column." for name in unlabelled]
+    doubts = (*rows.blocking_warnings, *(untested if rows.concepts else ()))
+    return replace(rows, warnings=(*rows.warnings, *untested), blocking_warnings=doubts)
 
 
 def training_rows(eraser: Eraser, name: str) -> Callable[[np.ndarray], np.ndarray]:

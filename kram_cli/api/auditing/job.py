@@ -63,7 +63,7 @@ def run_audit(rows: Dataset, request: AuditRequest) -> Audit:
     search = _search(rows, request)
     tasks = [_task(rows, task, options) for task in rows.tasks]
     concepts = [_leakage(rows, concept, criteria, options, tasks) for concept in rows.concepts]
-    # Erasure is not meant to stop matching or linking, so those risks count only when asked for.
+    # Erasure does not stop matching or linking, so beside a concept those count only on request.
     given = request.risk_limits
     limits = {
         name: given.get(name, given.get(None, RISK_LIMIT))
@@ -147,8 +147,9 @@ def _leakage(
     found = judge(rows.vectors, rows, concept, criteria, options, hints=hints)
     if rows.original is None:
         return found
-    reading = options if options.effort == "full" else replace(options, effort="quick")
-    before = judge(rows.original, replace(rows, by=()), concept, criteria, reading)
+    if options.effort != "full":
+        options, criteria = replace(options, effort="quick"), replace(criteria, pooled=False)
+    before = judge(rows.original, replace(rows, by=()), concept, criteria, options)
     return replace(found, before=before)
 
 
