@@ -12,14 +12,14 @@ from kram_cli.core.runtime import set_threads
 from kram_cli.core.wording import shell_line
 
 _FOLDER = Path("kram-demo")
-_ROWS = 6_000
-_WIDTH = 32
-_FILES = ("people.parquet", "new.parquet", "people.kram", "clean.parquet", "audit.html")
+_ROWS = 8_000
+_WIDTH = 8
+_FILES = ("people.parquet", "new.parquet", "people.kram", "clean.parquet")
 _EXIT_CODE_OF_STEP = {
     "audit people.parquet --concept gender": ExitCode.GATE_FAILED,
     "fit people.parquet --concept gender": 0,
     "apply people.kram new.parquet -o clean.parquet": 0,
-    "audit clean.parquet --original new.parquet --id id --report audit.html": 0,
+    "audit clean.parquet --original new.parquet --id id": 0,
     "align new.parquet clean.parquet --concept gender": 0,
 }
 
@@ -78,5 +78,5 @@ def _people(seed: int) -> Any:
     rng = np.random.default_rng(seed)
     gender = rng.choice(["female", "male"], 2 * _ROWS)
     x = rng.standard_normal((len(gender), _WIDTH), np.float32)
-    x[:, 0] += np.where(gender == "female", 1.5, -1.5)
+    x[:, 0] = 0.2 * x[:, 0] + np.where(gender == "female", 0.6, -0.6)
     return pa.table({"id": range(len(x)), "gender": gender, "embedding": list(x)})

@@ -16,7 +16,6 @@ def test_the_demo_fails_an_audit_erases_and_passes_on_one_long_screen(kram, tmp_
     assert "PASS" in steps[3][1]
     assert len(done.out.splitlines()) < 75  # A few notes go to stderr.
     assert "Warning" not in done.err
-    assert (tmp_path / "audit.html").exists()
     assert os.getcwd() == before
 
 
