@@ -77,7 +77,10 @@ class InputStatistics(NamedTuple):
         variances = [(rows @ direction).square().mean() for rows in (other_raw, other_erased)]
 
         # A single class lies far out along the directions that erasure moves, so none is quiet.
-        values, vectors = torch.linalg.eigh(covariance + 10 * (raw - erased).T.cov())
+        # Noise moves rows in every direction alike, and so does not count.
+        moves, axes = torch.linalg.eigh((raw - erased).T.cov())
+        movement = axes * (moves - 3 * moves.median()).clamp(min=0) @ axes.T
+        values, vectors = torch.linalg.eigh(covariance + 3 * movement)
         quiet = vectors.T[values <= 1.5 * values.median().clamp(min=1e-6)][:_QUIET_DIRECTIONS]
         levels = [(rows @ quiet.T).square().mean() for rows in (raw, other_raw)]
         return self._replace(
@@ -135,7 +138,7 @@ class InputStatistics(NamedTuple):
         if erased < raw / 1000:
             return float(along.square().mean()) < raw / 500
         # A single class varies as little, but erased rows also keep the mean.
-        is_centred = float(along.mean().square()) < erased * (0.01 + 4 / len(rows))
+        is_centred = float(along.mean().square()) < raw / 200 + 4 * erased / len(rows)
         keeps_mean = float(rows.mean(0).square().mean()) < 0.02 + 4 / len(rows)
         is_narrow = erased < raw / 2 and float(along.var()) < (raw + 3 * erased) / 4
         return two_classes and is_narrow and is_centred and keeps_mean

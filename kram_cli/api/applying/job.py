@@ -50,7 +50,7 @@ class ApplyOptions:
 
 @dataclass(frozen=True)
 class Job:
-    """It can be sent to another process."""
+    """A model with the rows to give it. It can be sent to another process."""
 
     eraser: Eraser
     input: Input
@@ -64,13 +64,13 @@ class Job:
             "model": self.eraser.fingerprint,
             "method": self.eraser.info["method"],
             "concepts": [concept["name"] for concept in concepts],
-            "concept_details": provenance.concept_details(concepts),
+            "concept_details": concepts,
             "embedding": vector_column(self.input),
             "version": __version__,
             "rows": counts["rows"],
             "training_rows": counts["training_rows"],
         }
-        return [*provenance.history(self.input.sources), own]
+        return [*provenance.history(self.input.sources), provenance.known_fields(own)]
 
     def count(self, advance: Callable[[int], None] = lambda rows: None) -> Counts:
         """Only read the input, for an output that is already there."""

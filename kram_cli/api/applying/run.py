@@ -40,11 +40,12 @@ def apply_model(
     schema, left_out = columns.output_schema(given, kept - in_paths, options.dtype)
     job = Job(eraser, given, schema, options)
     _check_rows(job)
-    finished = Counts()
+    finished = 0
 
     def advance(rows: int) -> None:
-        finished["rows"] += rows
-        progress("Erasing", finished["rows"] / max(given.rows, 1))
+        nonlocal finished
+        finished += rows
+        progress("Erasing", finished / max(given.rows, 1))
 
     def run(jobs: Sequence[Callable[..., Counts]]) -> list[Counts]:
         workers = min(options.workers, len(jobs))
@@ -189,6 +190,6 @@ def _warnings(job: Job, kept: set[str], counts: Counts) -> Iterator[str]:
     if named := _concept_folders(job, kept):
         yield f"The rows are in order of {listed(named)}. Shuffle them before you release them."
     if counts["zero_rows"]:
-        yield f"{counted(counts['zero_rows'], 'all-zero row')} stayed zero. Did encoding fail?"
+        yield f"{counted(counts['zero_rows'], 'all-zero row')} stayed zero; check your encoder."
     if counts["bad_rows"]:
         yield f"Dropped {counted(counts['bad_rows'], 'bad row')}, so match rows by their id."
