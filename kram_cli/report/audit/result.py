@@ -74,7 +74,7 @@ class Audit:
         if self.verdict != "pass":
             yield from (
                 "",
-                suggestion(summary.next_step(self) + (":" if command else "."), command),
+                suggestion(summary.next_step(self, bool(command)), command),
             )
 
     def summary(self) -> str:

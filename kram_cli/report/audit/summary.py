@@ -145,8 +145,8 @@ def cost_lines(audit: Audit) -> Iterator[Line]:
             yield Line(f"  worst class: {lowest.value}", lowest.score, None, before)
 
 
-def next_step(audit: Audit) -> str:
-    """Say what to do about an audit that did not pass. The caller ends the sentence."""
+def next_step(audit: Audit, has_command: bool = False) -> str:
+    """Say what to do about an audit that did not pass, leading up to a command if there is one."""
     found, rows = deciding(audit), audit.rows
     if audit.verdict == "fail" and isinstance(found, Risk):
         step = _RISK_REMEDIES[found.name]
@@ -155,9 +155,11 @@ def next_step(audit: Audit) -> str:
         step = f"Erase {found.name!r} first" if is_raw else "Fit a stronger eraser on the raw rows"
     elif rows.blocking_warnings or (isinstance(found, Risk) and found.findings):
         step = "Settle the doubt, and audit them again"
+    elif has_command:
+        step = "A larger sample may decide"
     elif rows.skipped_rows > len(rows):
         step = "Audit a file that the model never saw, or apply it to this one and audit the output"
     else:
         needed = getattr(found, "rows_needed", None)
         step = f"About {needed:,} labelled rows may decide" if needed else "More rows may decide"
-    return f"Do not release these vectors. {step}"
+    return f"Do not release these vectors. {step}{':' if has_command else '.'}"
