@@ -38,6 +38,7 @@ def choose(monkeypatch):
             [Goal(CLASSES, limit, allowed)],
             2.0,
             JudgeOptions(),
+            must_pass=True,
         )
         return search.choose()
 

@@ -1,8 +1,8 @@
 """Leakage as a smooth function of the strength, fitted to a few noisy measurements.
 
-Noise leaves a share s of each row's variance, and the leakage falls about as `height * s**power`.
-One measurement near the limit is too noisy to choose by. Those at gentler strengths, where the
-leakage is larger, tell the height well, so a curve through all of them chooses better.
+Let noise leave a share exp(-u) of each row's variance. The leakage then falls about as
+`height * exp(-slope * u - bend * u**2)`. One measurement near the limit is too noisy to choose by.
+Those at gentler strengths are larger against their errors, so a curve through all chooses better.
 """
 
 from collections.abc import Mapping
@@ -14,12 +14,14 @@ from kram_cli.erasers.methods import NOISE_POWER
 
 _HEIGHTS = np.geomspace(0.03, 2, 120)[:, None] - 0.03
 """These are equally likely beforehand, which favours small heights."""
-_POWERS = np.geomspace(0.4, 4, 25)
-_POWER_SPREAD = 0.4
-"""The standard deviation of the power's logarithm, before any measurement."""
+_SLOPES = np.linspace(0, 3.5, 36)
+_USUAL_SLOPE = 0.9
+_SLOPE_SPREAD = 0.7
+_BEND = 0.35
+"""An R^2 is a square, so it bends twice as much."""
 _SHARED_ERROR = 0.5
 """The correlation of two measurements' errors, which come from the same rows."""
-_MISFIT = 0.12
+_MISFIT = 0.15
 """How far the true curve may stray from this form, as a share of the leakage."""
 
 
@@ -29,28 +31,27 @@ class Measured(NamedTuple):
 
 
 class LeakageCurve:
-    """The posterior over heights and powers, given a measurement at each of some strengths."""
+    """The posterior over heights and slopes, given a measurement at each of some strengths."""
 
     def __init__(self, measured: Mapping[float, Measured], is_r2: bool) -> None:
+        self._bend = 2 * _BEND if is_r2 else _BEND
         leakages, errors = np.transpose(list(measured.values()))
         covariance = _SHARED_ERROR * np.outer(errors, errors)
         covariance += np.diag((1 - _SHARED_ERROR) * errors**2 + (_MISFIT * leakages) ** 2 + 1e-6)
-        misses = np.stack([_candidates(strength) for strength in measured], -1) - leakages
+        misses = np.stack([self._candidates(strength) for strength in measured], -1) - leakages
         squares = (misses @ np.linalg.inv(covariance) * misses).sum(-1)
-        usual_power = 1.7 if is_r2 else 1.2
-        squares += (np.log(_POWERS / usual_power) / _POWER_SPREAD) ** 2
+        squares += ((_SLOPES - _USUAL_SLOPE) / _SLOPE_SPREAD) ** 2
         weights = np.exp((squares.min() - squares) / 2)
         self._weights = weights / weights.sum()
 
     def at(self, strength: float) -> Measured:
         """Return the expected leakage at a strength, and its standard deviation."""
-        leakages = _candidates(strength)
+        leakages = self._candidates(strength)
         mean = (self._weights * leakages).sum()
         variance = (self._weights * (leakages - mean) ** 2).sum()
         return Measured(float(mean), float(np.sqrt(variance)))
 
-
-def _candidates(strength: float) -> np.ndarray:
-    """Return the leakage that each pair of a height and a power gives at this strength."""
-    share = np.cos(np.pi / 4 * min(strength, strength**NOISE_POWER)) ** 2
-    return np.minimum(_HEIGHTS * share**_POWERS, 1)
+    def _candidates(self, strength: float) -> np.ndarray:
+        """Return the leakage that each pair of a height and a slope gives at this strength."""
+        u = -np.log(np.cos(np.pi / 4 * min(strength, strength**NOISE_POWER)) ** 2)
+        return np.minimum(_HEIGHTS * np.exp(-_SLOPES * u - self._bend * u**2), 1)

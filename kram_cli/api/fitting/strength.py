@@ -18,7 +18,6 @@ STRENGTHS = tuple(step / 20 for step in range(round(20 * WHOLE_WAY), round(20 * 
 """The strengths to choose from. The gentlest of them removes the whole linear trace."""
 UNMEASURED = (1.0, 1.35)
 """The range in which the strength stays, when the labels are too few to measure a leak."""
-_UNDER_THE_LIMIT = 0.9
 _CONFIRMABLE = 0.6
 """If an audit would need a leakage under this share of the limit, it has too few rows."""
 _AFFORDABLE = 1.2
@@ -98,7 +97,7 @@ class StrengthSearch:
         aim = goal.limit - self.margin * error
         strength = gentlest_under(max(aim, goal.limit / 2), 0.5)
         if aim < _CONFIRMABLE * goal.limit and not self.must_pass:
-            needed = gentlest_under(_UNDER_THE_LIMIT * goal.limit, 0)
+            needed = gentlest_under(goal.limit, 0)
             strength = max(needed, min(strength, _AFFORDABLE))
         if error > max(goal.limit, goal.allowed) / 2:
             return float(np.clip(strength, *UNMEASURED))

@@ -26,7 +26,7 @@ def remove_linear(z: Tensor, context: Context) -> Iterator[Stage]:
     covariance.diagonal().add_(RIDGE)
     factor = torch.linalg.cholesky(covariance)
     scales, axes = torch.linalg.eigh(gram(labels, labels) / count)
-    whitening = (axes / scales.clamp_min(1e-12).sqrt())[:, scales > 1e-5 * scales[-1]]
+    whitening = (axes / scales.clamp_min(1e-12).sqrt())[:, scales > 1e-3 * scales[-1]]
     cross = gram(centred, labels) @ whitening / count
     whitened_cross = torch.linalg.solve_triangular(factor, cross, upper=False)
     basis, correlations, _ = torch.linalg.svd(whitened_cross, full_matrices=False)

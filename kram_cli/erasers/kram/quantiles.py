@@ -21,15 +21,17 @@ from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Quantiles, Stage
 
 _COMPONENTS = 32
+_FAINT = 0.25
+"""Components with under this share of the mean variance are left out, since moves show there."""
 _ROUNDS = 12  # each costs one row five small matrix operations
 _KNOTS = 9
 _LEVELS = 25
 _SEARCH_STEPS = 4
-_SEARCH_ROWS = 3000
-_MOST_ROWS = 20_000
+_STEP_SIZE = 0.7
+_SEARCH_ROWS = 2000
+_MOST_ROWS = 16_000
 _SAMPLING_ERROR = 2.0
 """The mean square by which m rows' quantiles miss the true ones, in variances divided by m."""
-_ETA = 0.7
 
 
 class Moves(NamedTuple):
@@ -58,32 +60,35 @@ def match_quantiles(z: Tensor, context: Context) -> Iterator[Stage]:
         rows = z[sample]
         axes = principal_axes(rows, AXES, problem.randn)
         wide = rows @ axes
-        axes = axes @ torch.linalg.eigh(gram(wide, wide))[1][:, -_COMPONENTS:].float()
+        variances, turn = torch.linalg.eigh(gram(wide, wide) / len(wide))
+        count = min(_COMPONENTS, int((variances >= _FAINT * variances.mean()).sum()))
+        axes = axes @ turn[:, -count:].float()
         y = rows @ axes
         rounds = []
         for done in range(_ROUNDS):
             problem.progress("Matching the classes' quantiles", done / _ROUNDS)
-            directions = _most_different(y, classes, problem)
-            rounds.append(quantile_moves(y @ directions, classes.members).ramps(directions))
+            # The search also finds differences that are mere luck, so other rows set the moves.
+            cut = min(len(y) // 2, _SEARCH_ROWS)
+            searched, others = problem.permutation(len(y)).tensor_split([cut])
+            directions = _most_different(y[searched], classes.members[searched], problem)
+            moves = quantile_moves(y[others] @ directions, classes.members[others])
+            rounds.append(moves.ramps(directions))
             y = y + _shift(y, classes.assignments, *rounds[-1])
         read, bias, heights, write = (torch.stack(parts) for parts in zip(*rounds, strict=True))
         yield Quantiles(axes, read, bias, heights, write, classes.owners)
 
 
-def _most_different(y: Tensor, classes: Classes, problem: Problem) -> Tensor:
+def _most_different(y: Tensor, members: Tensor, problem: Problem) -> Tensor:
     """Return orthonormal directions, turned from random ones to where the classes differ more.
 
     It is gradient ascent on the classes' squared Wasserstein distances along the directions.
     """
-    sample = problem.permutation(len(y))[:_SEARCH_ROWS]
-    y = y[sample]
-    members = classes.members[sample]
     directions = torch.linalg.qr(problem.randn(y.shape[1], y.shape[1])).Q
     for _ in range(_SEARCH_STEPS):
         moves = quantile_moves(y @ directions, members, 0.0)
         gradient = -y.T @ _shift(y, members, *moves.ramps(directions)) @ directions
         size = gradient.square().sum(0).mean().sqrt() + 1e-12
-        left, _, right = torch.linalg.svd(directions + _ETA * gradient / size)
+        left, _, right = torch.linalg.svd(directions + _STEP_SIZE * gradient / size)
         directions = left @ right
     return directions
 
@@ -94,7 +99,7 @@ def _shift(
     return torch.addmm(bias, y, read).clamp_(0, 1).mul_(weights @ heights) @ write
 
 
-def quantile_moves(values: Tensor, members: Tensor, error: float | None = None) -> Moves:
+def quantile_moves(values: Tensor, members: Tensor, error: float = _SAMPLING_ERROR) -> Moves:
     """Return the shifts that take each class's quantiles of the (n, k) values to the common ones.
 
     A shift is shrunk by the share of it that sampling error could explain.
@@ -110,7 +115,6 @@ def quantile_moves(values: Tensor, members: Tensor, error: float | None = None) 
     quantiles = torch.stack(own)  # (c, k, levels)
     common = torch.tensordot(counts / counts.sum(), quantiles, 1)
     gaps = common - quantiles
-    error = _SAMPLING_ERROR if error is None else error
     by_chance = error * (1 / counts - 1 / counts.sum())[:, None] * values.var(0)
     gaps *= (1 - by_chance / (gaps.square().mean(2) + 1e-12)).clamp_min(0)[:, :, None]
     lowest = quantiles[:, :, 0].amin(0)

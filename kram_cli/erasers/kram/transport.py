@@ -11,7 +11,6 @@ from kram_cli.erasers.stages import Shift, Sphere, Stage, Transport
 
 AXES = 384  # maps act on this many principal axes at most, as their cost is cubic
 _RANK = 512  # of all the classes' maps together, so that size does not grow with the classes
-_SHRINKAGE = 0.3  # toward the pooled covariance; less loses neighbours to sampling error
 _LEAKY_LENGTHS = 0.1  # lengths that explain less of the concept stay, since neighbours need them
 
 
@@ -37,10 +36,7 @@ def to_barycentre(z: Tensor, axes: Tensor, classes: Classes) -> Transport:
     y = z @ axes
     pooled = gram(y, y) / len(y)
     identity = torch.eye(len(pooled), device=z.device)
-    covariances = []
-    for weights in classes.members.T:
-        inside = weights > 1e-3
-        covariances.append(_shrunk(y[inside], weights[inside], pooled) + 1e-3 * identity)
+    covariances = [_shrunk(y, weights, pooled) + 1e-3 * identity for weights in classes.members.T]
     counts = classes.members.sum(0).double()
     root = power(barycentre(covariances, counts / counts.sum()), 0.5)
     moves = [root @ power(root @ own @ root, -0.5) @ root - identity for own in covariances]
@@ -60,13 +56,17 @@ def class_maps(
 
 
 def _shrunk(rows: Tensor, weights: Tensor, pooled: Tensor) -> Tensor:
-    """A class's covariance, moved toward the pooled one by the share of their gap that is noise."""
-    count, width = float(weights.sum()), len(pooled)
-    own = gram(rows * weights[:, None], rows) / count
-    noise = (weights * rows.square().sum(1)).square().sum() / count**2
-    share = float(2 * noise / ((own - pooled).square().sum() + 1e-12))
-    # Keeping the maps to a low rank removes noise too, so only a thin class is shrunk further.
-    return torch.lerp(own, pooled, max(min(share, _SHRINKAGE), width / (width + 4 * count)))
+    """Return a class's covariance, moved toward the pooled one as far as their gap is chance.
+
+    To transport a gap that is only sampling error would write the class into new rows.
+    """
+    count = float(weights.sum())
+    inside = weights > 1e-3
+    own = gram(rows[inside] * weights[inside, None], rows[inside]) / count
+    by_chance = ((weights / count - 1 / len(rows)) * rows.square().sum(1)).square().sum()
+    share = float(by_chance / ((own - pooled).square().sum() + 1e-12))
+    width = len(pooled)
+    return torch.lerp(own, pooled, max(min(share, 1) ** 2, width / (width + 4 * count)))
 
 
 def share_in_lengths(z: Tensor, predictions: Tensor) -> float:
