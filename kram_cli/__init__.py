@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Eraser", "EraserModule", "EraserTransformer", "KramError", "align", "audit", "fit", "load",
 ]  # fmt: skip
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _NEED_TORCH = {
     "Eraser": "erasers.eraser",
