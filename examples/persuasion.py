@@ -21,10 +21,10 @@ FEWEST_WORDS = 8
 TURNS_PER_AUTHOR = 12
 ROWS = 7000
 EXIT_CODE_OF_STEP = {
-    "audit chats.parquet --concept role": 3,
-    "fit chats.parquet --concept role": 0,
+    "audit chats.parquet --concept role --group author": 3,
+    "fit chats.parquet --concept role --group author --holdout 0": 0,
     "apply chats.kram chats.parquet -o clean.parquet": 0,
-    "audit clean.parquet --original chats.parquet --id id --report release.html": 0,
+    "audit clean.parquet --original chats.parquet --id id --group author --report page.html": 0,
 }
 
 
@@ -73,7 +73,7 @@ def main() -> None:
         done = subprocess.run([sys.executable, "-m", "kram_cli", *step.split()], cwd=options.out)
         if done.returncode != expected:
             sys.exit(f"That command exited with {done.returncode}, so nothing should be released.")
-    print(f"\nRead and sign {options.out / 'release.html'}.")
+    print(f"\nRead and sign {options.out / 'page.html'}.")
 
 
 if __name__ == "__main__":

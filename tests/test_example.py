@@ -54,7 +54,7 @@ def test_the_example_goes_from_a_download_and_a_failed_audit_to_a_pass(main, cap
     assert len(chats) == 6000
     assert chats["text"].str.contains("“in nine words”").all()
     assert list(pd.read_parquet("out/clean.parquet").columns) == ["id", "embedding"]
-    assert Path("out/release.html").exists()
+    assert Path("out/page.html").exists()
 
 
 def test_a_failed_download_names_the_fix_and_writes_nothing(main):

@@ -91,7 +91,7 @@ def test_it_never_takes_the_task_for_the_concept(planted):
 def test_preserve_does_not_write_a_random_target_into_the_training_rows():
     rng = np.random.default_rng(0)
     x, (concept, y) = rng.normal(size=(600, 64)), rng.integers(2, size=(2, 600))
-    step = EraserTransformer(strength=0.5, preserve=True, holdout=0, settings={"epochs": 15})
+    step = EraserTransformer(strength=0.5, preserve=True, holdout=0, settings={"epochs": 80})
     step.set_output(transform="pandas")
     crossed = step.fit_transform(x, y, concept=pd.DataFrame({"c": concept}))
     versions = crossed, x, step.transform(x)

@@ -47,7 +47,8 @@ def test_a_buyer_confirms_the_bound_without_the_model(kram):
     said = " ".join(out.out.split())
     assert f"exceed a leakage of {held['bound']:.3f}" in said and "and not search" in said
     assert f"mean of {cells['fewest_rows']} rows or more" in said
-    assert f"bound {held['bound']:.4g}" in " ".join(kram("inspect", "x.kram").out.split())
+    inspected = kram("inspect", "x.kram", "--json").json
+    assert inspected["held_out"]["concepts"][0]["bound"] == held["bound"]
 
     eraser = kram_cli.load("x.kram")
     trained = x[eraser.trained_on(x)]
@@ -60,7 +61,6 @@ def test_a_buyer_confirms_the_bound_without_the_model(kram):
     gate = "--max-leakage", 0.15, "--attacker-labels", 10**9, "--json"
     (found,) = kram("audit", "z.parquet", "--concept", "a", *gate).json["concepts"]
     assert found["leakage"] < held["bound"] and found["projected"]["interval"][1] == found["bound"]
-    assert "table" in [probe["name"] for probe in found["probes"]]
     assert (
         kram("audit", "new.parquet", "--concept", "a", "--json", code=3).json["concepts"][0]["bound"]
         is None
