@@ -166,12 +166,11 @@ def scale(options: argparse.Namespace) -> None:
             given = (x, "--labels", labels, "--concept", "a", "--device", options.device)
             costs = [
                 process(*KRAM, "fit", *given, "--holdout", 0, "-o", model),
-                process(*KRAM, "audit", *given),
+                process(*KRAM, "audit", *given, "--exit-zero"),
                 process(*KRAM, "apply", model, x, "-o", Path(scratch, "z.npy"), *given[-2:]),
-                process(*KRAM, "swap", *given, "-o", Path(scratch, "swapped.npy")),
             ]
         rows.append([f"{count:,} x {width:,}", *(f"{s:.0f} s, {mb:,.0f} MB" for s, mb in costs)])
-    print(markdown(["rows x width", "fit", "audit", "apply", "swap"], rows))
+    print(markdown(["rows x width", "fit", "audit", "apply"], rows))
 
 
 def _generate(count: int, width: int, vectors: Path, labels: Path) -> None:
