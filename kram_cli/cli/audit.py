@@ -83,8 +83,7 @@ def audit(
     side_files = [*queries.files, *filter(None, [model, watch])]
     terminal = run.start(report, [*source.files, *filter(None, [source.original]), *side_files])
     from kram_cli import io
-    from kram_cli.api.auditing import erasing
-    from kram_cli.api.auditing.job import AuditRequest, run_audit
+    from kram_cli.api.auditing import job
     from kram_cli.cli import audit_advice as advice
     from kram_cli.io.loading.labels import NoColumn
     from kram_cli.io.loading.queries import read_lines
@@ -99,13 +98,13 @@ def audit(
         unlabelled: list[str] = []
         loader = source.loader(
             run.seed,
-            default_concepts=lambda records: erasing.erased_concepts(eraser, records, unlabelled),
-            skip=eraser and erasing.training_rows(eraser, io.safe_name(source.path)),
+            default_concepts=lambda records: job.erased_concepts(eraser, records, unlabelled),
+            skip=eraser and job.training_rows(eraser, io.safe_name(source.path)),
             whole_groups=True if pooled or links_people else None,
         )
         while True:
             try:
-                rows = erasing.with_untested(loader.load(), unlabelled)
+                rows = job.with_untested(loader.load(), unlabelled)
                 break
             except NoColumn as error:  # risks can be tested without the erased concepts' labels
                 if source.concepts or error.column in unlabelled or not (source.text or max_risk):
@@ -114,7 +113,7 @@ def audit(
         digests = loader.digests() | digests if report else {}
         watched = read_lines(watch) if watch else ()
         in_full = report or run.verbose
-        request = AuditRequest(
+        request = job.AuditRequest(
             criteria=criteria,
             risk_limits=risk_limits,
             attack=AttackOptions(known=known, watch=watched, show_text=show_text, seed=run.seed),
@@ -124,7 +123,7 @@ def audit(
             brief=not (in_full or run.as_json),
         )
         result = replace(
-            run_audit(rows, request),
+            job.run_audit(rows, request),
             name=io.safe_name(source.path),
             notes=dict(note.partition("=")[::2] for note in notes or ()),
             command=shell_line(shared.command_words(context)),
@@ -134,7 +133,7 @@ def audit(
     terminal.tell(rows.notes if run.verbose or other_vectors else (), result.rows.warnings)
     if report:
         io.write_bytes(report, result.page(digests).encode(errors="replace"), force=run.force)
-    concepts = source.concepts or erasing.erased_concepts(eraser, rows.provenance, unlabelled)
+    concepts = source.concepts or job.erased_concepts(eraser, rows.provenance, unlabelled)
     command = advice.next_command(replace(source, concepts=concepts), result, context)
     terminal.result(result.to_dict(), *result.views(command, run.verbose))
     if report:

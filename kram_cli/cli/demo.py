@@ -38,6 +38,7 @@ def demo(
     """
     set_threads(threads)
     import pyarrow.parquet as pq
+    from rich.text import Text
 
     from kram_cli.io import check_output
     from kram_cli.report.terminal import Terminal, plain
@@ -62,7 +63,7 @@ def demo(
             words = step.split()
             if device != "auto" and words[0] != "align":
                 words += ["--device", device]
-            terminal.command(shell_line(["kram", *words]))
+            terminal.result({}, Text(f"\n$ kram {shell_line(words)}", "bold", no_wrap=True))
             code = context.find_root().command.main(words, "kram", standalone_mode=False) or 0
             if code != expected:
                 raise Exit(code or ExitCode.FAULT)

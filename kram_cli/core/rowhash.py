@@ -1,4 +1,4 @@
-"""Hashes of rows' float32 values.
+"""Hashes of rows' float32 values, and a Bloom filter of them, which holds no row or id.
 
 Saved models depend on every constant here, through their noise and their record of training rows.
 """
@@ -7,6 +7,8 @@ import numpy as np
 
 _STEP = 0x9E3779B97F4A7C15
 _BLOCK_VALUES = 1 << 16
+_BITS_PER_ROW = 15
+_PROBES = 10  # with 15 bits a row, fewer than 1 in 1,000 other rows is taken for a training row
 
 
 def scramble(words: np.ndarray) -> np.ndarray:
@@ -33,3 +35,20 @@ def row_hashes(x: np.ndarray) -> np.ndarray:
         bits ^= bits >> np.uint32(16)  # short floats end in zeros, which would waste low bits
         hashes[start : start + step] = bits.astype(np.uint64) @ weights
     return scramble(hashes)
+
+
+def _positions(x: np.ndarray, bits: int) -> np.ndarray:
+    return scramble(row_hashes(x)[:, None] ^ word_stream(1, _PROBES)) % np.uint64(bits)
+
+
+def remember(x: np.ndarray) -> np.ndarray:
+    """The filter of the rows of `x`, as packed uint8."""
+    bits = np.zeros(8 * (len(x) * _BITS_PER_ROW // 8 + 64), bool)
+    bits[_positions(x, len(bits))] = True
+    return np.packbits(bits)
+
+
+def recall(packed: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """(n,) True for every row of `x` that was remembered, and for very few others."""
+    bits = np.unpackbits(packed).astype(bool)
+    return bits[_positions(x, len(bits))].all(1)

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from kram_cli.core.errors import KramError
-from kram_cli.core.rowhash import row_hashes
+from kram_cli.core.rowhash import recall, row_hashes
 from kram_cli.core.runtime import resolve_device
 from kram_cli.data.arrays import as_floats, as_rows
-from kram_cli.erasers import model_file, model_parts, training_rows
+from kram_cli.erasers import model_file
 from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.stages import Noise, Origin, Stage
 
@@ -133,7 +133,7 @@ class Eraser:
 
     def trained_on(self, x: np.ndarray) -> np.ndarray:
         """(n,) True for every training row, and for under 1 in 1,000 of the others."""
-        return training_rows.recall(self.seen, x)
+        return recall(self.seen, x)
 
     def check_width(self, width: int, source: str) -> None:
         if width != self.width:
@@ -165,8 +165,4 @@ class Eraser:
 
     @staticmethod
     def from_bytes(data: bytes, name: str) -> Eraser:
-        tensors, info = model_file.decode(data, name)
-        try:
-            return Eraser(info, *model_parts.assemble(tensors, info))
-        except model_parts.Invalid as error:
-            raise model_file.damaged(name, str(error)) from error
+        return Eraser(*model_file.read(data, name))

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from kram_cli.core.errors import KramError
 from kram_cli.data.concepts import Concept
+from kram_cli.erasers.problem import design_matrix
 
 _PROFILES: dict[str, Callable[[Tensor], Tensor]] = {
     "rbf": lambda r: r.square_().mul_(-0.5).exp_(),
@@ -36,7 +37,7 @@ class Kernel:
     categorical: bool
 
     def distances(self, rows: Tensor, others: Tensor) -> Tensor:
-        """1 between two classes; 1 - cos for cosine; otherwise in standard deviations."""
+        """Return 1 between two classes, 1 - cos for cosine, and otherwise standard deviations."""
         a, b = self.points[rows], self.points[others]
         if self.categorical:
             return (a != b.T).float()
@@ -46,13 +47,13 @@ class Kernel:
         return lengths.square() / 2 if self.name == "cosine" else lengths
 
     def between(self, rows: Tensor, others: Tensor) -> Tensor:
-        """(len(rows), len(others)), with 0 wherever either row has no label."""
+        """Return K as (len(rows), len(others)), with 0 wherever either row has no label."""
         values = _PROFILES[self.name](self.distances(rows, others).div_(self.bandwidth))
         values = functional.threshold(values, _FAINTEST, 0.0, inplace=True)
         return values.mul_(self.labelled[rows, None]).mul_(self.labelled[others])
 
     def matrix(self, rows: Tensor) -> Tensor:
-        """K of a batch, in which a row with no label is like itself alone."""
+        """Return K of a batch, in which a row with no label is like itself alone."""
         return self.between(rows, rows).fill_diagonal_(1)
 
 
@@ -92,12 +93,9 @@ def make_kernel(
 def _points(concept: Concept, kernel: str) -> np.ndarray:
     if concept.categorical:
         return concept.values[:, None]
-    labelled = concept.labelled
-    values = np.where(labelled[:, None], concept.values, 0)
     if kernel != "cosine":
-        deviations = values[labelled].std(0)
-        standard = (values - values[labelled].mean(0)) / np.where(deviations, deviations, 1)
-        return standard * labelled[:, None]
+        return design_matrix(concept).numpy()
+    values = np.nan_to_num(concept.values) * concept.labelled[:, None]
     if values.shape[1] == 1:
         raise KramError(
             f"The cosine kernel sees only the sign of the number {concept.name!r}. "

@@ -52,14 +52,14 @@ METHODS = {
     ),
     "kram-linear": Method("paper.fit_linear", {**_KERNEL, **_RATE, "lambda_": 1.0, "lr": 5e-3}),
     "leace": Method("projections.leace", {}),
-    "centre": Method("centre.fit", {}),
+    "centre": Method("simple.centre", {}),
     "inlp": Method("projections.inlp", _CLASSES),
     "rlace": Method("projections.rlace", {**_CLASSES, "rank": None, "epochs": 80}),
     "kce": Method(
         "projections.kce", {**_CLASSES, "rank": None, "epochs": None, "batch_size": 256, "lr": 4e-3}
     ),
     "farm": Method("paper.fit_farm", {**_CLASSES, **_RATE, "layers": 3, "lr": 8e-3}),
-    "random": Method("random.fit", {}),
+    "random": Method("simple.random", {}),
 }
 
 

@@ -1,20 +1,24 @@
-"""KRaM as published (Basu Roy Chowdhury et al., 2023), and FaRM, which came before it."""
+"""KRaM as published (Basu Roy Chowdhury et al., 2023), and FaRM, which came before it.
+
+Both maximise coding rates, in bits. Z is (n, d), c = d / (n eps^2), and * is the elementwise
+product. The gradients are in closed form, since autograd takes twice as long. A failed
+factorisation shows as a rate that is not finite.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from kram_cli.core.errors import KramError
-from kram_cli.erasers.binning import as_classes
 from kram_cli.erasers.kernels import Kernel, make_kernel
-from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.rates import Rate, kernelized_rate, per_class_rate, precision, rate
+from kram_cli.erasers.problem import Problem, as_classes
 from kram_cli.erasers.stages import Affine, Removal, Sphere, Stage
 from kram_cli.erasers.training import AdamW, Network, Schedule, send
 
@@ -22,6 +26,16 @@ _EPOCHS = 25
 _STEPS = (400, 1500)  # the fewest and the most, where no number of epochs is given
 _ADAM_LR = 3e-3  # at width 100. Adam moves a row by lr times its width, so it is scaled to match.
 _SGD_LR = 1e-3
+
+
+class Rate(NamedTuple):
+    bits: Tensor  # ()
+    gradient: Tensor  # (n, d) of the bits with respect to Z
+
+    def plus(self, other: "Rate", weight: float) -> "Rate":
+        return Rate(self.bits + weight * other.bits, self.gradient + weight * other.gradient)
+
+
 Map = Callable[[Tensor], Tensor]
 Goal = Callable[[Tensor, Tensor], Rate]  # of a normalised batch, and its rows' indexes on the CPU
 
@@ -39,7 +53,8 @@ class _Training:
 
     @property
     def schedule(self) -> Schedule:
-        rows = self.problem.labelled_rows()
+        labelled = np.any([concept.labelled for concept in self.problem.concepts], axis=0)
+        rows = torch.from_numpy(np.flatnonzero(labelled))
         steps = min(max(_EPOCHS * len(rows) // self.batch_size, _STEPS[0]), _STEPS[1])
         return Schedule.of(self.problem, rows, self.batch_size, self.epochs, steps)
 
@@ -183,3 +198,44 @@ def _off_centre(z: Tensor) -> Tensor:
     blind to two classes with opposite means, which is the very thing a linear map can remove.
     """
     return functional.pad(functional.normalize(z - z.mean(0)), (0, 1), value=1) / math.sqrt(2)
+
+
+def precision(z: Tensor, epsilon: float) -> float:
+    """Return c = d / (n eps^2)."""
+    return z.shape[1] / (len(z) * epsilon**2)
+
+
+def rate(z: Tensor, c: float) -> Rate:
+    """Return R(Z) = 1/2 log2 det(I + c Z Z^T), by the smaller of the n x n and d x d forms."""
+    tall = len(z) > z.shape[1]
+    bits, inverse = bits_and_inverse(c * (z.T @ z if tall else z @ z.T))
+    inverse.mul_(c / math.log(2))
+    return Rate(bits, z @ inverse if tall else inverse @ z)
+
+
+def kernelized_rate(z: Tensor, kernel: Tensor, c: float) -> Rate:
+    """Return R(Z|K) = 1/2 log2 det(I + c (Z Z^T) * K), whose gradient is c (M^-1 * K) Z / ln 2."""
+    bits, inverse = bits_and_inverse(c * (z @ z.T) * kernel)
+    return Rate(bits, inverse.mul_(kernel).mul_(c / math.log(2)) @ z)
+
+
+def per_class_rate(z: Tensor, codes: Tensor, epsilon: float) -> Rate:
+    """Return the sum over classes of n_c / n R(Z_c). `codes` is on the CPU, and -1 is no class."""
+    bits = z.new_zeros(())
+    gradient = torch.zeros_like(z)
+    for code in codes[codes >= 0].unique():
+        rows = send((codes == code).nonzero()[:, 0], z.device)
+        share = len(rows) / len(z)
+        part = rate(z[rows], precision(z[rows], epsilon))
+        bits += share * part.bits
+        gradient.index_add_(0, rows, part.gradient, alpha=share)
+    return Rate(bits, gradient)
+
+
+def bits_and_inverse(gram: Tensor) -> tuple[Tensor, Tensor]:
+    """Return 1/2 log2 det(I + gram) and (I + gram)^-1, from one Cholesky factor."""
+    identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    factor, failed = torch.linalg.cholesky_ex(gram + identity)
+    root = torch.linalg.solve_triangular(factor, identity, upper=False)
+    root.masked_fill_(failed > 0, math.nan)
+    return -root.diagonal().log2().sum(), root.T @ root

@@ -11,8 +11,7 @@ from torch.nn import functional
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.linalg import squared_distances
-from kram_cli.erasers.binning import as_classes
-from kram_cli.erasers.problem import Problem, design_matrix
+from kram_cli.erasers.problem import Problem, as_classes, design_matrix
 from kram_cli.erasers.stages import Removal, Stage
 from kram_cli.erasers.training import AdamW, Network, Schedule, send
 

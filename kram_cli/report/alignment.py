@@ -6,10 +6,8 @@ from rich.console import RenderableType
 
 from kram_cli.measure.neighbours import Alignment
 from kram_cli.measure.search import Interval, SearchResult
-from kram_cli.report.retrieval import retrieval_grid
-from kram_cli.report.search import search_grid
-from kram_cli.report.tables import Grid, figure, headline, span, table
-from kram_cli.report.terminal import plain
+from kram_cli.report.search import retrieval_grid, search_grid
+from kram_cli.report.terminal import Grid, figure, headline, plain, span, table
 
 _CLASSES_SHOWN = 6
 

@@ -8,10 +8,8 @@ from rich.console import RenderableType
 
 from kram_cli.core.wording import guessed
 from kram_cli.measure.fairness import GAPS
-from kram_cli.report.charts import GREY, PALETTE, Axis, Chart
-from kram_cli.report.page import render
-from kram_cli.report.tables import Grid, table
-from kram_cli.report.terminal import plain, suggestion
+from kram_cli.report.page import GREY, PALETTE, Axis, Chart, render
+from kram_cli.report.terminal import Grid, plain, suggestion, table
 
 _MAIN = {"leakage": "Leakage", "interval": "At most", "recall": "Recall", "task": "Task"}
 _MAIN |= {"judged_ndcg": "nDCG@10", "ndcg": "Match nDCG"}

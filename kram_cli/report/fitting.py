@@ -7,8 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from kram_cli.core.wording import accuracy, guessed
-from kram_cli.report.tables import figure, span, table
-from kram_cli.report.terminal import plain, suggestion
+from kram_cli.report.terminal import figure, plain, span, suggestion, table
 
 Figures = dict[str, Any]
 

@@ -7,8 +7,7 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 
 from kram_cli.core.wording import counted, listed
-from kram_cli.report.tables import span, table
-from kram_cli.report.terminal import plain
+from kram_cli.report.terminal import plain, span, table
 
 _MOST_COLUMNS = 12  # So many fit on one screen with the other facts.
 _VECTORS = """Its vectors are {embedding!r}, of width {width:,}, stored as {layout}.

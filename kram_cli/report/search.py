@@ -1,9 +1,10 @@
-"""A search's results before and after, as sentences and a table."""
+"""What searches find before and after, as sentences and tables, for `audit` and `align`."""
 
 from collections.abc import Iterator
 
+from kram_cli.measure.retrieval import Retrieval
 from kram_cli.measure.search import SearchResult
-from kram_cli.report.tables import Grid, figure, span
+from kram_cli.report.terminal import Grid, figure, span
 
 _CLASSES_SHOWN = 20
 _ROWS = {
@@ -44,3 +45,18 @@ def search_grid(result: SearchResult) -> Grid:
             rows.append((f"recall of {concept} {value}", *cells))
     headers = [title if title == "before" else f"{title} queries" for title in sides]
     return Grid((f"{result.queries:,} searches", *headers), rows)
+
+
+def retrieval_grid(found: Retrieval) -> Grid:
+    """Return the overall figures and those of the worst classes."""
+    sides = [found.before, found] if found.before else [found]
+    rows = [
+        ("first is a match", *(figure(side.hit) for side in sides), span(found.hit_interval)),
+        ("nDCG@10", *(figure(side.ndcg) for side in sides), span(found.interval)),
+    ]
+    classes = zip(*(side.classes for side in sides), strict=True)
+    for each in sorted(classes, key=lambda each: each[-1]["ndcg"])[:_CLASSES_SHOWN]:
+        title = f"  {each[0]['concept']} {each[0]['value']}"
+        rows.append((title, *(figure(side["ndcg"]) for side in each), span(each[-1]["interval"])))
+    titles = ("before", "after") if found.before else ("score",)
+    return Grid((f"{found.queries:,} queries", *titles, "95% interval"), rows)

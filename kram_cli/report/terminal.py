@@ -6,14 +6,18 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.segment import Segment, Segments
+from rich.table import Table
 from rich.text import Text
 
 from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.core.wording import shell_line
+
+_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -30,6 +34,43 @@ def suggestion(sentence: str, command: Sequence[object] = ()) -> RenderableType:
 def _command_line(command: Sequence[object]) -> Segments:
     """A segment, unlike text, is never wrapped."""
     return Segments([Segment(f"  {shell_line(command)}\n")])
+
+
+class Grid(NamedTuple):
+    """A table's text, for the terminal or the page."""
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+    """So many of the first columns are words, which wrap. The others are figures."""
+
+
+def figure(value: float | None) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "" if value is None else f"{round(value, 3) + 0.0:.3f}"
+
+
+def span(interval: Sequence[float]) -> str:
+    return f"{figure(interval[0])} to {figure(interval[1])}"
+
+
+def headline(verdict: str, sentence: str) -> Text:
+    """Return a command's first line. It stays one line, so that `head -1` gives all of it."""
+    label = verdict.upper(), _STYLES.get(verdict, "bold")
+    return Text.assemble(label, "  ", plain(sentence), no_wrap=True)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, header in enumerate(headers):
+        if index < labels:
+            result.add_column(plain(header), overflow="fold")
+        else:
+            result.add_column(plain(header), justify="right", no_wrap=True)
+    for row in rows:
+        result.add_row(*map(plain, row))
+    return result
 
 
 class _Console(Console):
@@ -79,10 +120,6 @@ class Terminal:
         for warning in warnings:
             self.warn(warning)
 
-    def command(self, line: str) -> None:
-        """Show a command line, unwrapped so that it can be copied."""
-        self._out.print(plain(f"\n$ {line}", "bold"), soft_wrap=True)
-
     def error(self, message: str, command: Sequence[str] = ()) -> None:
         self._err.print(Text("Error: ", "red") + plain(message), soft_wrap=True)
         if command:
@@ -96,14 +133,10 @@ class Terminal:
             return
         from rich import progress
 
-        with progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TimeElapsedColumn(),
-            console=self._err,
-            transient=True,
-            redirect_stdout=False,
-        ) as bar:
+        title = progress.TextColumn("{task.description}", markup=False)
+        columns = title, progress.BarColumn(), progress.TimeElapsedColumn()
+        bar = progress.Progress(*columns, console=self._err, transient=True, redirect_stdout=False)
+        with bar:
             task = bar.add_task("", total=1)
             yield lambda step, share: bar.update(
                 task, description=plain(step).plain, completed=min(share, 0.999)

@@ -7,10 +7,9 @@ from concept_erasure import LeaceEraser
 
 import kram_cli
 from kram_cli.core.errors import KramError
-from kram_cli.erasers.binning import as_classes
-from kram_cli.erasers.paper import near_identity
+from kram_cli.erasers.paper import near_identity, per_class_rate
+from kram_cli.erasers.problem import as_classes
 from kram_cli.erasers.projections import nystrom, onto_fantope
-from kram_cli.erasers.rates import per_class_rate
 from kram_cli.erasers.stages import Affine
 
 SHORT = {"epochs": 30, "batch_size": 128}

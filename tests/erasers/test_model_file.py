@@ -11,7 +11,7 @@ from safetensors import safe_open
 
 import kram_cli
 from kram_cli.core.errors import KramError
-from kram_cli.erasers import model_file, model_parts
+from kram_cli.erasers import model_file
 from kram_cli.erasers.methods import METHODS
 from kram_cli.erasers.stages import Affine, Blend, Shift, Stage
 
@@ -109,8 +109,8 @@ def test_no_tensor_is_trusted_because_its_checksum_matches(path):
         edits += [tensor + 1000, tensor - 1000] if name.endswith("owners") else []
         edits += [tensor * 0] if name == "profile.spread" else []
         for edited in (others, *(others | {name: edit} for edit in edits)):
-            with pytest.raises(model_parts.Invalid):
-                model_parts.assemble(edited, info)
+            with pytest.raises(ValueError):
+                model_file.assemble(edited, info)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from kram_cli.data.concepts import make_concept
 from kram_cli.erasers.kernels import make_kernel
-from kram_cli.erasers.paper import objective
-from kram_cli.erasers.rates import (
+from kram_cli.erasers.paper import (
     bits_and_inverse,
     kernelized_rate,
+    objective,
     per_class_rate,
     precision,
     rate,

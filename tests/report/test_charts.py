@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kram_cli.report.charts import Axis, Chart
+from kram_cli.report.page import Axis, Chart
 
 
 @pytest.mark.parametrize(

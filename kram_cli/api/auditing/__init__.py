@@ -1,1 +1,1 @@
-"""An audit is a list of checks. Each takes a `Subject` and gives sections of the report."""
+"""An audit: the job that the command and `kram_cli.audit` both run."""

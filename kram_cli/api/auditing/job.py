@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kram_cli.api.auditing import erasing
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_KNOWN, MAX_WATCHED
+from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.measure.geometry import rank
@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 
 RISK_LIMIT = 0.1
 _NEIGHBOURS = (1, 3, 10, 30, 100, 300, 1000)
+_FALSE_MATCHES = 1e-3
+"""A model's record of its training rows claims at most this share of other rows as well."""
+_SETTINGS_TRIED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +59,7 @@ def run_audit(rows: Dataset, request: AuditRequest) -> Audit:
     """Measure everything that the rows have columns for."""
     options = request.options
     if request.eraser:
-        rows, options = erasing.erased(rows, request.eraser, options)
+        rows, options = _erased(rows, request.eraser, options)
     _check(rows, request)
     rows = rows.with_records()
     criteria = replace(request.criteria, pooled=request.criteria.pooled or rows.groups_are_visible)
@@ -79,12 +82,13 @@ def run_audit(rows: Dataset, request: AuditRequest) -> Audit:
         erased = VectorSpace.of(rows.vectors)
         matches = retrieval(erased, rows.matches, rows.concepts, before=raw, seed=options.seed)
     if not request.brief and rows.original is not None and len(rows) > 1:
-        counts = [k for k in _NEIGHBOURS if k <= len(rows) / 2]
-        alignment = align(rows.original, rows.vectors, counts, seed=options.seed)
+        ks = [k for k in _NEIGHBOURS if k <= len(rows) / 2]
+        alignment = align(rows.original, rows.vectors, ks, seed=options.seed)
         ranks = {"before": rank(rows.original), "after": rank(rows.vectors)}
+    counts = [(each.get("training_rows") or 0, each.get("rows") or 0) for each in rows.provenance]
     return Audit(
         verdict=worst([c.verdict for c in concepts] + [r.verdict for r in risks if r.verdict]),
-        on_training_rows=erasing.is_on_training_rows(rows),
+        on_training_rows=rows.on_training_rows or any(_beyond_chance(*each) for each in counts),
         concepts=tuple(concepts),
         risks=tuple(risks),
         tasks=tuple(tasks),
@@ -163,3 +167,72 @@ def _search(rows: Dataset, request: AuditRequest) -> SearchResult | None:
     raw = VectorSpace.of(rows.original)
     search = Search(raw, queries, ids=rows.ids, concepts=rows.concepts, seed=request.options.seed)
     return search.of(VectorSpace.of(rows.vectors), eraser.transform if eraser else None)
+
+
+def erased_concepts(
+    eraser: Eraser | None, records: Sequence[dict[str, Any]], unlabelled: Sequence[str]
+) -> list[str]:
+    """Return the concepts of the model, or else of the file's records, as --concept spells them.
+
+    A concept that needs one of the `unlabelled` columns is left out.
+    """
+    concepts = eraser.info["concepts"] if eraser else []
+    for record in () if eraser else records:  # those of version 0.4 hold only names
+        names = [{"name": name, "kind": None, "columns": [name]} for name in record["concepts"]]
+        concepts += record["concept_details"] or names
+    kinds = {c["name"]: c["kind"] for c in concepts if {*c["columns"]}.isdisjoint(unlabelled)}
+    return [f"{name}:{kind}" if kind == "categorical" else name for name, kind in kinds.items()]
+
+
+def with_untested(rows: Dataset, unlabelled: Sequence[str]) -> Dataset:
+    """Name erased concepts that have no labels. Beside tested ones, they withhold a pass."""
+    untested = [f"{name!r} was erased, but is not tested: it has no column." for name in unlabelled]
+    doubts = (*rows.blocking_warnings, *(untested if rows.concepts else ()))
+    return replace(rows, warnings=(*rows.warnings, *untested), blocking_warnings=doubts)
+
+
+def training_rows(eraser: Eraser, name: str) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function that marks the rows which the model trained on."""
+
+    def trained_on(x: np.ndarray) -> np.ndarray:
+        eraser.check_width(x.shape[1], name)
+        # A vector that recurs, such as all zeros, is in every file and is no one's training row.
+        return eraser.trained_on(x) & ~splits.common(duplicates.identical(x))
+
+    return trained_on
+
+
+def _erased(rows: Dataset, eraser: Eraser, options: JudgeOptions) -> tuple[Dataset, JudgeOptions]:
+    """Return the rows erased by the model, and the options to judge them with."""
+    if rows.original is not None:
+        raise KramError(
+            "--model and --original cannot go together. Use --model when the rows are not yet "
+            "erased, and --original when they are."
+        )
+    doubts: tuple[str, ...] = ()
+    if _beyond_chance(rows.skipped_rows, rows.total_rows):
+        # What is left of the model's own file are the rows that chose among its settings.
+        options = replace(options, attempts=_SETTINGS_TRIED)
+        doubts = tuple(_lost_classes(rows, eraser))
+    return replace(
+        rows,
+        vectors=eraser.transform(rows.vectors, options.device),
+        original=rows.vectors,
+        warnings=(*rows.warnings, *doubts, *eraser.input_warnings(rows.vectors[:4000])),
+        blocking_warnings=(*rows.blocking_warnings, *doubts),
+    ), options
+
+
+def _beyond_chance(matches: int, rows: int) -> bool:
+    expected = _FALSE_MATCHES * rows
+    return matches > expected + 4 * expected**0.5 + 2
+
+
+def _lost_classes(rows: Dataset, eraser: Eraser) -> Iterator[str]:
+    known = {c["name"]: c["levels"] for c in eraser.info["concepts"] if c["kind"] == "categorical"}
+    for concept in rows.concepts:
+        if concept.categorical and (lost := {*known.get(concept.name, ())} - {*concept.levels}):
+            yield (
+                f"No row of class {min(lost)!r} of {concept.name!r} is left once the model's "
+                "training rows are set aside, so it cannot be audited. Add fresh rows of it."
+            )

@@ -76,8 +76,7 @@ def audit(
         >>> kram_cli.audit(x[:400], {"gender": gender[:400]}).verdict
         'fail'
     """
-    from kram_cli.api.auditing.erasing import training_rows
-    from kram_cli.api.auditing.job import AuditRequest, run_audit
+    from kram_cli.api.auditing.job import AuditRequest, run_audit, training_rows
     from kram_cli.measure.options import JudgeOptions
     from kram_cli.measure.risks.scoring import AttackOptions
 

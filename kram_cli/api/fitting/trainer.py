@@ -11,17 +11,16 @@ import torch
 from kram_cli import __version__
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_FIT_WIDTH
+from kram_cli.core.rowhash import remember
 from kram_cli.core.runtime import Progress, resolve_device
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
-from kram_cli.erasers import training_rows
-from kram_cli.erasers.binning import without_lone_labels
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.kernels import kernel_name
 from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS
 from kram_cli.erasers.model_file import FORMAT_VERSION
-from kram_cli.erasers.problem import Problem
+from kram_cli.erasers.problem import Problem, without_lone_labels
 from kram_cli.erasers.stages import Stage
 from kram_cli.erasers.training import diverged
 from kram_cli.measure.retrieval import check_matches
@@ -46,7 +45,7 @@ class Trainer:
     ) -> None:
         """The rows' projections on `also_erased` are erased as one more concept."""
         _check_options(train, settings)
-        self._seen = training_rows.remember(train.vectors)
+        self._seen = remember(train.vectors)
         self._rows = len(train)
         nonzero = np.count_nonzero(train.vectors, axis=1) > 0
         if nonzero.any() and not nonzero.all():  # An eraser leaves all-zero rows as they are.

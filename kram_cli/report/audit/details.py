@@ -1,23 +1,20 @@
 """Every figure of an audit, in sections of tables, for --verbose and for the page."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from kram_cli.core.wording import guessed
 from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.risks.assessment import Risk
 from kram_cli.measure.tasks import TaskResult
-from kram_cli.report.alignment import scores_grid
-from kram_cli.report.audit.summary import finding
-from kram_cli.report.retrieval import retrieval_grid
-from kram_cli.report.search import search_grid, search_sentences
-from kram_cli.report.tables import Grid, figure, span
+from kram_cli.report.terminal import Grid, figure, span
 
-if TYPE_CHECKING:
-    from kram_cli.report.audit.result import Audit
-
+_RISK_FINDINGS = {
+    "rows": "Someone who has the raw vectors can match {:.0%} of the rows to them.",
+    "words": "{:.0%} of a row's words can be recovered. Guessing gives {:.0%}.",
+    "people": "{:.0%} of the rows can be linked to the same person's others. Chance is {:.0%}.",
+}
 _MOST_SHOWN = 12
 _RISK = "A risk is how far an attack gets from guessing without the vectors, 0, to perfection, 1."
 _TASK = (
@@ -28,28 +25,33 @@ _TASK = (
 )
 
 Rows = Iterator[tuple[str, str]]
+Section = tuple[str, str, list[Grid]]
+"""A title, its text and its tables."""
 
 
-def sections(audit: Audit, *, with_words: bool) -> Iterator[tuple[str, str, list[Grid]]]:
-    """Yield each section's title, text and tables. Only `with_words` do they show any word."""
-    for concept in audit.concepts:
-        tables = [_compared("attacker", concept, _attackers), _compared("probe", concept, _probes)]
-        yield f"Leakage of {concept.name}", " ".join(_about_concept(concept)), tables
-    for risk in audit.risks:
-        tables = [_compared("attacker", risk, _attacks), *_evidence(risk, with_words)]
-        yield f"Risk to {risk.name}", " ".join([finding(risk), _RISK, *risk.findings]), tables
-    for task in audit.tasks:
-        yield f"The task {task.name}", _TASK, [_compared(task.metric, task, _scores)]
-    if audit.search:
-        yield "Search", " ".join(search_sentences(audit.search)), [search_grid(audit.search)]
-    if audit.retrieval:
-        text = "nDCG@10 is 1 when a row's matches come first, and 0 when none is in the top ten."
-        yield "Matches found", text, [retrieval_grid(audit.retrieval)]
-    if audit.alignment and audit.rank:
-        text = "The rows varied in {before:,} directions, and now in {after:,}.".format(
-            **audit.rank
-        )
-        yield "Nearest neighbours kept", text, [scores_grid(audit.alignment)]
+def finding(found: Leakage | Risk) -> str:
+    """Say in plain terms what an attacker achieved."""
+    is_measured = found.risk is not None if isinstance(found, Risk) else bool(found.probes)
+    if not is_measured:
+        return f"There are too few rows to test {found.name!r}."
+    if isinstance(found, Risk):
+        return _RISK_FINDINGS[found.name].format(found.attack, found.control)
+    before = found.before.leakage if found.before and found.before.probes else None
+    return guessed(found.name, found.probed_classes, found.leakage, before)
+
+
+def concept_section(concept: Leakage) -> Section:
+    tables = [_compared("attacker", concept, _attackers), _compared("probe", concept, _probes)]
+    return f"Leakage of {concept.name}", " ".join(_about_concept(concept)), tables
+
+
+def risk_section(risk: Risk, with_words: bool) -> Section:
+    tables = [_compared("attacker", risk, _attacks), *_evidence(risk, with_words)]
+    return f"Risk to {risk.name}", " ".join([finding(risk), _RISK, *risk.findings]), tables
+
+
+def task_section(task: TaskResult) -> Section:
+    return f"The task {task.name}", _TASK, [_compared(task.metric, task, _scores)]
 
 
 def _about_concept(concept: Leakage) -> Iterator[str]:

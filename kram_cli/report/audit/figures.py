@@ -7,7 +7,7 @@ from kram_cli.measure.fairness import bands
 from kram_cli.measure.neighbours import Alignment
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.views import Views
-from kram_cli.report.charts import GREY, PALETTE, Axis, Chart
+from kram_cli.report.page import GREY, PALETTE, Axis, Chart
 
 MEASURED, LIMIT, BOUND, *_, PROJECTED = PALETTE
 _RAMP = ("#440154", "#3b528b", "#21918c", "#5ec962", "#e3c800")
