@@ -30,6 +30,8 @@ class Problem:
     scale: float = field(default=1.0, kw_only=True)  # the RMS scale that the input had
     matches: np.ndarray | None = field(default=None, kw_only=True)
     """(n,) int64 codes, -1 for none. Rows with one code belong together, as translations do."""
+    spares_tasks: bool = field(default=False, kw_only=True)
+    """Whether to erase only the part of each concept that the preserved tasks do not explain."""
     notes: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """What the method did, which it adds here for the model file's `training`."""
 

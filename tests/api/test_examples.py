@@ -59,7 +59,7 @@ def test_examples_that_cannot_label_the_input_are_refused_with_the_cause(world):
     both[:, 0] = np.repeat(vectors[:20, 0], 2)
     for examples, cause in [
         ((vectors[:, :20], known), "width 20"),
-        ((vectors[:, ::-1], known), "another encoder"),
+        ((vectors + 2 * x[100:140, ::-1], known), "another encoder"),
         ((vectors / 10, known), "another encoder"),
         ((both, known), "no better than chance"),
         ((vectors[:6], {"kind": known["kind"][:6]}), "under 10"),

@@ -100,7 +100,7 @@ def test_a_limit_within_the_interval_exits_4_and_writes_nothing(kram, planted_fi
 
 
 def test_any_method_writes_only_on_a_pass_under_a_limit(kram, planted_file, tmp_path):
-    command = "fit", planted_file, "--method", "leace", "--max-leakage", 0.15, "--concept"
+    command = "fit", planted_file, "--method", "leace", "--max-leakage", 0.25, "--concept"
     assert "With --method leace" in kram(*command, "class", code=3).err
     assert not list(tmp_path.iterdir())
     assert kram(*command, "task", "--json").json["held_out"]["verdict"] == "pass"

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kram_cli.api.fitting.entanglement import revealed
 from kram_cli.api.fitting.held_out import HeldOutCheck
 from kram_cli.api.fitting.options import FitOptions
 from kram_cli.api.fitting.strength import STRENGTHS, UNMEASURED, Goal, StrengthSearch
@@ -43,6 +42,7 @@ def make_trainer(rows: Dataset, options: FitOptions, progress: Progress) -> Trai
         device=options.device,
         progress=progress,
         also_erased=options.also_erased,
+        spares_tasks=bool(options.allowed_by_tasks),
     )
 
 
@@ -55,12 +55,13 @@ def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions, rows:
     strength = max(search.choose() if search else UNMEASURED[1], options.least_strength)
     if not len(check.held):
         return Choice(trainer.at_strength(strength), [], search)
-    stops_early = {goal.concept.name for goal in (search.goals if search else ()) if goal.allowed}
     # The full panel of probes may find a leak that the search's quick ones did not.
     for retry in _retries(strength)[:-1] or [strength]:
         eraser = trainer.at_strength(retry)
         after = check.leakages(eraser, attempts=2)  # Some of these rows helped to choose.
-        if all(found.verdict != "fail" or found.name in stops_early for found in after):
+        if all(
+            found.verdict != "fail" or found.name in options.allowed_by_tasks for found in after
+        ):
             break
     return Choice(eraser, after, search)
 
@@ -80,7 +81,7 @@ def _trial_search(rows: Dataset, check: HeldOutCheck, options: FitOptions) -> St
     # The trial eraser has fewer rows and so leaks more. Its attacker gets fewer labels in return.
     labels = round(_attacker_labels(check) * (len(trial_rows) / len(check.train)) ** 1.5)
     judging = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
-    goals = _goals(measured, check.train, options)
+    goals = _goals(measured, options)
     return StrengthSearch(trial.at_strength, measured, goals, _AUDIT_MARGIN * share**0.5, judging)
 
 
@@ -90,7 +91,7 @@ def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> C
     Those rows also suggest where to start. Neighbouring strengths share their noise and so err
     together, and the intervals are widened for every strength that may be judged.
     """
-    goals = _goals(check.held, check.train, options)
+    goals = _goals(check.held, options)
     for goal in goals:
         if goal.allowed > goal.limit:
             raise GateFailed(
@@ -109,14 +110,12 @@ def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> C
     raise no_pass(after, "Even at the greatest strength")
 
 
-def _goals(measured: Dataset, train: Dataset, options: FitOptions) -> list[Goal]:
-    goals = []
-    for concept, whole in zip(measured.concepts, train.concepts, strict=True):
-        parts = zip(options.criteria.with_parts(concept), (whole, *whole.parts), strict=True)
-        for (part, limit), known in parts:
-            allowed = max((revealed(task, known) for task in train.tasks), default=0.0)
-            goals.append(Goal(part, limit, allowed if allowed > limit else 0.0))
-    return goals
+def _goals(rows: Dataset, options: FitOptions) -> list[Goal]:
+    return [
+        Goal(part, limit, options.allowed_by_tasks.get(part.name, 0.0))
+        for concept in rows.concepts
+        for part, limit in options.criteria.with_parts(concept)
+    ]
 
 
 def _attacker_labels(check: HeldOutCheck) -> int:

@@ -2,14 +2,27 @@
 
 import numpy as np
 
+from kram_cli.core.criteria import Criteria
 from kram_cli.data.concepts import Concept
+from kram_cli.data.dataset import Dataset
 from kram_cli.data.splits import factorize
 
 _FEWEST_ROWS = 40
 _DECILES = np.arange(1, 10) / 10
 
 
-def revealed(task: Concept, concept: Concept) -> float:
+def allowed_by_tasks(rows: Dataset, criteria: Criteria) -> dict[str, float]:
+    """Return the leakage that the tasks give each concept, where that is over its limit."""
+    allowed = {}
+    for concept in rows.concepts:
+        for part, limit in criteria.with_parts(concept):
+            leakage = max((_revealed(task, part) for task in rows.tasks), default=0.0)
+            if leakage > limit:
+                allowed[part.name] = leakage
+    return allowed
+
+
+def _revealed(task: Concept, concept: Concept) -> float:
     """Return the concept's leakage to a lookup table on the task's labels.
 
     The table is learnt on the even rows and scored on the odd ones.

@@ -8,6 +8,7 @@ import numpy as np
 from kram_cli.api.fitting import choosing, warnings
 from kram_cli.api.fitting.certification import Certifier, with_cell_sizes
 from kram_cli.api.fitting.choosing import Choice
+from kram_cli.api.fitting.entanglement import allowed_by_tasks
 from kram_cli.api.fitting.examples import label_from_examples
 from kram_cli.api.fitting.held_out import HeldOutCheck
 from kram_cli.api.fitting.options import FitOptions
@@ -35,6 +36,9 @@ def fit_eraser(
     info: dict[str, Any] = {}
     if examples is not None:
         rows, options, info["examples"] = label_from_examples(rows, examples, options)
+    if allowed := allowed_by_tasks(rows, options.criteria):
+        options = replace(options, allowed_by_tasks=allowed)
+        info["allowed_by_tasks"] = allowed
     has_bound = METHODS[options.method].has_bound
     rows = rows.with_records(always_together=has_bound)
     is_held = rows.held_out(options.holdout, options.seed)
@@ -61,7 +65,7 @@ def fit_eraser(
     _check_recall(figures, options)
     info["held_out"] = figures
     if options.chooses_strength:
-        info |= prices.of_strengths(trainer, choice)
+        info["strengths"] = prices.of_strengths(trainer, choice)
     found = [*warnings.about_rows(train), *untested]
     if not has_bound:
         found += warnings.about_collapse(eraser, train.vectors)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kram_cli.core.criteria import Criteria
@@ -32,6 +32,8 @@ class FitOptions:
     also_erased: np.ndarray | None = None
     """With examples, (d, k) directions along which the concepts may also lie."""
     least_strength: float = 0.0
+    allowed_by_tasks: Mapping[str, float] = field(default_factory=dict)
+    """By concept, the leakage under which erasing would lose a preserved task."""
 
     @staticmethod
     def of(

@@ -42,8 +42,8 @@ class Prices:
         erased = VectorSpace.of(eraser.transform(self.rows.vectors, self.options.device))
         return plain_data(self._search.of(erased, eraser.transform if erased_queries else None))
 
-    def of_strengths(self, trainer: Trainer, choice: Choice) -> dict[str, Any]:
-        """Return the metadata that a model gains when `fit` has chosen its strength."""
+    def of_strengths(self, trainer: Trainer, choice: Choice) -> list[dict[str, Any]]:
+        """Return the leakage and the recall of the chosen strength, and of a few others."""
         chosen = choice.eraser.info["settings"]["strength"]
         stronger = round(min(max(chosen + _STRONGER, 1.3), STRONGEST), 2)
         strengths = []
@@ -60,6 +60,4 @@ class Prices:
                     "worst_class": found["worst_class"],
                 }
             )
-        goals = choice.search.goals if choice.search else ()
-        allowed = {goal.concept.name: goal.allowed for goal in goals if goal.allowed}
-        return {"strengths": strengths, "allowed_by_tasks": allowed}
+        return strengths

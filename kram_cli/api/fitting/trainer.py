@@ -42,6 +42,7 @@ class Trainer:
         device: str,
         progress: Progress,
         also_erased: np.ndarray | None = None,
+        spares_tasks: bool = False,
     ) -> None:
         """The rows' projections on `also_erased` are erased as one more concept."""
         _check_options(train, settings)
@@ -73,6 +74,7 @@ class Trainer:
             progress=progress,
             scale=float(self._statistics.scale),
             matches=train.matches,
+            spares_tasks=spares_tasks,
         )
 
     def eraser(self) -> Eraser:

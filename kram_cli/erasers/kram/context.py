@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from kram_cli.core.linalg import ridge
 from kram_cli.erasers.kram.matches import Matches
 from kram_cli.erasers.kram.predictor import Predictor, fit_predictor
 from kram_cli.erasers.kram.targets import Target, as_classes, make_target
@@ -71,10 +72,12 @@ class Context:
             if predictor.validation_r2 > _READABLE_CODES:
                 targets.append(target)
                 predictors.append(predictor)
-        tasks = [
-            fit_predictor(problem, make_target(problem, task, "auto", None), checked).predictions
-            for task in problem.preserve
-        ]
+        wanted = [make_target(problem, task, "auto", None) for task in problem.preserve]
+        tasks = [fit_predictor(problem, task, checked).predictions for task in wanted]
+        if problem.spares_tasks:
+            spared = torch.cat([task.values for task in wanted], 1)
+            targets = [replace(t, values=_unexplained(t.values, spared)) for t in targets]
+            predictors = [_apart_from(predictor, spared) for predictor in predictors]
         return Context(
             problem=problem,
             settings=settings,
@@ -110,6 +113,18 @@ class Context:
         blocks = (each.split(size) for each in (z, self.problem.x, self.assignments))
         for block, x, assignments in zip(*blocks, strict=True):
             block.copy_(stage(block, Origin(x, torch.empty(0), [assignments])))
+
+
+def _unexplained(values: Tensor, tasks: Tensor) -> Tensor:
+    """Return the values less what the centred (n, t) labels of the tasks explain of them."""
+    return values - tasks @ ridge(tasks, values)
+
+
+def _apart_from(predictor: Predictor, tasks: Tensor) -> Predictor:
+    """Make the classes differ only as they do among the rows that agree in every task."""
+    members = _unexplained(predictor.members, tasks).clamp_min(0)
+    predictions = _unexplained(predictor.predictions, tasks)
+    return replace(predictor, members=members, predictions=predictions)
 
 
 def _sphere(problem: Problem) -> Sphere | None:

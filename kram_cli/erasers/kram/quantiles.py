@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from kram_cli.core.linalg import gram, principal_axes
-from kram_cli.erasers.kram.context import Classes, Context
+from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.kram.transport import AXES
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Quantiles, Stage
