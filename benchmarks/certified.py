@@ -20,10 +20,10 @@ import sets
 from sklearn.cluster import KMeans
 
 from kram_cli.api.fitting.certification import Certifier
+from kram_cli.api.fitting.options import FitOptions
 from kram_cli.api.fitting.trainer import Trainer
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.limits import FEWEST_IN_A_CELL
-from kram_cli.core.runtime import no_progress
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.measure.judging import judge
@@ -87,7 +87,7 @@ def rows_of(data_set: sets.DataSet, limit: float) -> list[list[str]]:
     held = rows.held_out(0.5, 0)
     train = rows.take(~held)
     settings = resolve_settings("certified", {})
-    trainer = Trainer(train, "certified", settings, seed=0, device="cpu", progress=no_progress)
+    trainer = Trainer(train, FitOptions("certified", settings))
     encoders = {"`certified`": trainer.at_cells}
     if train.concepts[0].categorical:
         cluster = partial(KMeans(32, n_init=1, random_state=0).fit_predict, train.vectors)

@@ -16,9 +16,9 @@ import sets
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
+from kram_cli.api.fitting.options import FitOptions
 from kram_cli.api.fitting.trainer import Trainer
 from kram_cli.core.criteria import Criteria
-from kram_cli.core.runtime import no_progress
 from kram_cli.data.concepts import Concept, make_concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
@@ -92,7 +92,7 @@ def figures(method: str, sample: Dataset, test: np.ndarray, device: str) -> dict
     if method != "original":
         train = Dataset(z[~test], (concept.take(~test),))
         settings = resolve_settings(method, {"strength": STRENGTHS.get(method)})
-        trainer = Trainer(train, method, settings, seed=0, device=device, progress=no_progress)
+        trainer = Trainer(train, FitOptions(method, settings, device=device))
         z = trainer.eraser().transform(z, device)
     row, tested = {}, concept.take(test)
     for letter, each in (*(("y", task) for task in sample.tasks), ("a", concept)):

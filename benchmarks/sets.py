@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kram_cli.api.fitting.options import FitOptions
 from kram_cli.api.fitting.trainer import Trainer
-from kram_cli.core.runtime import no_progress
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.io import load_dataset
@@ -37,7 +37,7 @@ def trainer(
     """Return a trainer with seed 0 and no task to preserve. `without` is for the ablation."""
     chosen = resolve_settings(method, settings) | ({"without": without} if without else {})
     train = replace(train, tasks=())
-    return Trainer(train, method, chosen, seed=0, device="cpu", progress=no_progress)
+    return Trainer(train, FitOptions(method, chosen))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from kram_cli.api.fitting.certification import Certifier
 from kram_cli.api.fitting.held_out import HeldOutCheck
-from kram_cli.api.fitting.options import GATE_HOLDOUT
+from kram_cli.api.fitting.options import GATE_HOLDOUT, FitOptions
 from kram_cli.api.fitting.trainer import Trainer
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.errors import KramError
@@ -97,7 +97,7 @@ class Comparer:
         if "match" not in METHODS[method].supports:
             train = replace(train, groups=train.together, matches=None)
         settings = resolve_settings(method, {})
-        return Trainer(train, method, settings, seed=seed, device=self.device, progress=no_progress)
+        return Trainer(train, FitOptions(method, settings, seed=seed, device=self.device))
 
     def _run(self, method: str, strength: float | None, seed: int, attempts: int) -> Result:
         started = time.perf_counter()

@@ -13,7 +13,8 @@ from kram_cli.core.wording import shell_line
 
 _FOLDER = Path("kram-demo")
 _ROWS = 8_000
-_WIDTH = 8
+_WIDTH = 16
+_TOPICS = ("food", "health", "money", "music", "sport", "travel")
 _FILES = ("people.parquet", "new.parquet", "people.kram", "clean.parquet")
 _EXIT_CODE_OF_STEP = {
     "audit people.parquet --concept gender": ExitCode.GATE_FAILED,
@@ -72,12 +73,15 @@ def demo(
 
 
 def _people(seed: int) -> Any:
-    """Return an Arrow table in which gender shifts the vectors along one direction."""
+    """Return an Arrow table whose vectors cluster by topic, and show gender in one direction."""
     import numpy as np
     import pyarrow as pa
 
     rng = np.random.default_rng(seed)
     gender = rng.choice(["female", "male"], 2 * _ROWS)
+    topic = rng.integers(len(_TOPICS), size=len(gender))
     x = rng.standard_normal((len(gender), _WIDTH), np.float32)
+    x[:, 1:] += rng.standard_normal((len(_TOPICS), _WIDTH - 1), np.float32)[topic]
     x[:, 0] = 0.2 * x[:, 0] + np.where(gender == "female", 0.6, -0.6)
-    return pa.table({"id": range(len(x)), "gender": gender, "embedding": list(x)})
+    labels = {"id": range(len(x)), "gender": gender, "topic": np.array(_TOPICS)[topic]}
+    return pa.table(labels | {"embedding": list(x)})

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from kram_cli.api.fitting import choosing, strength
-from kram_cli.api.fitting.curve import LeakageCurve, Measured
-from kram_cli.api.fitting.strength import UNMEASURED, Goal, StrengthSearch
+from kram_cli.api.fitting.strength import UNMEASURED, Goal, LeakageCurve, Measured, StrengthSearch
 from kram_cli.core.errors import GateFailed, GateUndecided
 from kram_cli.data.concepts import make_concept
 from kram_cli.measure.options import JudgeOptions

@@ -62,7 +62,9 @@ def test_a_buyer_confirms_the_bound_without_the_model(kram):
     (found,) = kram("audit", "z.parquet", "--concept", "a", *gate).json["concepts"]
     assert found["leakage"] < held["bound"] and found["projected"]["interval"][1] == found["bound"]
     assert (
-        kram("audit", "new.parquet", "--concept", "a", "--json", code=3).json["concepts"][0]["bound"]
+        kram("audit", "new.parquet", "--concept", "a", "--json", code=3).json["concepts"][0][
+            "bound"
+        ]
         is None
     )
 

@@ -7,7 +7,7 @@ import torch
 from kram_cli.core.linalg import power
 from kram_cli.core.rowhash import row_hashes, word_stream
 from kram_cli.data.concepts import make_concept
-from kram_cli.erasers.kram import linear, losses, quantiles, transport
+from kram_cli.erasers.kram import linear, network, quantiles, transport
 from kram_cli.erasers.kram.context import Classes
 from kram_cli.erasers.kram.targets import as_classes, ranked
 from kram_cli.erasers.stages import Origin, hashed_normals
@@ -20,8 +20,8 @@ def normal(*shape, seed=0):
 def test_the_rate_gap_is_zero_only_for_an_independent_concept():
     z = normal(500, 5)
     independent, nonlinear = normal(500, 1, seed=1), (z[:, :1] * z[:, 1:2]).sign()
-    assert abs(losses.rate_gap(z, independent - independent.mean())) < 0.05
-    assert losses.rate_gap(z, nonlinear - nonlinear.mean()) > 0.3
+    assert abs(network.rate_gap(z, independent - independent.mean())) < 0.05
+    assert network.rate_gap(z, nonlinear - nonlinear.mean()) > 0.3
 
 
 def moved_by_quantiles(values, members):
@@ -65,7 +65,7 @@ def test_marginal_dependence_sees_one_coordinates_spread():
 
     def mean(columns):
         rng = torch.Generator().manual_seed(0)
-        return np.mean([losses.marginal_dependence(columns, y, rng) for _ in range(20)])
+        return np.mean([network.marginal_dependence(columns, y, rng) for _ in range(20)])
 
     assert abs(mean(columns)) < 0.002 < 0.02 < mean(columns * (y > 0))
 

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import normalize
 
 from kram_cli.erasers.input_statistics import InputStatistics
-from kram_cli.erasers.kram import losses, method
+from kram_cli.erasers.kram import method, network
 from kram_cli.erasers.kram.matches import Matches
 from kram_cli.erasers.stages import Origin
 
@@ -114,4 +114,4 @@ def test_rows_of_one_set_are_not_each_others_rivals():
     sets = torch.tensor([0, 0, 1])
     z = torch.eye(2)[sets.repeat(2)]
     floor = (4 * np.log(3) + 2 * np.log(1)) / 6  # a row shares its choice among its own set
-    assert losses.info_nce(z, sets, 0.01) == pytest.approx(floor, abs=1e-4)
+    assert network.info_nce(z, sets, 0.01) == pytest.approx(floor, abs=1e-4)

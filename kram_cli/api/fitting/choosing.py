@@ -8,7 +8,6 @@ from kram_cli.api.fitting.options import FitOptions
 from kram_cli.api.fitting.strength import STRENGTHS, UNMEASURED, Goal, StrengthSearch
 from kram_cli.api.fitting.trainer import Trainer
 from kram_cli.core.errors import GateFailed, GateUndecided, KramError
-from kram_cli.core.runtime import Progress
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import STRONGEST
@@ -33,19 +32,6 @@ class Choice(NamedTuple):
     """It is None if the labels were too few to try one."""
 
 
-def make_trainer(rows: Dataset, options: FitOptions, progress: Progress) -> Trainer:
-    return Trainer(
-        rows,
-        options.method,
-        options.settings,
-        seed=options.seed,
-        device=options.device,
-        progress=progress,
-        also_erased=options.also_erased,
-        spares_tasks=bool(options.allowed_by_tasks),
-    )
-
-
 def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions, rows: Dataset) -> Choice:
     """Choose with a trial eraser that leaves out more of the rows than the final one does.
 
@@ -53,15 +39,17 @@ def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions, rows:
     """
     search = _trial_search(rows, check, options)
     strength = max(search.choose() if search else UNMEASURED[1], options.least_strength)
+    labels = min(check.input_labels(index) for index in range(len(rows.concepts)))
+    if labels < rows.vectors.shape[1]:  # The eraser then misses much, and so does the measurement.
+        strength = max(strength, UNMEASURED[1])
     if not len(check.held):
         return Choice(trainer.at_strength(strength), [], search)
     # The full panel of probes may find a leak that the search's quick ones did not.
     for retry in _retries(strength)[:-1] or [strength]:
         eraser = trainer.at_strength(retry)
         after = check.leakages(eraser, attempts=2)  # Some of these rows helped to choose.
-        if all(
-            found.verdict != "fail" or found.name in options.allowed_by_tasks for found in after
-        ):
+        failed = {found.name for found in after if found.verdict == "fail"}
+        if failed <= set(options.allowed_by_tasks):
             break
     return Choice(eraser, after, search)
 
@@ -75,7 +63,7 @@ def _trial_search(rows: Dataset, check: HeldOutCheck, options: FitOptions) -> St
         kept = trial_rows.held_out(_MOST_TRIAL_ROWS / len(trial_rows), options.seed)
         trial_rows = trial_rows.take(kept)
     try:
-        trial = make_trainer(trial_rows, options, check.progress)
+        trial = Trainer(trial_rows, options, check.progress)
     except KramError:  # These rows have too few labels, or no two that match.
         return None
     # The trial eraser has fewer rows and so leaks more. Its attacker gets fewer labels in return.
@@ -101,7 +89,9 @@ def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> C
             )
     labels = _attacker_labels(check)
     judging = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
-    search = StrengthSearch(trainer.at_strength, check.held, goals, _GATE_MARGIN, judging, True)
+    search = StrengthSearch(
+        trainer.at_strength, check.held, goals, _GATE_MARGIN, judging, must_pass=True
+    )
     for strength in _retries(search.choose()):
         eraser = trainer.at_strength(strength)
         after = check.leakages(eraser, attempts=len(_RETRIES))

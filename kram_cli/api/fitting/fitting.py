@@ -30,9 +30,9 @@ def fit_eraser(
 ) -> tuple[Eraser, list[str]]:
     """Return the eraser, with its figures in its `info`, and any warnings for the user."""
     options.criteria.check(rows.concepts, rows.groups is not None)
-    for doubt in (*rows.blocking_warnings, *(examples.blocking_warnings if examples else ())):
+    if doubts := rows.blocking_warnings + (examples.blocking_warnings if examples else ()):
         error = GateUndecided if options.gated else KramError
-        raise error(f"{doubt} No model was written.")
+        raise error(f"{doubts[0]} No model was written.")
     info: dict[str, Any] = {}
     if examples is not None:
         rows, options, info["examples"] = label_from_examples(rows, examples, options)
@@ -47,13 +47,12 @@ def fit_eraser(
     if untested and (options.gated or has_bound):
         raise GateUndecided(f"{untested[0]} No model was written.")
 
-    seed, device = options.seed, options.device
-    trainer = choosing.make_trainer(train, options, progress)
-    check = HeldOutCheck(train, held, options.criteria, seed, device, progress)
+    trainer = Trainer(train, options, progress)
+    check = HeldOutCheck(train, held, options.criteria, options.seed, options.device, progress)
     choice = _choose(trainer, check, options, rows, is_held)
     eraser = trainer.finished(choice.eraser)
     if has_bound:
-        eraser = with_cell_sizes(eraser, train, device)
+        eraser = with_cell_sizes(eraser, train, options.device)
 
     progress("Measuring what is kept", 0)
     prices = Prices(rows, options)
@@ -92,7 +91,7 @@ def _choose(
     certifier = Certifier(trainer.at_cells, rows, held, check.criteria, check.seed, check.device)
     cells = options.settings["cells"]
     found = certifier.fixed(cells) if cells else certifier.most()
-    measured = check.of_cells(found.eraser, found.bounds)
+    measured = check.leakages(found.eraser, bounds=found.bounds)
     exposed = any(each.is_exposed for each in measured)
     if options.gated and (exposed or certifier.over_limit(found.bounds)):
         raise certifier.failure(found, measured, _advice(options, rows))

@@ -71,10 +71,6 @@ class HeldOutCheck:
             found.append(judge(z, self.held, concept, self.criteria, options, bounds=bounds))
         return found
 
-    def of_cells(self, eraser: Eraser, bounds: dict[str, Bound]) -> list[Leakage]:
-        """Judge the output of the certified method, whose verdict rests on its bounds."""
-        return self.leakages(eraser, bounds=bounds)
-
     def retrieval(self, z: np.ndarray, before: bool = True) -> Retrieval | None:
         held = self.held
         if held.matches is None or not has_partner(held.matches).any():

@@ -22,9 +22,9 @@ GATE_HOLDOUT = 0.5
 class FitOptions:
     method: str
     settings: dict[str, Any]
-    holdout: float
-    criteria: Criteria
-    gated: bool
+    holdout: float = 0.0
+    criteria: Criteria = field(default_factory=Criteria)
+    gated: bool = False
     """Whether a model is written only if it meets the criteria."""
     min_recall: float | None = None
     seed: int = 0

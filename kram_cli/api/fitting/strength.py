@@ -1,22 +1,74 @@
-"""Choosing the gentlest strength whose leakage is under the limit."""
+"""Choosing the gentlest strength whose leakage is under the limit, from a few noisy measurements.
 
-from collections.abc import Callable, Sequence
+Let noise leave a share exp(-u) of each row's variance. The leakage then falls about as
+`height * exp(-slope * u - bend * u**2)`. One measurement near the limit is too noisy to choose by.
+Those at gentler strengths are larger against their errors, so a curve through all chooses better.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from kram_cli.api.fitting.curve import LeakageCurve, Measured
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.erasers.methods import STRONGEST, WHOLE_WAY
+from kram_cli.erasers.methods import NOISE_POWER, STRONGEST, WHOLE_WAY
 from kram_cli.measure.judging import estimate_leakage
 from kram_cli.measure.options import JudgeOptions
 
+_HEIGHTS = np.geomspace(0.03, 2, 100)[:, None, None] - 0.03
+"""These are equally likely beforehand, which favours small heights."""
+_SLOPES = np.linspace(0, 3.5, 29)[:, None]
+_BENDS = np.linspace(0, 1.2, 9)
+_USUAL_SLOPE = 0.9
+_SLOPE_SPREAD = 0.7
+_USUAL_BEND = 0.35
+_BEND_SPREAD = 0.25
+"""An R^2 is a square, so it is expected to bend twice as much."""
+_SHARED_ERROR = 0.5
+"""The correlation of two measurements' errors, which come from the same rows."""
+_MISFIT = 0.15
+"""How far the true curve may stray from this form, as a share of the leakage."""
+
+
+class Measured(NamedTuple):
+    leakage: float
+    error: float
+
+
+class LeakageCurve:
+    """The posterior over heights, slopes and bends, given measurements at some strengths."""
+
+    def __init__(self, measured: Mapping[float, Measured], is_r2: bool) -> None:
+        leakages, errors = np.transpose(list(measured.values()))
+        covariance = _SHARED_ERROR * np.outer(errors, errors)
+        covariance += np.diag((1 - _SHARED_ERROR) * errors**2 + (_MISFIT * leakages) ** 2 + 1e-6)
+        misses = np.stack([_candidates(strength) for strength in measured], -1) - leakages
+        squares = (misses @ np.linalg.inv(covariance) * misses).sum(-1)
+        squares += ((_SLOPES - _USUAL_SLOPE) / _SLOPE_SPREAD) ** 2
+        squares += ((_BENDS / (2 if is_r2 else 1) - _USUAL_BEND) / _BEND_SPREAD) ** 2
+        weights = np.exp((squares.min() - squares) / 2)
+        self._weights = weights / weights.sum()
+
+    def at(self, strength: float) -> Measured:
+        """Return the expected leakage at a strength, and its standard deviation."""
+        leakages = _candidates(strength)
+        mean = (self._weights * leakages).sum()
+        variance = (self._weights * (leakages - mean) ** 2).sum()
+        return Measured(float(mean), float(np.sqrt(variance)))
+
+
+def _candidates(strength: float) -> np.ndarray:
+    """Return the leakage that each height, slope and bend gives at this strength."""
+    u = -np.log(np.cos(np.pi / 4 * min(strength, strength**NOISE_POWER)) ** 2)
+    return np.minimum(_HEIGHTS * np.exp(-_SLOPES * u - _BENDS * u**2), 1)
+
+
 STRENGTHS = tuple(step / 20 for step in range(round(20 * WHOLE_WAY), round(20 * STRONGEST) + 1))
 """The strengths to choose from. The gentlest of them removes the whole linear trace."""
-UNMEASURED = (1.0, 1.35)
+UNMEASURED = (1.0, 1.4)
 """The range in which the strength stays, when the labels are too few to measure a leak."""
 _CONFIRMABLE = 0.6
 """If an audit would need a leakage under this share of the limit, it has too few rows."""
@@ -62,7 +114,9 @@ class StrengthSearch:
     def expected(self, strength: float) -> dict[str, float]:
         """Return the leakage of each concept that could be measured, by its name."""
         return {
-            goal.concept.name: _curve(goal.concept, points).at(strength).leakage
+            goal.concept.name: LeakageCurve(points, not goal.concept.categorical)
+            .at(strength)
+            .leakage
             for goal, points in zip(self.goals, self.measured, strict=True)
             if points
         }
@@ -84,7 +138,7 @@ class StrengthSearch:
     def _gentlest_for(self, goal: Goal, points: dict[float, Measured]) -> float:
         if not points:
             return UNMEASURED[1]
-        curve = _curve(goal.concept, points)
+        curve = LeakageCurve(points, not goal.concept.categorical)
         error = points[max(points)].error
 
         def gentlest_under(aim: float, doubt: float) -> float:
@@ -102,7 +156,3 @@ class StrengthSearch:
         if error > max(goal.limit, goal.allowed) / 2:
             return float(np.clip(strength, *UNMEASURED))
         return strength
-
-
-def _curve(concept: Concept, points: dict[float, Measured]) -> LeakageCurve:
-    return LeakageCurve(points, is_r2=not concept.categorical)

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from kram_cli import __version__
+from kram_cli.api.fitting.options import FitOptions
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_FIT_WIDTH
 from kram_cli.core.rowhash import remember
-from kram_cli.core.runtime import Progress, resolve_device
+from kram_cli.core.runtime import Progress, no_progress, resolve_device
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
@@ -32,20 +33,8 @@ _DRIFT_ROWS = 4000
 class Trainer:
     """Trains one method on one set of rows, preserving their `tasks` and using their `matches`."""
 
-    def __init__(
-        self,
-        train: Dataset,
-        method: str,
-        settings: dict[str, Any],
-        *,
-        seed: int,
-        device: str,
-        progress: Progress,
-        also_erased: np.ndarray | None = None,
-        spares_tasks: bool = False,
-    ) -> None:
-        """The rows' projections on `also_erased` are erased as one more concept."""
-        _check_options(train, settings)
+    def __init__(self, train: Dataset, options: FitOptions, progress: Progress = no_progress):
+        _check_options(train, options.settings)
         self._seen = remember(train.vectors)
         self._rows = len(train)
         nonzero = np.count_nonzero(train.vectors, axis=1) > 0
@@ -55,26 +44,26 @@ class Trainer:
             _check_labels(concept)
         self._statistics = InputStatistics.of(train.vectors)
         self._train = train
-        self._method = method
-        self._settings = settings
-        self._seed = seed
+        self._method = options.method
+        self._settings = options.settings
+        self._seed = options.seed
         concepts = [without_lone_labels(each, train.records) for each in train.concepts]
-        if also_erased is not None:
-            scores = np.float64(train.vectors @ also_erased)
+        if options.also_erased is not None:
+            scores = (train.vectors @ options.also_erased).astype(np.float64)
             concepts.append(Concept("scores", "vector", scores, ("",) * scores.shape[1], ()))
-        where = resolve_device(device)
+        where = resolve_device(options.device)
         self._problem = Problem(
             x=self._statistics.standardise(train.vectors).to(where),
             zero=(-self._statistics.mean / self._statistics.scale).to(where),
             concepts=tuple(concepts),
-            generator=torch.Generator().manual_seed(seed),
+            generator=torch.Generator().manual_seed(options.seed),
             records=train.records,
             preserve=tuple(without_lone_labels(each, train.records) for each in train.tasks),
             groups=train.together,
             progress=progress,
             scale=float(self._statistics.scale),
             matches=train.matches,
-            spares_tasks=spares_tasks,
+            spares_tasks=bool(options.allowed_by_tasks),
         )
 
     def eraser(self) -> Eraser:
