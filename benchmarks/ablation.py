@@ -23,8 +23,7 @@ from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.kram import method
 from kram_cli.measure.judging import judge
 from kram_cli.measure.options import JudgeOptions
-from kram_cli.measure.retrieval import retrieval
-from kram_cli.measure.search import Search
+from kram_cli.measure.search import Search, retrieval
 from kram_cli.measure.space import VectorSpace
 
 MATCH_PARTS = ("regress_on_matches", "weigh_directions", "match")

@@ -101,7 +101,7 @@ def rows_of(data_set: sets.DataSet, limit: float) -> list[list[str]]:
         kept = align(fresh.vectors[:NEIGHBOUR_ROWS], z[:NEIGHBOUR_ROWS]).scores[0].score
         bound = found.bounds[rows.concepts[0].name].leakage
         figures = [f"{value:.3f}" for value in (bound, attack.leakage, kept)]
-        task = [measure_task(z, each, (), groups=fresh.groups).score for each in fresh.tasks]
+        task = [measure_task(z, fresh, each, JudgeOptions()).score for each in fresh.tasks]
         cells = str(len(np.unique(z, axis=0)))
         table.append([data_set.name, name, cells, *figures, f"{task[0]:.3f}" if task else ""])
         print(*table[-1], file=sys.stderr, flush=True)

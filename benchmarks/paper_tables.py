@@ -24,10 +24,10 @@ from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.methods import resolve_settings
 from kram_cli.io import load_dataset
 from kram_cli.measure.fairness import demographic_parity, generalised_parity
-from kram_cli.measure.geometry import rank
 from kram_cli.measure.judging import judge
 from kram_cli.measure.neighbours import align
 from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.views import rank
 
 METHODS = (
     "original",

@@ -82,7 +82,7 @@ def main():
                 found.append(measure_leakage(np.float32(x), make_concept("a", labels), setting))
         each = [(f.leakage, f.question.leakage, f.question.allowed) for f in found]
         counts = (
-            sum(f.is_exposed or f.is_diluted for f in found),
+            sum(f.is_exposed or any(e.kind == "diluted" for e in f.findings) for f in found),
             sum(f.verdict == "pass" for f in found),
         )
         means = [f"{mean:.2f}" for mean in np.mean(each, 0)]

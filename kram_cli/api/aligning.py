@@ -99,8 +99,7 @@ def align_spaces(
 ) -> Alignment:
     """Compare neighbours, search results and matches. `rows` has the paired rows' labels."""
     from kram_cli.measure import neighbours
-    from kram_cli.measure.retrieval import retrieval
-    from kram_cli.measure.search import Search, affordable_queries
+    from kram_cli.measure.search import Search, affordable_queries, retrieval
 
     min_score, min_recall = floors
     wanted = (model, min_recall, searches.vectors, searches.qrels)

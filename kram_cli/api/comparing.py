@@ -22,7 +22,8 @@ from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS, resolve_settings
 from kram_cli.measure.bound import Bound
 from kram_cli.measure.fairness import GAPS
 from kram_cli.measure.neighbours import align
-from kram_cli.measure.plain_data import plain_data
+from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.results import plain_data
 from kram_cli.measure.search import Queries, Search
 from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.tasks import measure_task
@@ -133,6 +134,8 @@ class Comparer:
             points.append(found.at(criteria.attacker_labels or labels))
         passed = all(found.verdict == "pass" for found in judged)
         expected = all(p.leakage <= found.limit for p, found in zip(points, judged, strict=True))
+        # A part, one question or pooled rows may fail, although the estimate is low.
+        doubted = self.rows.blocking_warnings or any(found.verdict == "fail" for found in judged)
         worst = int(np.argmax([point.leakage for point in points]))
         concept = self.rows.concepts[worst]
         return {
@@ -141,7 +144,7 @@ class Comparer:
             "leakage": points[worst].leakage,
             "interval": points[worst].interval,
             "projected": plain_data(judged[worst].at(check.most_labels(worst))),
-            "under_limit": passed if stated else expected and not self.rows.blocking_warnings,
+            "under_limit": passed if stated else expected and not doubted,
         }
 
     def _cost(self, eraser: Eraser | None) -> Result:
@@ -163,9 +166,7 @@ class Comparer:
             result |= {"retrieval": matches, "ndcg": matches.ndcg, "hit": matches.hit}
         if self.task:
             task = self.task.take(self._is_held)
-            scored = measure_task(
-                z, task, held.concepts, groups=held.together, seed=self.seed, device=self.device
-            )
+            scored = measure_task(z, held, task, JudgeOptions(self.seed, self.device))
             result["task"] = scored.score
             for gap in GAPS:
                 gaps = {getattr(each, gap) for each in scored.fairness} - {None}

@@ -90,7 +90,7 @@ class CrossValidation:
 
     def batches(self) -> list[np.ndarray]:
         """Return the folds' indexes, in batches that are small enough to share their matrices."""
-        size = max(_TESTED_AT_ONCE * FOLDS // np.count_nonzero(self.folds >= 0), 1)
+        size = max(_TESTED_AT_ONCE * FOLDS // int((self.folds >= 0).sum()), 1)
         return np.split(np.arange(FOLDS), range(size, FOLDS, size))
 
     def fold(self, index: int) -> Fold:

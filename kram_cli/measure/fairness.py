@@ -8,9 +8,8 @@ from scipy.special import ndtri
 
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
-from kram_cli.measure.search import mean_interval
 from kram_cli.measure.targets import mid_ranks
-from kram_cli.measure.verdict import TAIL, Interval, unit_interval
+from kram_cli.measure.verdict import TAIL, Interval, mean_interval, unit_interval
 
 GAPS = {"dp": "DP", "tpr_gap": "TPR gap", "fpr_gap": "FPR gap", "gdp": "GDP"}
 """The title of each of the figures of `Fairness`."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kram_cli.measure.cross_validation import FEWEST_UNITS
+from kram_cli.core.wording import listed
 from kram_cli.measure.results import Finding, Leakage
 from kram_cli.measure.scores import Scores
 from kram_cli.measure.targets import Numbers
@@ -13,19 +13,10 @@ from kram_cli.measure.verdict import FOLDS
 _TELLING = 0.05
 
 
-def too_few(result: Leakage, units: int) -> Finding:
-    counted = f"{result.labelled_rows:,} labelled rows"
-    if units < result.labelled_rows:
-        counted += f", which count as {units:,} once groups and identical vectors are joined"
-    varied = f"two classes with {FOLDS} or more each" if result.classes else "values that vary"
-    needs = f"A probe needs {FEWEST_UNITS} independent rows, and {varied}"
-    return Finding("too-few-rows", f"{needs}. There are {counted}.", blocks_pass=True)
-
-
 def about_figures(result: Leakage) -> Iterator[Finding]:
     """Yield the reasons to withhold a pass that the concept's own figure does not show."""
     main, limit = result.main_classes, result.limit
-    if main and result.is_diluted:
+    if main and main.leakage > limit and main.interval[0] > 0:  # and more than luck would give
         message = (
             f"Among the main classes, {main.name}, the leakage is {main.leakage:.2f}, which the "
             "other classes dilute. If those stand for no answer, name them with --missing."
@@ -73,11 +64,10 @@ def about_probes(scores: Scores) -> Iterator[Finding]:
 
 def about_rows(rare: Sequence[str], lookup: float) -> Iterator[Finding]:
     if rare:
-        listed = ", ".join(map(repr, rare[:5])) + (f" and {len(rare) - 5} more" if rare[5:] else "")
         message = (
             f"These classes have under {FOLDS} independent rows each, which is too few to probe: "
-            f"{listed}. The upper bound assumes that they can be recovered. Merge them with other "
-            "classes, label more rows, or leave them out with --missing."
+            f"{listed(rare, most=6)}. The upper bound assumes that they can be recovered. Merge "
+            "them with other classes, label more rows, or leave them out with --missing."
         )
         yield Finding("rare-classes", message)
     if lookup > _TELLING:

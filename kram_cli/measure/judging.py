@@ -1,9 +1,15 @@
-"""One concept's leakage and verdict, as `audit`, `fit` and `compare` all measure it."""
+"""One concept's leakage and verdict, as `audit`, `fit` and `compare` all measure it.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+Some attackers know more than one row: which rows share a group, or which subgroup a row is in. Each
+is an audit of other rows or features, with the main audit's predictions as one more feature.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from kram_cli.core.criteria import Criteria
 from kram_cli.data import splits
@@ -11,24 +17,22 @@ from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.measure.bound import Bound
 from kram_cli.measure.cross_validation import CrossValidation
+from kram_cli.measure.hidden_leaks import main_classes
 from kram_cli.measure.leakage import FURTHER, Setting, measure_leakage, run_probes
-from kram_cli.measure.learning_curve import LearningCurve
-from kram_cli.measure.main_classes import main_classes
 from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.projection import LearningCurve
 from kram_cli.measure.results import Finding, Leakage, Point, Pooled, Subgroup
-from kram_cli.measure.side_knowledge import pooled_leakage, subgroups
-from kram_cli.measure.verdict import worst
+from kram_cli.measure.verdict import decide, worst
+from kram_cli.measure.views import Views
 
 _ROWS_PER_CODE = 20
 _MOST_CODES = 250
+NO_VALUE = "(no value)"
+_NOT_AVERAGED = ("diluted", "exposed-class", "probe-failed")
+"""These findings withhold a pass from pooled rows, however few of the rows they are about."""
 
 
-@dataclass(frozen=True)
-class QuickEstimate:
-    """A leakage with its standard error, at the labels at hand and projected to more."""
-
-    leakage: float
-    error: float
+class QuickEstimate(NamedTuple):
     projected: float
     projected_error: float
 
@@ -36,7 +40,7 @@ class QuickEstimate:
 def estimate_leakage(
     z: np.ndarray, rows: Dataset, concept: Concept, options: JudgeOptions
 ) -> QuickEstimate | None:
-    """Estimate what `judge` would find. Return None if the labelled rows are too few.
+    """Estimate what `judge` would find with the attacker's labels, or None for too few rows.
 
     This scores the blend of the cheap probes, so no lucky probe raises it, and it may be negative.
     """
@@ -51,11 +55,9 @@ def estimate_leakage(
     main = main_classes(scores, by_size_only=True)
     if main and main.leakage > max(signal, 0):
         signal, error = main.leakage, (main.interval[1] - main.leakage) / 1.645
-    figures = []
-    for count in (labels, options.attacker_labels or labels):
-        low, middle, high = (curve.expected(signal + each, count) for each in (-error, 0, error))
-        figures += [middle, (high - low) / 2]
-    return QuickEstimate(*figures)
+    count = options.attacker_labels or labels
+    low, middle, high = (curve.expected(signal + each, count) for each in (-error, 0, error))
+    return QuickEstimate(middle, (high - low) / 2)
 
 
 def judge(
@@ -108,7 +110,7 @@ def _with_side_knowledge(
 ) -> Leakage:
     """Measure single rows, and then groups and subgroups. `pooling` makes groups count."""
     found = measure_leakage(z, concept, setting)
-    if not found.blend:
+    if not found.probes:
         return found
     if rows.groups is not None and (pooling or setting.options.effort != "quick"):
         options = setting.options if pooling else replace(setting.options, effort="quick")
@@ -148,3 +150,84 @@ def _counting(found: Leakage, kind: str, who: str, other: Leakage | Pooled | Sub
     message = f"For {who}, the leakage {outcome}: it is from {low:.2f} to {high:.2f}."
     reason = Finding(kind, message, blocks_pass=True)
     return replace(found, verdict=verdict, findings=(*found.findings, reason))
+
+
+def pooled_leakage(
+    found: Leakage, x: np.ndarray, concept: Concept, groups: np.ndarray, setting: Setting
+) -> Pooled:
+    """Return the leakage to an attacker who pools the rows of each group.
+
+    A group with one label is read from its mean and from how far its rows lie apart. Any other is
+    read from its rows less their mean. Lone rows leak as before.
+    """
+    groups = splits.factorize(groups)
+    hints = np.nan_to_num(found.predictions)
+    sizes, rows = np.bincount(groups), np.flatnonzero(concept.labelled)
+    averaging = csr_array((np.float32(1 / sizes[groups]), (groups, np.arange(len(x)))))
+    means, mean_hints = averaging @ x, averaging @ hints
+    leader = np.full(len(sizes), -1)
+    leader[groups[rows]] = rows
+    values = concept.values.reshape(len(x), -1)
+    varied = np.isin(groups, groups[rows][(values[rows] != values[leader[groups[rows]]]).any(1)])
+    alike, unlike = rows[~varied[rows] & (sizes[groups[rows]] > 1)], rows[varied[rows]]
+    parts = [(len(rows) - len(alike) - len(unlike), found)]
+    if len(some := np.unique(groups[alike])):
+        scaled = Views(x).scaled
+        variances = (averaging @ (scaled - (averaging @ scaled)[groups]) ** 2)[some]
+        spreads = np.sqrt(variances * (sizes / (sizes - 1).clip(1)).astype(np.float32)[some, None])
+        side = {
+            "single-rows": mean_hints[some],
+            "spread": np.linalg.norm(spreads, axis=1, keepdims=True),
+            "spread-by-coordinate": spreads,
+        }
+        within = replace(_for_part(setting, found, len(some)), side=side)
+        parts.append((len(alike), measure_leakage(means[some], concept.take(leader[some]), within)))
+    if len(own := groups[unlike]):
+        side = {"single-rows": np.hstack([hints[unlike], mean_hints[own]])}
+        within = replace(_for_part(setting, found, len(unlike)), side=side, groups=own)
+        residuals = x[unlike] - means[own]
+        parts.append((len(unlike), measure_leakage(residuals, concept.take(unlike), within)))
+
+    def overall(projected: bool) -> list[float]:
+        """Weigh each part's figures by its rows. Pooling can only help the attacker."""
+        points = [part.at(part.attacker_labels if projected else 0) for _, part in parts]
+        figures = np.array([(point.leakage, *point.interval) for point in points])
+        mean = np.average(figures, 0, [size for size, _ in parts])
+        return list(np.maximum(mean, figures[0]).tolist())
+
+    leakage, low, high = overall(projected=False)
+    judged = overall(setting.by_interval)
+    blocked = overall(projected=True)[0] > found.limit
+    blocked |= any(each.kind in _NOT_AVERAGED for _, part in parts for each in part.findings)
+    verdict = worst([found.verdict, decide((judged[1], judged[2]), found.limit, blocked)])
+    return Pooled(int((leader >= 0).sum()), leakage, (low, high), verdict)
+
+
+def subgroups(
+    found: Leakage, x: np.ndarray, concept: Concept, columns: Sequence[Concept], setting: Setting
+) -> Iterator[Subgroup]:
+    """Probe within each value of the columns, where the concept may be written in another way."""
+    count = sum(len(column.levels) for column in columns)
+    for column in columns:
+        for code in np.unique(column.values[concept.labelled]):
+            rows = np.flatnonzero((column.values == code) & concept.labelled)
+            value, labels = (*column.levels, NO_VALUE)[code], concept.take(rows)
+            if (labels.values == labels.values[0]).all():
+                yield Subgroup(column.name, value, len(rows), None, None, None)
+                continue
+            within = replace(
+                _for_part(setting, found, len(rows)),
+                groups=None if setting.groups is None else setting.groups[rows],
+                records=None if setting.records is None else setting.records[rows],
+                side={"all-rows": np.nan_to_num(found.predictions[rows])},
+                subgroups=count,
+            )
+            each = measure_leakage(x[rows], labels, within)
+            yield Subgroup(column.name, value, len(rows), each.leakage, each.interval, each.verdict)
+
+
+def _for_part(setting: Setting, found: Leakage, rows: int) -> Setting:
+    """Return the setting for so many of the labelled rows, with the attacker's share of labels."""
+    labels = found.attacker_labels * rows // found.labelled_rows
+    options = replace(setting.options, attacker_labels=labels, every_class=False)
+    return Setting(setting.limit, options, setting.by_interval)

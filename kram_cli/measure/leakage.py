@@ -11,14 +11,12 @@ from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
 from kram_cli.measure import findings, probes, verdict
 from kram_cli.measure.bound import ROWS_PER_VALUE, Bound, leakage_bound
-from kram_cli.measure.cross_validation import CrossValidation
-from kram_cli.measure.learning_curve import LearningCurve
-from kram_cli.measure.main_classes import main_classes
+from kram_cli.measure.cross_validation import FEWEST_UNITS, CrossValidation
+from kram_cli.measure.hidden_leaks import main_classes, worst_question
 from kram_cli.measure.options import JudgeOptions
-from kram_cli.measure.question import worst_question
-from kram_cli.measure.results import Blend, Leakage, Point, Reading
+from kram_cli.measure.projection import LearningCurve, linear_upper_bound
+from kram_cli.measure.results import Finding, Leakage, Point, Reading
 from kram_cli.measure.scores import THINNINGS, Scores, Trial
-from kram_cli.measure.shift import linear_upper_bound
 from kram_cli.measure.verdict import FOLDS
 
 FURTHER = 10
@@ -138,7 +136,12 @@ def _unmeasured(x: np.ndarray, concept: Concept, units: np.ndarray, setting: Set
 def _with_too_few_rows(result: Leakage, units: int) -> Leakage:
     rows = verdict.ROWS_FOR_A_LIMIT / max(result.limit, 0.005) ** (2 if result.classes else 1)
     rows = max(rows, 2 * result.labelled_rows, 2 * FOLDS * result.probed_classes)
-    finding = findings.too_few(result, units)
+    counted = f"{result.labelled_rows:,} labelled rows"
+    if units < result.labelled_rows:
+        counted += f", which count as {units:,} once groups and identical vectors are joined"
+    varied = f"two classes with {FOLDS} or more each" if result.classes else "values that vary"
+    needs = f"A probe needs {FEWEST_UNITS} independent rows, and {varied}"
+    finding = Finding("too-few-rows", f"{needs}. There are {counted}.", blocks_pass=True)
     return replace(result, rows_needed=verdict.round_up(rows), findings=(finding,))
 
 
@@ -183,6 +186,8 @@ def _with_figures(
     for thinning, estimate in zip(THINNINGS, scores.thinned, strict=False):
         reading = scores.reading("", estimate)
         fewer.append(Point(labels // thinning, reading.leakage, reading.interval))
+    predictions = np.full((result.rows, scores.blend.shape[1]), np.nan, np.float32)
+    predictions[scores.cv.rows[scores.tested.rows]] = scores.blend
     further = result.attacker_labels if result.attacker_labels > labels else FURTHER * labels
     return replace(
         result,
@@ -198,7 +203,7 @@ def _with_figures(
         curve=(*reversed(fewer), curve.measured),
         projected=curve.at(further),
         growth=curve.at,
-        blend=Blend(scores.cv.rows[scores.tested.rows], scores.blend),
+        predictions=predictions,
     )
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_NEIGHBOURS
-from kram_cli.measure.plain_data import plain_data
-from kram_cli.measure.retrieval import Retrieval
-from kram_cli.measure.search import Interval, SearchResult, reaches, share_interval
+from kram_cli.measure.results import plain_data
+from kram_cli.measure.search import Retrieval, SearchResult
 from kram_cli.measure.space import VectorSpace
+from kram_cli.measure.verdict import Interval, Verdict, reaches, share_interval, worst
 
 ALL_ROWS_UP_TO = 10_000
 SAMPLED_QUERIES = 2_000
@@ -67,31 +67,23 @@ class Alignment:
         return self.queries < self.rows
 
     @property
-    def floors(self) -> list[tuple[str, str]]:
+    def floors(self) -> list[tuple[Verdict, str]]:
         """The verdict on each floor, and a sentence about it. Only a sample is inconclusive."""
-        figures = [
-            (f"A_{s.k}", s.score, s.interval, self.sampled, self.min_score) for s in self.scores
-        ]
-        if search := self.search:
-            raw = search.raw_queries
-            figures.append(
-                ("Recall", raw.recall, raw.recall_interval, search.sampled, self.min_recall)
-            )
         found = []
-        for name, value, interval, sampled, floor in figures:
-            if floor is not None:
-                verdict = reaches(interval if sampled else (value, value), floor)
-                found.append(
-                    (verdict, f"{name} must be at least {floor:g}, and {_OUTCOMES[verdict]}.")
-                )
+        for each in self.scores:
+            interval = each.interval if self.sampled else (each.score, each.score)
+            found += _against_floor(f"A_{each.k}", interval, self.min_score)
+        if self.search:
+            raw = self.search.raw_queries
+            interval = raw.recall_interval if self.search.sampled else (raw.recall, raw.recall)
+            found += _against_floor("Recall", interval, self.min_recall)
         if found and self.warnings:
             found.append(("inconclusive", "A doubt about the rows withholds a pass."))
         return found
 
     @property
-    def verdict(self) -> str | None:
-        verdicts = (verdict for verdict, _ in self.floors)
-        return max(verdicts, key=["pass", "inconclusive", "fail"].index, default=None)
+    def verdict(self) -> Verdict | None:
+        return worst([verdict for verdict, _ in self.floors]) if self.floors else None
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `kram align --json` prints."""
@@ -99,6 +91,13 @@ class Alignment:
         data["alignment"] = data.pop("scores")
         floors = {key: data.pop(key) for key in ("min_score", "min_recall")}
         return data | floors | {"verdict": self.verdict} if self.verdict else data
+
+
+def _against_floor(name: str, interval: Interval, floor: float | None) -> list[tuple[Verdict, str]]:
+    if floor is None:
+        return []
+    verdict = reaches(interval, floor)
+    return [(verdict, f"{name} must be at least {floor:g}, and {_OUTCOMES[verdict]}.")]
 
 
 def resolve_k(k: int | str, rows: int) -> int:
@@ -149,15 +148,11 @@ def align(
         Score(k, float(each.mean()), share_interval(each), chance=k / (n - 1))
         for k, each in zip(counts, kept, strict=True)
     ]
-    changed = [
-        ChangedRow(
-            int((sides[0].pairs == chosen[i]).argmax()),
-            None if ids is None else ids[chosen[i]],
-            float(kept[0, i]),
-        )
-        for i in kept[0].argsort(kind="stable")[:_CHANGED_ROWS]
-        if kept[0, i] < 1
-    ]
+    changed = []
+    for index in kept[0].argsort(kind="stable")[: min(_CHANGED_ROWS, (kept[0] < 1).sum())]:
+        row = int((sides[0].pairs == chosen[index]).argmax())
+        name = None if ids is None else ids[chosen[index]]
+        changed.append(ChangedRow(row, name, float(kept[0, index])))
     return Alignment(n, metric, len(chosen), tuple(scores), tuple(changed))
 
 

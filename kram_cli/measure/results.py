@@ -1,10 +1,10 @@
-"""What an audit finds about one concept."""
+"""What an audit finds about one concept, and any result as JSON holds it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
 
 import numpy as np
 
@@ -79,13 +79,6 @@ class Finding:
     blocks_pass: bool = False
 
 
-class Blend(NamedTuple):
-    """The probes' joint (rows, outputs) predictions, each from a fold that left its row out."""
-
-    rows: np.ndarray
-    predictions: np.ndarray
-
-
 @dataclass(frozen=True)
 class Leakage:
     """How much of one concept the probes recover: 0 at chance, 1 at perfect recovery."""
@@ -127,18 +120,24 @@ class Leakage:
     before: Leakage | None = None
     """The same rows before erasure, where they were given."""
     growth: Callable[[int], Point] | None = field(default=None, compare=False, repr=False)
-    blend: Blend | None = field(default=None, compare=False, repr=False)
+    predictions: np.ndarray = field(default_factory=lambda: np.empty(0), compare=False, repr=False)
+    """The blend's prediction for each row, by a fold that left it out. An untested row has NaN."""
 
     def at(self, labels: int) -> Point:
-        """The leakage to an attacker with so many labels."""
+        """Return the leakage to an attacker with so many labels."""
         return self.growth(labels) if self.growth else Point(labels, self.leakage, self.interval)
 
     @property
     def is_exposed(self) -> bool:
         return bool(self.question and self.question.exposed)
 
-    @property
-    def is_diluted(self) -> bool:
-        """Whether the main classes leak more than the limit, and more than luck would give."""
-        main = self.main_classes
-        return bool(main and main.leakage > self.limit and main.interval[0] > 0)
+
+def plain_data(value: Any) -> Any:
+    """Return a result as JSON, without fields kept out of `repr` or a `before` that is None."""
+    if is_dataclass(value):
+        value = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
+    if isinstance(value, dict):
+        return {k: plain_data(v) for k, v in value.items() if k != "before" or v is not None}
+    if isinstance(value, (tuple, list)):
+        return list(map(plain_data, value))
+    return value.item() if isinstance(value, np.generic) else value

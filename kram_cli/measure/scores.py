@@ -1,7 +1,5 @@
 """A panel of probes run on some folds, and the figures that follow from its predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

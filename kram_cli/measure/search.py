@@ -1,23 +1,25 @@
-"""What becomes of a search's top ten results, by cosine, when the stored vectors are changed."""
+"""What a search by cosine finds: its old top ten results, and each row's matches."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from kram_cli.core.errors import KramError
 from kram_cli.data.concepts import Concept
 from kram_cli.measure.space import Hits, VectorSpace
+from kram_cli.measure.verdict import Interval, mean_interval, share_interval
 
 DEPTH = 10
 _RERANKED = 100
 _FEWEST_RESULTS = 30
 """A class with fewer of the old results has too noisy a recall to be called the worst."""
 
-Interval = tuple[float, float]
 Qrels = Mapping[str, Mapping[str, float]]
 """For a query's id, the grade of each judged row's id."""
+_MATCH_QUERIES = 3000
+_FEWEST_QUERIES = 20  # for a class's matches to be listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,10 +112,8 @@ class Search:
                 "Give queries from the same encoder."
             )
         self._before = self._top(raw, self.vectors, DEPTH)
-        figures = self._figures(self._before)
-        self.untouched = replace(
-            figures, recall_interval=(1, 1), worst_class=None, ndcg_change=None
-        )
+        same = self._figures(self._before)
+        self.untouched = replace(same, recall_interval=(1, 1), worst_class=None, ndcg_change=None)
 
     def of(
         self, changed: VectorSpace, erase: Callable[[np.ndarray], np.ndarray] | None = None
@@ -140,11 +140,11 @@ class Search:
         for concept in self._concepts:
             codes = concept.values[old]
             for code in np.unique(codes[codes >= 0]):
-                each = ClassRecall(
-                    concept.name, concept.levels[code], float(kept[codes == code].mean())
-                )
-                by_class.setdefault(each.concept, {})[each.value] = each.recall
-                reliable += [each] if (codes == code).sum() >= _FEWEST_RESULTS else []
+                value = concept.levels[code]
+                recall = float(kept[codes == code].mean())
+                by_class.setdefault(concept.name, {})[value] = recall
+                if (codes == code).sum() >= _FEWEST_RESULTS:
+                    reliable.append(ClassRecall(concept.name, value, recall))
         figures = Figures(
             recall=float(kept.mean()),
             recall_interval=share_interval(kept.mean(1)),
@@ -201,27 +201,66 @@ def _skew(classes: np.ndarray, found: np.ndarray) -> float | None:
     return float(np.log(ratios.max(1)).mean()) if len(codes) else None
 
 
-def mean_interval(values: np.ndarray, clusters: np.ndarray | None = None) -> Interval:
-    """Return a 95% interval for a mean. Values with one code in `clusters` are one draw.
-
-    The interval is never empty, since a sample may miss a rare kind of query altogether.
-    """
-    mean = float(values.mean())
-    clusters = np.arange(len(values)) if clusters is None else clusters
-    count = len(np.unique(clusters))
-    freedom = max(count - 1, 1)
-    variance = np.square(np.bincount(clusters, values - mean)).sum() * count / freedom
-    margin = float(max(stdtrit(freedom, 0.975) * variance**0.5 / len(values), 3 / count))
-    return mean - margin, mean + margin
-
-
-def share_interval(values: np.ndarray, clusters: np.ndarray | None = None) -> Interval:
-    low, high = mean_interval(values, clusters)
-    return max(low, 0.0), min(high, 1.0)
+@dataclass(frozen=True)
+class Retrieval:
+    queries: int
+    hit: float
+    """The share of queries whose nearest row is a match."""
+    ndcg: float
+    interval: Interval
+    hit_interval: Interval
+    classes: tuple[dict[str, Any], ...]
+    """For each class, its `concept` and `value`, and the figures above for its queries."""
+    before: "Retrieval | None" = None
 
 
-def reaches(interval: Interval, floor: float) -> str:
-    """Return the verdict on a figure that must be at least `floor`."""
-    if interval[1] < floor:
-        return "fail"
-    return "pass" if interval[0] >= floor else "inconclusive"
+def has_partner(matches: np.ndarray) -> np.ndarray:
+    """Return True for rows that share their code, other than -1, with another."""
+    return (matches >= 0) & (np.bincount(matches + 1)[matches + 1] > 1)
+
+
+def check_matches(matches: np.ndarray) -> None:
+    if not has_partner(matches).any():
+        raise KramError(
+            "No two of these rows share a --match value. Name a column that is equal for rows "
+            "which belong together, such as the id of the text that was translated."
+        )
+
+
+def retrieval(
+    side: VectorSpace,
+    matches: np.ndarray,
+    concepts: Sequence[Concept] = (),
+    *,
+    before: VectorSpace | None = None,
+    queries: int | None = None,
+    seed: int = 0,
+) -> Retrieval:
+    """Search for matches. `matches` and `concepts` are in the order of the pair numbers."""
+    check_matches(matches)
+    asking = np.random.default_rng(seed).permutation(np.flatnonzero(has_partner(matches)))
+    chosen = np.sort(asking[: queries or _MATCH_QUERIES])
+    wanted = matches[chosen]
+    depth = min(DEPTH, len(matches) - 1)
+    right = matches[side.neighbours(chosen, depth, "cosine")] == wanted[:, None]
+    scores = ndcg(right, np.arange(1, depth + 1) < np.bincount(matches + 1)[wanted + 1, None])
+
+    def figures(rows: np.ndarray) -> dict[str, Any]:
+        return {
+            "queries": int(rows.sum()),
+            "hit": float(right[rows, 0].mean()),
+            "ndcg": float(scores[rows].mean()),
+            "interval": share_interval(scores[rows], wanted[rows]),
+            "hit_interval": share_interval(right[rows, 0], wanted[rows]),
+        }
+
+    classes = tuple(
+        {"concept": concept.name, "value": value, **figures(own)}
+        for concept in concepts
+        for code, value in enumerate(concept.levels if concept.categorical else ())
+        if (own := concept.values[chosen] == code).sum() >= _FEWEST_QUERIES
+    )
+    found = Retrieval(**figures(wanted >= 0), classes=classes)
+    if before is None:
+        return found
+    return replace(found, before=retrieval(before, matches, concepts, queries=queries, seed=seed))

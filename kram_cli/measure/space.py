@@ -44,9 +44,8 @@ class VectorSpace:
 
     @staticmethod
     def of(x: np.ndarray) -> "VectorSpace":
-        return VectorSpace(
-            lambda: np.array_split(x, 1 + x.size // _BLOCK_VALUES), np.arange(len(x))
-        )
+        blocks = np.array_split(x, 1 + x.size // _BLOCK_VALUES)
+        return VectorSpace(lambda: blocks, np.arange(len(x)))
 
     def __len__(self) -> int:
         return int((self.pairs >= 0).sum())

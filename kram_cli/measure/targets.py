@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from kram_cli.data.concepts import Concept
 from kram_cli.measure.probes.fold import Examples
 from kram_cli.measure.verdict import Estimate
+from kram_cli.measure.views import standardised
 
 BINS = 8
 _ASPECTS = ("order", "spread", "pattern", "pattern")
@@ -139,10 +140,10 @@ class Numbers:
 
     def estimate(self, predicted: np.ndarray, tested: Tested) -> Estimate:
         """Return each column's correlation as its signal, with errors by the delta method."""
-        truth = _standardised(self.values[tested.rows])
+        truth = standardised(self.values[tested.rows])
         guess = np.empty_like(truth)
         for fold in np.unique(tested.folds):  # each model's scale was set on a few other rows
-            guess[tested.folds == fold] = _standardised(predicted[tested.folds == fold])
+            guess[tested.folds == fold] = standardised(predicted[tested.folds == fold])
         r = (truth * guess).mean(0)
         variance = tested.variance((truth * guess - r * (truth**2 + guess**2) / 2) / len(truth))
         # The sample's own figure is too small when a few rows make most of the variance.
@@ -151,11 +152,6 @@ class Numbers:
 
 
 Target = Classes | Numbers
-
-
-def _standardised(columns: np.ndarray) -> np.ndarray:
-    centred = columns - columns.mean(0, dtype=np.float64)
-    return np.asarray(centred / (centred.std(0) + 1e-15))
 
 
 def mid_ranks(column: np.ndarray) -> np.ndarray:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kram_cli.core.errors import KramError
-from kram_cli.data import duplicates, splits
+from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
+from kram_cli.data.dataset import Dataset
 from kram_cli.measure import probes
 from kram_cli.measure.cross_validation import CrossValidation
 from kram_cli.measure.fairness import FEWEST_FOR_A_RATE, Fairness, fairness
@@ -47,46 +48,39 @@ class TaskResult:
 
 
 def measure_task(
-    x: np.ndarray,
-    task: Concept,
-    concepts: Sequence[Concept],
-    *,
-    groups: np.ndarray | None = None,
-    records: np.ndarray | None = None,
-    fed: np.ndarray | None = None,
-    seed: int = 0,
-    device: str = "cpu",
+    x: np.ndarray, rows: Dataset, task: Concept, options: JudgeOptions, deployed: bool = False
 ) -> TaskResult:
     """Learn a task from (n, d) rows, and score it on rows that its model did not train on.
 
-    `fed` holds the same rows once erased, to score the same models on as well.
+    With `deployed`, x holds the raw rows, and the same models are scored on the erased ones too.
     """
-    check_audit(x, [task, *concepts])
+    check_audit(x, [task])
     if task.kind == "vector":
         raise KramError(f"The task {task.name!r} is a vector. Name each column as a task.")
-    units = splits.units(duplicates.records(x) if records is None else records, groups, [task])
-    cv = CrossValidation.of(x, task, units, JudgeOptions(seed, device), for_task=True)
+    units = splits.units(rows.records, rows.together, [task])
+    cv = CrossValidation.of(x, task, units, options, for_task=True)
     if cv is None:
         raise KramError(
             f"The task {task.name!r} has too few independent rows of each kind to learn from, "
             f"among {task.labelled.sum():,} labelled ones. Label more rows, or leave the task out."
         )
-    n, sides = len(x), 1 if fed is None else 2
-    if fed is not None:
-        cv = replace(cv, views=Views(np.concatenate([x, fed]), own=n))
+    n = len(x)
+    sides = 2 if deployed else 1
+    if deployed:
+        cv = replace(cv, views=Views(np.concatenate([x, rows.vectors]), own=n))
     predictions = np.empty((sides, n, len(cv.target.emphasis)), np.float32)
     for batch in cv.batches():
         tests = [np.flatnonzero(cv.folds == index) for index in batch]
         folds = [cv.fold(index) for index in batch]
-        if fed is not None:  # each test row is predicted again in its erased form
+        if deployed:  # each test row is predicted again in its erased form
             folds = [
                 replace(fold, held=np.r_[fold.held, n + test], units=np.tile(cv.units, 2))
                 for fold, test in zip(folds, tests, strict=True)
             ]
         for test, values in zip(tests, cv.blend(probes.TASK, folds), strict=True):
             predictions[:, test] = values.reshape(sides, len(test), -1)
-    result, *deployed = (_result(cv, task, concepts, each) for each in predictions)
-    return replace(result, deployed=next(iter(deployed), None))
+    results = [_result(cv, task, rows.concepts, each) for each in predictions]
+    return replace(results[0], deployed=results[1] if deployed else None)
 
 
 def _result(
@@ -98,9 +92,7 @@ def _result(
     if not task.categorical:  # back in the task's own units
         predicted = predicted[:, 0] * task.values[labelled].std() + task.values[labelled].mean()
     truth = np.where(labelled, target.values, -1) if task.categorical else None
-    gaps = [
-        each for c in concepts for each in fairness(predicted, truth, target.names, c, cv.units)
-    ]
+    gaps = [g for c in concepts for g in fairness(predicted, truth, target.names, c, cv.units)]
     classes = [c for c in concepts if c.categorical]
     scores = [each for c in classes for each in _class_scores(predicted, truth, task, c)]
     by_class = {c.name: {s.value: s.score for s in scores if s.concept == c.name} for c in classes}

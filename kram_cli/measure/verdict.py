@@ -84,6 +84,31 @@ def decide(interval: Interval, limit: float, blocked: bool = False) -> Verdict:
     return "pass" if interval[1] < limit and not blocked else "inconclusive"
 
 
+def mean_interval(values: np.ndarray, clusters: np.ndarray | None = None) -> Interval:
+    """Return a 95% interval for a mean. Values with one code in `clusters` are one draw.
+
+    The interval is never empty, since a sample may miss a rare kind of query altogether.
+    """
+    mean = float(values.mean())
+    clusters = np.arange(len(values)) if clusters is None else clusters
+    count = len(np.unique(clusters))
+    freedom = max(count - 1, 1)
+    variance = np.square(np.bincount(clusters, values - mean)).sum() * count / freedom
+    margin = float(max(stdtrit(freedom, 0.975) * variance**0.5 / len(values), 3 / count))
+    return mean - margin, mean + margin
+
+
+def share_interval(values: np.ndarray, clusters: np.ndarray | None = None) -> Interval:
+    return unit_interval(*mean_interval(values, clusters))
+
+
+def reaches(interval: Interval, floor: float) -> Verdict:
+    """Return the verdict on a figure that must be at least `floor`."""
+    if interval[1] < floor:
+        return "fail"
+    return "pass" if interval[0] >= floor else "inconclusive"
+
+
 def worst(verdicts: list[Verdict]) -> Verdict:
     return max(verdicts, key=("pass", "inconclusive", "fail").index)
 

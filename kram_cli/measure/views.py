@@ -1,11 +1,9 @@
-"""The forms in which probes are shown the rows. None of them uses a label."""
+"""The shape of a set of rows, and the forms in which probes see them. None uses a label."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
-
-from kram_cli.measure.geometry import blocks, covariance
 
 CODES = 128
 """The codes of the binned view are below this."""
@@ -14,6 +12,9 @@ _FAR = 4
 """Rows this many times farther out than nine in ten are pulled in, or they would set the scale."""
 _ROUNDING = 4e-15
 """A few times the variance that rounding to float32 adds, as a share of a value's square."""
+_BLOCK_VALUES = 1 << 22
+_FAINTEST = 1e-5
+"""A direction that varies less than this share of the values' size is only rounding."""
 
 
 class Views:
@@ -124,3 +125,33 @@ def _quantiles(column: np.ndarray) -> np.ndarray:
     edges = sample[np.arange(2, CODES, 2) * len(sample) // CODES]
     edges = np.sort(np.r_[edges, np.nextafter(edges, np.inf)])
     return np.searchsorted(edges, column, "right").astype(np.uint8)
+
+
+def blocks(x: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the rows as float64, a few at a time."""
+    step = max(1, _BLOCK_VALUES // x.shape[1])
+    return (x[start : start + step].astype(np.float64) for start in range(0, len(x), step))
+
+
+def covariance(x: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Return the (d, d) float64 covariance about this mean."""
+    total = np.zeros((x.shape[1], x.shape[1]))
+    for block in blocks(x):
+        block -= mean
+        total += block.T @ block
+    return total / len(x)
+
+
+def rank(x: np.ndarray) -> int:
+    """Return the number of directions in which the rows vary by more than float32 rounding."""
+    mean = x.mean(0, dtype=np.float64)
+    moments = (x - mean) @ (x - mean).T / len(x) if len(x) < x.shape[1] else covariance(x, mean)
+    variances = np.linalg.eigvalsh(moments)
+    variance, offset = variances.sum() / x.shape[1], np.mean(mean**2)
+    return int((variances > _FAINTEST**2 * variance + np.finfo(np.float32).eps ** 2 * offset).sum())
+
+
+def standardised(x: np.ndarray, known: int | None = None) -> np.ndarray:
+    """Scale each column to mean 0 and variance 1 over all the rows, or the first `known`."""
+    centred = x - x[:known].mean(0, dtype=np.float64)
+    return centred / centred[:known].std(0).clip(1e-12)

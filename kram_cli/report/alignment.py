@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from kram_cli.measure.neighbours import Alignment
-from kram_cli.measure.search import Interval, SearchResult
+from kram_cli.measure.search import SearchResult
+from kram_cli.measure.verdict import Interval
 from kram_cli.report.search import retrieval_grid, search_grid
 from kram_cli.report.terminal import Grid, figure, headline, plain, span, table
 

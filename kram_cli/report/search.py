@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from kram_cli.measure.retrieval import Retrieval
-from kram_cli.measure.search import SearchResult
+from kram_cli.measure.search import Retrieval, SearchResult
 from kram_cli.report.terminal import Grid, figure, span
 
 _CLASSES_SHOWN = 20

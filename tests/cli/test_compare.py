@@ -141,3 +141,11 @@ def test_cells_whose_bound_is_over_the_limit_are_not_recommended(kram, planted_f
     found = kram("compare", planted_file, *options, code=3).json
     assert found["recommended"] is None
     assert found["results"][1]["interval"][1] < 0.5 < found["results"][1]["bound"]
+
+
+def test_rows_that_an_audit_fails_are_not_said_to_need_no_erasing(kram, shifted):
+    site = pa.array([f"site {row % 20}" for row in range(3000)])
+    pq.write_table(pq.read_table(shifted).append_column("site", site), "y.parquet")
+    done = kram("compare", "y.parquet", "--concept", "shift+site", *methods("leace"), "--json")
+    original = done.json["results"][0]
+    assert original["leakage"] < 0.1 and not original["under_limit"]

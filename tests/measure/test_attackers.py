@@ -1,5 +1,7 @@
 """Leakage against more labels, unlabelled rows, a group's rows and a subgroup."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -139,3 +141,25 @@ def test_rows_with_no_value_are_a_subgroup_too(rng):
     x[:200, 0] += 6 * labels[:200] - 3
     (found,) = kram_cli.audit(x, labels, max_leakage=0.3, by={"site": site}).concepts
     assert (found.by[0].value, found.by[0].verdict) == ("(no value)", "fail")
+
+
+def test_a_probe_that_fails_on_pooled_rows_withholds_a_pass(measure, rng):
+    def broken(x, folds, rng):
+        value = np.nan if len(x) == 1000 else 0
+        yield 0, np.full((len(folds[0].held), 1), value, "f4")
+
+    person = np.arange(2000) // 2
+    rows = rng.standard_normal((2000, 3)), person % 2
+    given = {"limit": 0.3, "groups": person, "pooled": True}
+    assert measure(*rows, **given).verdict == "pass"
+    found = measure(*rows, probes.Probe("broken", "scaled", broken), **given)
+    assert (found.verdict, kinds(found)) == ("inconclusive", ["pooled"])
+
+
+def test_the_table_shows_no_pass_for_a_subgroup_whose_pass_is_withheld(rng):
+    x, labels = rng.standard_normal((1000, 2)), rng.integers(2, size=1000)
+    result = kram_cli.audit(x, labels, max_leakage=0.5, by={"site": np.arange(1000) % 2})
+    (found,) = result.concepts
+    withheld = replace(found.by[0], verdict="inconclusive")
+    result = replace(result, concepts=(replace(found, by=(withheld,)),))
+    assert [line.verdict for line in result.verdict_lines()] == ["pass", "inconclusive"]

@@ -8,12 +8,19 @@ from fairlearn.metrics import (
 
 from kram_cli.core.errors import KramError
 from kram_cli.data.concepts import make_concept
+from kram_cli.data.dataset import Dataset
+from kram_cli.measure import tasks
 from kram_cli.measure.fairness import (
     demographic_parity,
     fairness,
     generalised_parity,
 )
-from kram_cli.measure.tasks import measure_task
+from kram_cli.measure.options import JudgeOptions
+
+
+def measure_task(x, task, concepts, fed=None):
+    rows = Dataset(x if fed is None else fed, tuple(concepts), original=x)
+    return tasks.measure_task(x, rows, task, JudgeOptions(), deployed=fed is not None)
 
 
 @pytest.mark.parametrize(("classes", "groups"), [(2, 2), (2, 4), (3, 3)])

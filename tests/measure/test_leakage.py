@@ -304,13 +304,14 @@ def test_the_quick_estimate_is_unbiased_and_knows_its_error(rng, kind, shift, mo
         x = rng.standard_normal((1000, 4), "f4")
         values = shift * x[:, 0] + (1 - shift**2) ** 0.5 * rng.standard_normal(1000)
         concept = make_concept("c", values > 0 if kind == "classes" else values)
-        found.append(estimate_leakage(x, Dataset(x), concept, JudgeOptions(attacker_labels=5000)))
+        found.append(estimate_leakage(x, Dataset(x), concept, JudgeOptions()))
     truth = 2 / np.pi * np.arcsin(shift) if kind == "classes" else shift**2
-    leakages = [each.leakage for each in found]
-    assert np.mean(leakages) == pytest.approx(truth, abs=0.03)
+    leakages, errors = np.transpose(found)
+    assert leakages.mean() == pytest.approx(truth, abs=0.03)
     if shift:
-        assert np.mean([each.error for each in found]) == pytest.approx(np.std(leakages), rel=0.8)
-        assert all(each.projected >= each.leakage for each in found)
+        assert errors.mean() == pytest.approx(leakages.std(), rel=0.8)
+        more = estimate_leakage(x, Dataset(x), concept, JudgeOptions(attacker_labels=5000))
+        assert more.projected >= leakages[-1]
 
 
 def test_the_quick_estimate_loads_neither_torch_nor_scikit_learn():

@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 import kram_cli
 from kram_cli.core.errors import KramError
 from kram_cli.measure import neighbours, space
-from kram_cli.measure.geometry import rank
 from kram_cli.measure.neighbours import align
+from kram_cli.measure.views import rank
 
 
 def pair(rows=400, width=12, seed=0):

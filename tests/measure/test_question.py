@@ -6,7 +6,7 @@ from scipy.stats import norm
 
 import kram_cli
 from kram_cli.measure import probes
-from kram_cli.measure.question import allowed, allowed_for_number
+from kram_cli.measure.hidden_leaks import allowed, allowed_for_number
 
 
 def test_thirty_countries_fail_on_their_continent(measure, rng):

@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from kram_cli.measure import probes
 from kram_cli.measure.options import JudgeOptions
-from kram_cli.measure.shift import shift_leakage
+from kram_cli.measure.projection import shift_leakage
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,23 +11,21 @@ import numpy as np
 
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.errors import KramError
-from kram_cli.core.limits import MAX_KNOWN, MAX_WATCHED
+from kram_cli.core.limits import MAX_KNOWN, MAX_SUBGROUPS, MAX_WATCHED
 from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure.geometry import rank
 from kram_cli.measure.judging import judge
 from kram_cli.measure.neighbours import align
 from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.results import Leakage
-from kram_cli.measure.retrieval import check_matches, retrieval
 from kram_cli.measure.risks.assessment import measure_risks, testable_risks
 from kram_cli.measure.risks.scoring import AttackOptions
-from kram_cli.measure.search import DEPTH, Queries, Search, SearchResult
-from kram_cli.measure.side_knowledge import check_subgroups
+from kram_cli.measure.search import DEPTH, Queries, Search, SearchResult, check_matches, retrieval
 from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.tasks import TaskResult, measure_task
 from kram_cli.measure.verdict import worst
+from kram_cli.measure.views import rank
 from kram_cli.report.audit.result import Audit
 
 if TYPE_CHECKING:
@@ -123,19 +120,25 @@ def _check(rows: Dataset, request: AuditRequest) -> None:
     if known is not None and not (isinstance(known, Integral) and 1 <= known <= most):
         raise KramError(f"--known must be a whole number from 1 to {most:,}, not {known!r}.")
     criteria.check(rows.concepts, rows.groups is not None)
-    check_subgroups(rows.by, rows.concepts)
+    for column in rows.by:
+        if len(column.levels) > MAX_SUBGROUPS:
+            raise KramError(
+                f"--by {column.name} has {len(column.levels):,} values and the limit is "
+                f"{MAX_SUBGROUPS}. Merge them, or cut a number into bands."
+            )
+        if all(concept.columns == column.columns for concept in rows.concepts):
+            raise KramError(f"{column.name!r} is both the concept and --by. Name another column.")
     if rows.matches is not None:
         check_matches(rows.matches)
 
 
 def _task(rows: Dataset, task: Concept, options: JudgeOptions) -> TaskResult:
     options.progress(f"Learning {task.name}", 0)
-    learn = partial(measure_task, groups=rows.together, records=rows.records, seed=options.seed)
-    result = learn(rows.vectors, task, rows.concepts, device=options.device)
+    result = measure_task(rows.vectors, rows, task, options)
     if rows.original is None:
         return result
-    fed = rows.vectors if rows.vectors.shape == rows.original.shape else None
-    before = learn(rows.original, task, rows.concepts, fed=fed, device=options.device)
+    same_width = rows.vectors.shape == rows.original.shape
+    before = measure_task(rows.original, rows, task, options, deployed=same_width)
     return replace(result, before=replace(before, deployed=None), deployed=before.deployed)
 
 

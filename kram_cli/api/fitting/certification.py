@@ -26,7 +26,7 @@ from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.measure.bound import Bound, leakage_bound
-from kram_cli.measure.question import allowed
+from kram_cli.measure.hidden_leaks import allowed
 from kram_cli.measure.results import Leakage
 from kram_cli.measure.verdict import RISK, round_up
 

@@ -19,7 +19,7 @@ from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import METHODS
-from kram_cli.measure.search import reaches
+from kram_cli.measure.verdict import reaches
 
 
 def fit_eraser(

@@ -1,6 +1,6 @@
 """Measuring erasers on the rows that were held out from their training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,8 @@ from kram_cli.measure.bound import Bound
 from kram_cli.measure.judging import estimate_leakage, judge
 from kram_cli.measure.neighbours import align
 from kram_cli.measure.options import Effort, JudgeOptions
-from kram_cli.measure.plain_data import plain_data
-from kram_cli.measure.results import Leakage
-from kram_cli.measure.retrieval import Retrieval, has_partner, retrieval
+from kram_cli.measure.results import Leakage, plain_data
+from kram_cli.measure.search import Retrieval, has_partner, retrieval
 from kram_cli.measure.space import VectorSpace
 from kram_cli.measure.tasks import measure_task
 from kram_cli.measure.verdict import worst
@@ -115,17 +114,9 @@ class HeldOutCheck:
         return plain_data(figures | {key: getattr(found, key) for key in _COPIED})
 
     def _score(self, x: np.ndarray, task: Concept) -> float | None:
-        held = self.held
+        held = replace(self.held, concepts=())  # so that no fairness is measured
         try:
-            result = measure_task(
-                x,
-                task,
-                (),
-                groups=held.together,
-                records=held.records,
-                seed=self.seed,
-                device=self.device,
-            )
+            result = measure_task(x, held, task, JudgeOptions(self.seed, self.device))
         except KramError:  # A vector has no single score, and too few labels give none.
             return None
         return result.score

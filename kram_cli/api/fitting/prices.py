@@ -10,7 +10,7 @@ from kram_cli.api.fitting.trainer import Trainer
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import STRONGEST
-from kram_cli.measure.plain_data import plain_data
+from kram_cli.measure.results import plain_data
 from kram_cli.measure.search import Search
 from kram_cli.measure.space import VectorSpace
 

@@ -24,7 +24,7 @@ from kram_cli.erasers.model_file import FORMAT_VERSION
 from kram_cli.erasers.problem import Problem, without_lone_labels
 from kram_cli.erasers.stages import Stage
 from kram_cli.erasers.training import diverged
-from kram_cli.measure.retrieval import check_matches
+from kram_cli.measure.search import check_matches
 
 FEWEST_ROWS = 10
 _DRIFT_ROWS = 4000

@@ -139,9 +139,8 @@ class Anchors:
             weights = fold.train.shares * len(fold.train.rows)
             priority[fold.train.rows] = np.maximum(priority[fold.train.rows], weights)
         anchors = np.flatnonzero(priority)
-        anchors = anchors[np.argsort(rng.exponential(size=len(anchors)) / priority[anchors])][
-            :limit
-        ]
+        order = np.argsort(rng.exponential(size=len(anchors)) / priority[anchors])
+        anchors = anchors[order[:limit]]
         others = np.setdiff1d(np.concatenate([fold.held for fold in folds]), anchors)
         self.count = len(anchors)
         self.rows = np.concatenate([anchors, others])

@@ -16,6 +16,7 @@ from kram_cli.data.dataset import Dataset
 from kram_cli.measure.risks import scoring
 from kram_cli.measure.risks.scoring import Attack, AttackOptions, Evidence, Features, Scores
 from kram_cli.measure.space import VectorSpace
+from kram_cli.measure.views import standardised
 
 _SHOWN = 10
 _SHARPNESS = 20
@@ -52,7 +53,7 @@ class RowsAttack(Attack):
             cosines = scoring.unit(guess) @ scoring.unit(x[count:]).T
             # An original that is near to many rows is the original of only one.
             yield cosines - logsumexp(_SHARPNESS * cosines, 0) / _SHARPNESS
-        z, x = _standardised(z, count), _standardised(x, count)
+        z, x = standardised(z, count), standardised(x, count)
         partners = np.abs(z[:count].T @ x[:count]).argmax(0)
         yield _log_likelihoods(z[:, partners], x, count)
         if count > z.shape[1] + x.shape[1]:  # with fewer rows, some directions agree by chance
@@ -62,12 +63,6 @@ class RowsAttack(Attack):
         leads = best.detail
         surest = [row for row in (-leads).argsort()[:_SHOWN] if leads[row] > 0]
         return {"exposed_rows": [{"id": self.row_name(row)} for row in self.attacked[surest]]}
-
-
-def _standardised(x: np.ndarray, known: int) -> np.ndarray:
-    """Scale each column to mean 0 and variance 1 over the first `known` rows."""
-    centred = x - x[:known].mean(0, dtype=np.float64)
-    return centred / centred[:known].std(0).clip(1e-12)
 
 
 def _canonical_pairs(z: np.ndarray, x: np.ndarray, known: int) -> tuple[np.ndarray, np.ndarray]:

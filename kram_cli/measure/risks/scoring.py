@@ -11,8 +11,8 @@ from scipy.special import stdtrit
 
 from kram_cli.data import splits
 from kram_cli.data.dataset import Dataset
-from kram_cli.measure.geometry import covariance
 from kram_cli.measure.verdict import TAIL, Interval, unit_interval
+from kram_cli.measure.views import covariance
 
 _DEFAULT_KNOWN = 1000
 _MOST_ATTACKED = 3000

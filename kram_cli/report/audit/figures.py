@@ -58,10 +58,9 @@ def colouring(found: Leakage, concept: Concept) -> tuple[np.ndarray, dict[str, s
 
 def scatter(title: str, x: np.ndarray, found: Leakage, colours: np.ndarray) -> Chart:
     """Plot rows by what the probes predict, which shows even a concept that is held nonlinearly."""
-    assert found.blend
-    shown = np.random.default_rng(0).permutation(len(found.blend.rows))[:_POINTS]
-    rows = found.blend.rows[shown]
-    across = _leading(found.blend.predictions[shown, : found.probed_classes or 1])
+    tested = np.flatnonzero(~np.isnan(found.predictions[:, 0]))
+    rows = np.random.default_rng(0).permutation(tested)[:_POINTS]
+    across = _leading(found.predictions[rows, : found.probed_classes or 1])
     up = _leading(Views(x[rows]).scaled)
     x_axis = Axis(across.min(), across.max(), "what the probes predict", ticks=())
     y_axis = Axis(up.min(), up.max(), "widest direction of the vectors", ticks=())

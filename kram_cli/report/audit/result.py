@@ -12,11 +12,9 @@ from kram_cli.core.criteria import Criteria
 from kram_cli.core.wording import accuracy
 from kram_cli.data.dataset import Dataset
 from kram_cli.measure.neighbours import Alignment
-from kram_cli.measure.plain_data import plain_data
-from kram_cli.measure.results import Leakage
-from kram_cli.measure.retrieval import Retrieval
+from kram_cli.measure.results import Leakage, plain_data
 from kram_cli.measure.risks.assessment import Risk
-from kram_cli.measure.search import SearchResult
+from kram_cli.measure.search import Retrieval, SearchResult
 from kram_cli.measure.tasks import TaskResult
 from kram_cli.measure.verdict import Interval, Verdict, decide
 from kram_cli.report.alignment import scores_grid
