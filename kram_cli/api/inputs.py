@@ -117,7 +117,7 @@ def as_dataset(
         Selection(skip=skip, like=tuple(like)),
         [vectors],
         read,
-        Facts(stored.dtype.kind == "f", by_position, shuffled),
+        Facts(by_position, shuffled, floats=stored.dtype.kind == "f"),
     )
     doubts = tuple(map(without_flags, data.blocking_warnings))
     return replace(

@@ -12,7 +12,7 @@ from kram_cli.core.errors import KramError
 from kram_cli.io import safe_name, stem
 from kram_cli.io.loading.labels import NoColumn
 from kram_cli.io.loading.loader import Loader
-from kram_cli.io.loading.tables import LabelTable
+from kram_cli.io.tables import LabelTable
 from kram_cli.report.audit.result import Audit
 
 
@@ -43,7 +43,7 @@ def explained(error: NoColumn, loader: Loader, context: Context) -> KramError:
     """Explain a column that `kram apply` left out, with the command that reads it again."""
     if not loader.provenance or loader.pairs:
         return error
-    erased, place = LabelTable.of(loader.input), Path(loader.input.address)
+    erased, place = loader.input, Path(loader.input.address)
     id_column = context.params["id_column"] or erased.find("id")
     nearby = [*place.parent.glob(f"*{place.suffix}"), *Path().glob(f"*{place.suffix}")]
     paths = {file.resolve(): str(file) for file in nearby}.values()

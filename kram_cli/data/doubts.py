@@ -21,12 +21,12 @@ _ENOUGH_ROWS = 20  # to find a class that is plain to see
 class Facts(NamedTuple):
     """What the checks need to know of how the rows were given."""
 
-    floats: bool
-    """The vectors are stored as floats."""
     order_confirmed: bool
     """Ids, or the user, say that the original's rows are in the same order."""
-    shuffled: str | None
+    shuffled: str | None = None
     """The name of a table of labels whose own row numbers are out of order."""
+    floats: bool = False
+    """The vectors are stored as floats."""
 
 
 def find(data: Dataset, facts: Facts) -> tuple[list[str], list[str]]:

@@ -14,7 +14,7 @@ from kram_cli.core.limits import MAX_WIDTH
 from kram_cli.core.wording import listed
 from kram_cli.io import vectors
 from kram_cli.io.interfaces import Source, Table, is_inner
-from kram_cli.io.names import expand, find, leaf, loose
+from kram_cli.io.names import expand, find, leaf, loose, no_column
 
 _FIRST_ROWS = 128
 _NARROWEST = 5  # Fewer numbers, beside a wider vector, are a box or a point in a picture.
@@ -102,7 +102,7 @@ def choose(
         chosen = _likeliest(source, table, options, width)
     for name in expand(chosen.name, list(table.unread)):
         if len(chosen.columns) > 1 and name in table.unread:  # A coordinate would be missing.
-            raise table.no_column(name, source)
+            raise no_column(name, table, source)
     shape = vectors.fixed_shape(table.schema.field(chosen.columns[0]).type) or ()
     if sum(size > 1 for size in shape) > 1 or chosen.width > MAX_WIDTH:
         raise KramError(
@@ -117,7 +117,7 @@ def _named(source: Source, table: Table, embedding: str) -> Candidate:
     columns = []
     for wanted in expand(embedding, names):
         if not (name := find(wanted, names, source)):
-            raise table.no_column(wanted, source)
+            raise no_column(wanted, table, source)
         columns.append(name)
     fields = [table.schema.field(name) for name in columns]
     layout = vectors.layout_of(fields)

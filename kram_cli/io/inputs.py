@@ -1,8 +1,7 @@
 """An input of one or more sources, as checked float32 rows in batches of bounded size."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,15 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from kram_cli.core.errors import KramError
-from kram_cli.core.wording import listed
 from kram_cli.io import stores, vectors
 from kram_cli.io.choice import Candidate, choose
 from kram_cli.io.interfaces import Source, Table
-from kram_cli.io.names import expand, find, leaf
+from kram_cli.io.names import expand, leaf
+from kram_cli.io.tables import MUST_AGREE, LabelTable
 
 BATCH_BYTES = 12 << 20
 _NOT_FINITE = "has a non-finite value: NaN, infinite, missing or not a number"
-_MUST_AGREE = " Shards must agree; pick the right files with a quoted glob."
 
 
 class Decoded(NamedTuple):
@@ -28,84 +26,35 @@ class Decoded(NamedTuple):
     columns: pa.RecordBatch
     bad: np.ndarray
     first_fault: str | None
+    shard: str
 
 
-@dataclass(frozen=True)
-class Input:
-    """Sources whose vectors have been found. It can be sent to another process."""
+@dataclass(frozen=True, kw_only=True)
+class Input(LabelTable):
+    """A table whose vectors have been found. Its `schema` has the columns that go with them."""
 
-    address: str = field(repr=False)
-    sources: tuple[Source, ...]
-    besides: tuple[Source, ...]  # These files of labels may lie among the shards.
     sample: Source  # This is the first shard that has rows.
     choice: Candidate
     width: int
-    schema: pa.Schema  # These columns of the sample have one entry for each vector.
-    unread: dict[str, str]  # Its other parts are not columns, each for the reason given.
     named_rows: bool  # Each row is an HDF5 dataset of its own.
     doubts: tuple[str, ...]
     """Reasons to think that rows were missed. Each withholds a pass, and stops fit and apply."""
 
     @property
-    def name(self) -> str:
-        return input_name(self.sources)
-
-    @property
     def embedding(self) -> str:
         return self.choice.name
 
-    @cached_property
-    def shard_rows(self) -> tuple[int, ...]:
-        counts = []
-        for source in self.sources:
-            with source.open() as table:
-                has_rows = self.has_vectors(source, table)
-                counts.append(table.length(self.choice.columns[0]) if has_rows else 0)
-        return tuple(counts)
-
     @property
-    def rows(self) -> int:
-        return sum(self.shard_rows)
-
-    @property
-    def ordered(self) -> bool:
-        """Whether the rows have an order, which a dataset or a file for each row does not give."""
-        return self.sample.ordered and not (self.named_rows or 2 < len(self.sources) == self.rows)
-
-    def transposed(self, rows: int) -> str:
-        """Return a hint to transpose, if the vectors are as wide as another table is long."""
-        hint = f" {self.name} is {rows:,} wide: if its rows and columns are swapped, transpose it."
-        return hint if self.width == rows else ""
-
-    def require(self, wanted: str, fix: str = "") -> str:
-        """Return a column's real name, or raise an error that says what there is."""
-        if name := find(wanted, self.schema.names, self.name):
-            return name
-        with self.sample.open() as table:
-            raise _beside(table, self.choice).no_column(wanted, self.name, fix)
-
-    def check_unchanged(self) -> None:
-        """Refuse an input in which a shard has changed or appeared since it was listed."""
-        for source in self.sources:
-            source.check_unchanged()
-        if self.sample.relative:
-            present, _ = stores.sources_and_others(self.address, self.besides)
-            if late := sorted(set(map(str, present)) - set(map(str, self.sources))):
-                raise KramError(f"{listed(late)} came late, and changed the input. Run again.")
-
-    def sha256(self) -> str:
-        """Return the SHA-256 of the bytes that were read, or refuse if they have changed."""
-        self.check_unchanged()
-        return stores.sha256_of(self.sources)
+    def vector_column(self) -> str:
+        """The name that the vectors have in an output, where they are a single column."""
+        return self.anchor if len(self.choice.columns) == 1 else "embedding"
 
     def batches(self) -> Iterator[np.ndarray]:
         """Yield every vector in order, and stop at the first row that has no usable one."""
-        for source in self.sources:
-            with source.open() as table:
-                for part in self.decode(source, table, ()):
-                    if part.first_fault:
-                        raise KramError(f"{part.first_fault}. Correct or remove such rows.")
-                    yield part.vectors
+        for part in self.decode():
+            if part.first_fault:
+                raise KramError(f"{part.first_fault}. Correct or remove such rows.")
+            yield part.vectors
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         """Return the vectors of these rows, in this order, from one pass over the input."""
@@ -120,10 +69,14 @@ class Input:
         self.check_unchanged()  # The labels were read in another pass.
         return matrix
 
-    def decode(self, source: Source, table: Table, columns: Sequence[str]) -> Iterator[Decoded]:
-        """Yield one shard's vectors, with some of its other columns."""
-        if not self.has_vectors(source, table, columns):
-            return
+    def decode(self, columns: Sequence[str] = ()) -> Iterator[Decoded]:
+        """Yield every vector in order, usable or not, with some of the other columns."""
+        for source in self.sources:
+            with source.open() as table:
+                if self.has_rows(source, table, columns):
+                    yield from self._decode(source, table, columns)
+
+    def _decode(self, source: Source, table: Table, columns: Sequence[str]) -> Iterator[Decoded]:
         fields = [table.schema.field(name) for name in self.choice.columns]
         layout = vectors.layout_of(fields, self.choice.layout)
         assert layout is not None
@@ -138,33 +91,24 @@ class Input:
             row = int(bad.argmax())
             place = f"{source}: row {start + row:,} (counting from 0) of {self.embedding!r}"
             fault = next((f"{place} {why}" for rows, why in faults if rows[row]), None)
-            yield Decoded(matrix, batch.select(list(dict.fromkeys(columns))), bad, fault)
+            yield Decoded(matrix, batch, bad, fault, source.name)
             start += len(batch)
 
-    def has_vectors(self, source: Source, table: Table, others: Sequence[str] = ()) -> bool:
-        """Return whether a shard has rows to give. One that is unlike the sample is refused."""
+    def has_rows(self, source: Source, table: Table, columns: Sequence[str] = ()) -> bool:
+        """Also refuse a shard whose vectors are unlike the sample's."""
         own = self.choice.columns
-        absent = {*own, *others}.difference(table.schema.names)
-        layout = None if absent else vectors.layout_of([table.schema.field(name) for name in own])
-        if layout is None and table.is_empty:
-            return False  # An empty shard's columns often have no types.
-        beside = table if absent or not others else _beside(table, self.choice)
-        if absent := absent or set(others).difference(beside.schema.names):
-            raise beside.no_column(min(absent), source, _MUST_AGREE)
+        if not super().has_rows(source, table, [*own, *columns]):
+            return False
+        layout = vectors.layout_of([table.schema.field(name) for name in own])
         shape = vectors.fixed_shape(table.schema.field(own[0]).type) or [self.width]
         matches = {len(expand(self.embedding, each.names)) for each in (table.schema, self.schema)}
         is_wider = len(own) > 1 and len(matches) > 1
         if layout is None or is_wider or sorted(shape) != [1] * (len(shape) - 1) + [self.width]:
             raise KramError(
                 f"{source}: {self.embedding!r} is not vectors of length {self.width}, as it is in "
-                f"{self.sample}.{_MUST_AGREE}"
+                f"{self.sample}.{MUST_AGREE}"
             )
         return True
-
-
-def input_name(sources: Sequence[Source]) -> str:
-    """Return what to call some sources in a message: the only one, or their folder."""
-    return sources[0].name.removesuffix(sources[0].relative).rstrip("/") or "."
 
 
 def open_input(
@@ -185,7 +129,7 @@ def open_input(
             if table.is_empty and sample is not sources[-1]:
                 continue
             if table.is_empty and width is None:
-                raise KramError(f"{input_name(sources)} is empty: it has no rows.")
+                raise KramError(f"{stores.safe_name(address)} is empty: it has no rows.")
             choice = choose(sample, table, embedding, labels, width)
             if not (width or (choice.width and table.length(choice.columns[0]))):
                 raise KramError(f"{sample}: {choice.name!r} has no rows that hold a vector.")
@@ -202,6 +146,7 @@ def open_input(
         address=address,
         sources=tuple(sources),
         besides=tuple(besides),
+        anchor=choice.columns[0],
         sample=sample,
         choice=choice,
         width=width,

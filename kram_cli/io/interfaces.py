@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 
 from kram_cli.core.errors import KramError
 from kram_cli.io import vectors
-from kram_cli.io.names import find, no_column
 
 PROVENANCE = b"kram"  # A schema's metadata has the JSON list of erasures under this key.
 _INNER = b"kram.nested"  # A part of another column has this key in its metadata.
@@ -61,11 +60,6 @@ class Table:
             for name in group if batches else ():
                 found[name] = pa.concat_arrays([batch[name] for batch in batches])[:rows]
         return found
-
-    def no_column(self, wanted: str, where: object, fix: str = "") -> KramError:
-        if name := find(wanted, list(self.unread), where):
-            return KramError(f"{where}: {name!r} {self.unread[name]}")
-        return no_column(wanted, self.schema.names, where, fix)
 
     def describe_unread(self) -> str:
         return "".join(f" {name!r} {why}" for name, why in list(self.unread.items())[:3])

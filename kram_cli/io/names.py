@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.wording import listed
@@ -50,10 +51,17 @@ def expand(spec: str, names: Sequence[str]) -> list[str]:
     return sorted(matches, key=natural) or [spec]
 
 
-def no_column(wanted: str, names: Sequence[str], where: object, fix: str = "") -> KramError:
-    """Return the error for a missing column, which suggests the names that are like it."""
+def no_column(wanted: str, table: Any, where: object, fix: str = "") -> KramError:
+    """Return the error for a column that is not in a table's `schema`, and may be `unread`."""
+    if name := find(wanted, list(table.unread), where):
+        return KramError(f"{where}: {name!r} {table.unread[name]}")
+    return KramError(f"{where} has no column {wanted!r}.{suggest(wanted, table.schema.names)}{fix}")
+
+
+def suggest(wanted: str, names: Sequence[str]) -> str:
+    """Return sentences that list the names, and first those that are like the wanted one."""
     spelled = {loose(leaf(name)): name for name in names}
     near = [spelled[key] for key in difflib.get_close_matches(loose(leaf(wanted)), spelled)]
     near = [name for name in names if loose(name).endswith(f".{loose(wanted)}")] or near
     guess = f" Did you mean {listed(near, 'or')}?" if near else ""
-    return KramError(f"{where} has no column {wanted!r}.{guess} It has {listed(names)}.{fix}")
+    return f"{guess} It has {listed(names)}."

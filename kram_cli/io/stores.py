@@ -10,8 +10,8 @@ from typing import Any
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.wording import listed
-from kram_cli.io import urls
 from kram_cli.io.choice import candidates
+from kram_cli.io.files import location
 from kram_cli.io.files.listing import File, is_hidden, list_files
 from kram_cli.io.files.source import UNKNOWN, FileSource, Format, by_extension, by_signature
 from kram_cli.io.interfaces import Source
@@ -32,13 +32,13 @@ def _postgres(address: str) -> Any:
 
 def safe_name(address: str) -> str:
     """Return the address as it may be printed or stored: without a password or a signature."""
-    return (_postgres(address) or urls).safe_name(address)
+    return (_postgres(address) or location).safe_name(address)
 
 
 def stem(address: str) -> str:
     """Return `emb` for `data/emb.parquet`, `s3://bucket/emb/` or `emb/*.npy`."""
     if postgres := _postgres(address):
-        return postgres.stem(address)
+        return re.sub(r"\W+", "_", postgres.Address(address).path[-1])
     parts = [part for part in re.split(r"[/\\]", safe_name(address)) if part.strip(".")]
     names = [part for part in parts if not re.search(r"[*?\[]", part)] or ["model"]
     return re.sub(r"(?<=.)\.[^.]*$", "", names[-1].removesuffix(".gz"))
@@ -61,7 +61,7 @@ def sources_and_others(
 ) -> tuple[list[Source], list[File]]:
     """Return the shards, and the other files among them. `besides` are neither."""
     if postgres := _postgres(address):
-        return postgres.sources(address, besides)
+        return [postgres.PostgresSource(address)], []
     files = list_files(address)
     if not files[0].relative:
         return [FileSource(files[0])], []

@@ -283,13 +283,15 @@ def test_a_folder_name_is_a_column_and_is_written_only_if_kept(apply):
     assert set(pq.read_table("out")["day"].to_pylist()) == {1}
 
 
-def test_shards_that_are_divided_by_the_concept_make_no_folder(apply):
+def test_shards_that_are_divided_by_the_concept_are_refused_unless_it_is_kept(apply):
     for level in ("female", "male"):
         Path(f"in/gender={level}").mkdir(parents=True)
         np.save(f"in/gender={level}/0.npy", X[level == GENDER])
-    assert "Write one file instead" in apply(path="in", to="out", code=2).err
-    assert "Shuffle them" in apply("--keep", "*", path="in").err
-    assert pq.read_schema("out.parquet").names == ["embedding"]
+    for output in ("out", "out.parquet"):
+        assert "--keep gender" in apply("--keep", "*", path="in", to=output, code=2).err
+        assert not Path(output).exists()
+    assert "gives the concept away" in apply("--keep", "gender", path="in").err
+    assert pq.read_schema("out.parquet").names == ["embedding", "gender"]
 
 
 def test_a_shard_that_would_not_be_read_stops_the_run(apply):

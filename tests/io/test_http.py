@@ -20,7 +20,7 @@ import kram_cli
 from kram_cli.core.errors import KramError
 from kram_cli.io import load_dataset, open_input
 from kram_cli.io.files import web
-from kram_cli.io.urls import safe_name
+from kram_cli.io.files.location import safe_name
 
 QUERY = "?X-Sig=SECRET%2Fvalue&expires=1"
 

@@ -272,4 +272,4 @@ def test_a_table_is_read_once_so_its_order_cannot_change(db):
     db("UPDATE docs SET sex = sex WHERE mod(id, 3) = 0")
     db("SET lock_timeout = 5000; CLUSTER docs USING docs_pkey; DELETE FROM docs")
     np.testing.assert_array_equal(given.gather(np.arange(ROWS)), X)
-    assert not given.ordered
+    assert not given.sample.ordered

@@ -18,7 +18,6 @@ from kram_cli.core.runtime import resolve_device, thread_count
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.io import provenance
 from kram_cli.io.inputs import Input
-from kram_cli.io.writing.columns import vector_column
 from kram_cli.io.writing.executors import prefetch
 from kram_cli.io.writing.rows import Rows, converting
 from kram_cli.io.writing.sink import Sink
@@ -65,7 +64,7 @@ class Job:
             "method": self.eraser.info["method"],
             "concepts": [concept["name"] for concept in concepts],
             "concept_details": concepts,
-            "embedding": vector_column(self.input),
+            "embedding": self.input.vector_column,
             "version": __version__,
             "rows": counts["rows"],
             "training_rows": counts["training_rows"],
@@ -95,7 +94,7 @@ class Job:
             erased = prefetch(self._erase_batch(batch, pool) for batch in raw)
             rows = Rows(
                 schema=self.schema,
-                vector_column=vector_column(self.input),
+                vector_column=self.input.vector_column,
                 batches=stack.enter_context(closing(erased)),
                 record=lambda: json.dumps(self.records(counts)),
                 coordinate_columns=held if len(held) > 1 else (),
@@ -113,27 +112,24 @@ class Job:
 
     def _read(self, counts: Counts, advance: Callable[[int], None]) -> Generator[pa.RecordBatch]:
         """Yield the good rows with their raw vectors, and count them and the bad ones."""
-        kept = [field for field in self.schema if field.name != vector_column(self.input)]
-        for source in self.input.sources:
-            with source.open() as table:
-                for part in self.input.decode(source, table, [field.name for field in kept]):
-                    if part.first_fault and not self.options.drop_bad_rows:
-                        raise KramError(
-                            f"{part.first_fault}. Correct such rows, or add --on-bad-rows drop."
-                        )
-                    good = part.vectors[~part.bad] if part.first_fault else part.vectors
-                    self.check_drift(good, source.name)
-                    counts["rows"] += len(good)
-                    counts["bad_rows"] += int(part.bad.sum())
-                    counts["zero_rows"] += int((~good.any(1)).sum())
-                    counts["training_rows"] += int(self.eraser.trained_on(good).sum())
-                    columns = {vector_column(self.input): _as_lists(good)}
-                    for field in kept:
-                        with converting(field.name):
-                            cells = part.columns[field.name].cast(field.type)
-                            columns[field.name] = cells.filter(~part.bad)
-                    advance(len(part.bad))
-                    yield pa.record_batch(columns)
+        kept = [field for field in self.schema if field.name != self.input.vector_column]
+        for part in self.input.decode([field.name for field in kept]):
+            if part.first_fault and not self.options.drop_bad_rows:
+                fix = "Correct such rows, or add --on-bad-rows drop."
+                raise KramError(f"{part.first_fault}. {fix}")
+            good = part.vectors[~part.bad] if part.first_fault else part.vectors
+            self.check_drift(good, part.shard)
+            counts["rows"] += len(good)
+            counts["bad_rows"] += int(part.bad.sum())
+            counts["zero_rows"] += int((~good.any(1)).sum())
+            counts["training_rows"] += int(self.eraser.trained_on(good).sum())
+            columns = {self.input.vector_column: _as_lists(good)}
+            for field in kept:
+                with converting(field.name):
+                    cells = part.columns[field.name].cast(field.type)
+                    columns[field.name] = cells.filter(~part.bad)
+            advance(len(part.bad))
+            yield pa.record_batch(columns)
 
     def _erase_batch(self, batch: pa.RecordBatch, pool: ThreadPoolExecutor) -> pa.RecordBatch:
         """On a CPU, slices of one size are erased side by side, each on one thread.
@@ -141,7 +137,7 @@ class Job:
         That wastes less than torch's own threads do beside the reader and the writer, and the sums
         come out the same, to the bit, for any threads, workers, shards or format.
         """
-        field = self.schema.field(vector_column(self.input))
+        field = self.schema.field(self.input.vector_column)
         raw = batch[field.name].flatten().to_numpy().reshape(len(batch), -1)
         size = SLICE_ROWS if resolve_device(self.options.device).type == "cpu" else len(raw)
         slices = [raw[start : start + size] for start in range(0, len(raw), size)]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from kram_cli.io import stores
 from kram_cli.io.files.location import Entry, locate
 from kram_cli.io.files.source import FileSource
 from kram_cli.io.inputs import Input
-from kram_cli.io.names import find
 from kram_cli.io.writing import atomic, columns
 from kram_cli.io.writing.executors import run_elsewhere
 from kram_cli.io.writing.folder import OutputFolder, check_owner, shard_names
@@ -37,6 +37,7 @@ def apply_model(
         raise KramError(given.doubts[0])
     is_folder = _is_folder(options.output, given)
     kept, in_paths = _kept(given, options, eraser, is_folder)
+    _check_division(given, kept, eraser)
     schema, left_out = columns.output_schema(given, kept - in_paths, options.dtype)
     job = Job(eraser, given, schema, options)
     _check_rows(job)
@@ -94,9 +95,21 @@ def _kept(
     if format_of(given.sample.name if is_folder else stores.safe_name(options.output)) is NPY:
         if unfit := kept - in_paths:
             raise KramError(f"A .npy file has no room for {listed(unfit)}. Write .npz instead.")
-    elif not options.id_column and (own_id := find("id", given.schema.names, given.name)):
+    elif not options.id_column and (own_id := given.find("id")):
         kept |= {own_id} - {*given.choice.columns, *eraser.concept_columns}
     return kept, in_paths
+
+
+def _check_division(given: Input, kept: set[str], eraser: Eraser) -> None:
+    """Refuse shards under paths such as `gender=f`, unless the user keeps that column anyway."""
+    parts = (part for source in given.sources for part in source.relative.split("/"))
+    named = {unquote(part.partition("=")[0]) for part in parts if "=" in part} - kept
+    if concepts := sorted(n for n in named if columns.is_concept(n, eraser.concept_columns)):
+        raise KramError(
+            f"{given.name} is divided by {listed(concepts)}, so a row's place in the output would "
+            "give the concept away. Save the rows in a random order first, or add "
+            f"--keep {concepts[0]} if the output may show it."
+        )
 
 
 def _check_rows(job: Job) -> None:
@@ -104,13 +117,9 @@ def _check_rows(job: Job) -> None:
     given = job.input
     sample = np.empty((0, given.width), np.float32)
     fault = None
-    for source in given.sources:
-        with source.open() as table:
-            for part in given.decode(source, table, ()):
-                sample = np.concatenate([sample, part.vectors[~part.bad][:SLICE_ROWS]])
-                fault = fault or part.first_fault
-                if len(sample) >= SLICE_ROWS:
-                    break
+    for part in given.decode():
+        sample = np.concatenate([sample, part.vectors[~part.bad][:SLICE_ROWS]])
+        fault = fault or part.first_fault
         if len(sample) >= SLICE_ROWS:
             break
     if fault and not len(sample):
@@ -142,7 +151,7 @@ def _open_sink(job: Job) -> Sink:
         with source.open() as table:
             if any(sink.place.holds(locate(path)) for path in table.linked):
                 raise KramError(f"The input takes rows from {sink.place}. Choose another name.")
-    number = job.schema.field(columns.vector_column(given)).type.value_type
+    number = job.schema.field(given.vector_column).type.value_type
     if sink.place.store:
         sink.check_size(given.rows * given.width * number.byte_width)
     return sink
@@ -154,11 +163,6 @@ def _write_folder(job: Job, kept: set[str], run: RunJobs) -> Counts:
     root = locate(options.output)
     sources = cast(Sequence[FileSource], job.input.sources)
     atomic.check_target(root, sources, Entry.FOLDER)
-    if divided_by := _concept_folders(job, kept):
-        raise KramError(
-            f"The input's folders are divided by {listed(divided_by)}, so the shard that a row is "
-            "in would give the concept away. Write one file instead."
-        )
     shards = dict(zip(shard_names(sources, kept), sources, strict=True))
     jobs = {n: replace(job, input=replace(job.input, sources=(s,))) for n, s in shards.items()}
     settings = [str(job.schema), options.normalize, options.drop_bad_rows, __version__]
@@ -177,18 +181,9 @@ def _write_folder(job: Job, kept: set[str], run: RunJobs) -> Counts:
     return total
 
 
-def _concept_folders(job: Job, kept: set[str]) -> list[str]:
-    """Return the concepts' columns that are in the input's paths and are not kept."""
-    parts = job.input.sample.relative.split("/")
-    named = {part.split("=")[0] for part in parts if "=" in part} - kept
-    return [name for name in named if columns.is_concept(name, job.eraser.concept_columns)]
-
-
 def _warnings(job: Job, kept: set[str], counts: Counts) -> Iterator[str]:
     if named := [name for name in kept if columns.is_concept(name, job.eraser.concept_columns)]:
         yield f"The output has {listed(named)} as you asked, so it gives the concept away."
-    if named := _concept_folders(job, kept):
-        yield f"The rows are in order of {listed(named)}. Shuffle them before you release them."
     if counts["zero_rows"]:
         yield f"{counted(counts['zero_rows'], 'all-zero row')} stayed zero; check your encoder."
     if counts["bad_rows"]:

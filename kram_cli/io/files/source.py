@@ -10,10 +10,9 @@ from urllib.parse import unquote
 
 from kram_cli.core.errors import KramError, TransientError
 from kram_cli.io.files.listing import RUN_RECORD, File
-from kram_cli.io.files.location import Location, failing_to, locate
+from kram_cli.io.files.location import Location, failing_to, locate, safe_name, without_secrets
 from kram_cli.io.formats import arrays, arrow, csv, text
 from kram_cli.io.interfaces import Hints, Source, Table
-from kram_cli.io.urls import safe_name, without_secrets
 
 
 class Format(NamedTuple):

@@ -1,21 +1,43 @@
 """The columns for an input's rows: its own, and those of the tables that are paired with it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kram_cli.core.errors import KramError
+from kram_cli.data.building import Selection
 from kram_cli.data.concepts import Concept, concept_of, parse_spec
 from kram_cli.data.labels import Kind, blank, has_label
 from kram_cli.io.inputs import Input
 from kram_cli.io.interfaces import Hints
-from kram_cli.io.loading.tables import LabelTable
-from kram_cli.io.names import expand, find, no_column
+from kram_cli.io.names import expand, find, no_column, suggest
+from kram_cli.io.tables import LabelTable
 
 _ROUNDED_ID = r"^(\d([.,]\d+)?[eE]\+\d\d|\d{15}0{3,})$"  # A spreadsheet keeps 15 digits.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Selection):
+    """What to read. Most fields are the options of the same name."""
+
+    original: str | None = None
+    embedding: str | None = None
+    labels: Sequence[str] = ()
+    id_column: str | None = None
+    by_position: bool = False
+    missing: Sequence[str] = ()
+    concepts: Sequence[str] = ()
+    default_concepts: Callable[[Sequence[dict[str, Any]]], Sequence[str]] = lambda records: ()
+    """Where `concepts` is empty, this chooses them from the input's record of its erasure."""
+    tasks: Sequence[str] = ()
+    by: Sequence[str] = ()
+    group: str | None = None
+    match: str | None = None
+    text: str | None = None
 
 
 class NoColumn(KramError):
@@ -32,32 +54,27 @@ class ColumnReader:
     `id_column` is `a`, or `a=b` where other tables call it `b`. Without it, rows go by position.
     """
 
-    def __init__(
-        self,
-        given: Input,
-        files: Sequence[LabelTable],
-        original: Input | None,
-        id_column: str,
-        missing: Sequence[str],
-    ) -> None:
+    def __init__(self, inputs: list[Input], files: list[LabelTable], request: Request) -> None:
+        """`inputs` are the input and, if it has one, its original."""
+        given, *original = inputs
         self._input = given
-        self._missing = missing
+        self._missing = request.missing
         self._files = range(1, 1 + len(files))
-        self.tables = [LabelTable.of(given), *files, *map(LabelTable.of, filter(None, [original]))]
+        self.tables = [given, *files, *original]
         self._names = list(dict.fromkeys(n for table in self.tables for n in table.schema.names))
-        our_id, _, their_id = id_column.partition("=")
+        our_id, _, their_id = (request.id_column or "").partition("=")
         self._their_id = their_id or our_id
         self.used = {our_id}
         self.notes: list[str] = []
         self.doubts: list[str] = []
-        self.holds_ids = bool(our_id) and (not original or self.tables[0].has_id(our_id))
+        self.holds_ids = bool(our_id) and (not original or given.has_id(our_id))
         self.ids = self.tables[0 if self.holds_ids else -1].ids(our_id) if our_id else None
         self.partners = np.arange(given.rows)
         """For each row, its row in the original, or -1."""
         self.by_id = False
         """Ids that do not repeat have paired the original's rows."""
         if original:
-            self._pair_with(original, our_id)
+            self._pair_with(original[0], our_id)
 
     def concept(self, spec: str, default: Kind | None = None) -> Concept:
         """Read `age`, `zip:categorical`, `a+b`, `a,b` or `is_*`."""
@@ -74,9 +91,8 @@ class ColumnReader:
         """Read another input's concept, which has no labels if any of its columns is absent."""
         if not all(map(self._has, like.columns)):
             return like.unlabelled(self._input.rows)
-        return concept_of(
-            like.name, self.read(like.columns, like.kind), None, bool(like.parts), like
-        )
+        columns = self.read(like.columns, like.kind)
+        return concept_of(like.name, columns, like.kind, bool(like.parts), like)
 
     def key(self, wanted: str) -> np.ndarray:
         """Read a column as text. The input's own comes first, as it has a value for every row."""
@@ -113,13 +129,14 @@ class ColumnReader:
         if found:
             return (in_files or found)[0]
         for table in self.tables:
-            if unread := find(wanted, list(table.unread), table.name):
-                raise KramError(f"{table.name}: {unread!r} {table.unread[unread]}")
+            if find(wanted, list(table.unread), table.name):
+                raise no_column(wanted, table, table.name)
         where = " with ".join(table.name for table in self.tables)
         fix = " Give other columns with --labels FILE."
         if self._files:
             fix = " A CSV of labels needs a header line."
-        raise NoColumn(str(no_column(wanted, self._names, where, fix)), wanted)
+        message = f"{where} has no column {wanted!r}.{suggest(wanted, self._names)}{fix}"
+        raise NoColumn(message, wanted)
 
     def _read_table(self, index: int, names: list[str], kind: Kind | None) -> dict[str, np.ndarray]:
         self.used.update(names)
@@ -139,12 +156,11 @@ class ColumnReader:
 
     def _pair_with(self, original: Input, our_id: str) -> None:
         """Pair by id where both inputs have one. Otherwise the id may be for the label files."""
-        table = self.tables[-1]
-        their_id = next(filter(table.has_id, filter(None, [our_id, self._their_id])), None)
+        their_id = next(filter(original.has_id, filter(None, [our_id, self._their_id])), None)
         if self.ids is None or not self.holds_ids or not their_id:
-            self._counted(table, original.transposed(self._input.rows))
+            self._counted(original)
             return
-        theirs = table.ids(their_id)
+        theirs = original.ids(their_id)
         repeats = [pc.count_distinct(ids) != pc.count(ids) for ids in (self.ids, theirs)]
         self.by_id = not any(repeats)
         if self.ids.equals(theirs):  # Ids that repeat, such as a person's, still pair up in order.
@@ -154,9 +170,9 @@ class ColumnReader:
                 f"Some ids repeat in {self.tables[0 if repeats[0] else -1].name}, so its rows "
                 "cannot be paired. Use a column that is unique, or leave out --id."
             )
-        self.partners = self._rows_by_id(table.name, theirs)
+        self.partners = self._rows_by_id(original.name, theirs)
 
-    def _counted(self, table: LabelTable, hint: str = "") -> LabelTable:
+    def _counted(self, table: LabelTable) -> LabelTable:
         """Check the count of rows, and return the table with its blank rows if it needs them."""
         given = self._input
         rows = table.rows
@@ -164,10 +180,12 @@ class ColumnReader:
             table = replace(table, hints=Hints(labels=True, keep_blank_rows=True))
             self.notes.append(f"The blank rows of {table.name} are rows without a label.")
         if table.rows != given.rows:
+            counts = f"{table.name} has {rows:,} rows and {given.name} has {given.rows:,}."
+            if rows == given.width or (isinstance(table, Input) and table.width == given.rows):
+                counts += " If a matrix has its rows and columns swapped, transpose it."
             raise KramError(
-                f"{table.name} has {rows:,} rows and {given.name} has {given.rows:,}."
-                f"{hint or given.transposed(rows)} Give the same rows in the same order, below one "
-                "header line in a CSV, or match them with --id COLUMN."
+                f"{counts} Give the same rows in the same order, below one header line in a CSV, "
+                "or match them with --id COLUMN."
             )
         if table.hints.labels and len(table.sources) == len(given.sources):
             for source, a, b in zip(table.sources, table.shard_rows, given.shard_rows, strict=True):

@@ -1,8 +1,8 @@
 """Reads an input with its labels and its original, and hands them to `build_dataset`."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -12,36 +12,16 @@ import pyarrow as pa
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.wording import counted, listed
-from kram_cli.data.building import Selection, build_dataset, with_people
+from kram_cli.data.building import build_dataset, with_people
 from kram_cli.data.concepts import parse_spec
 from kram_cli.data.dataset import Dataset
 from kram_cli.data.doubts import Facts
 from kram_cli.data.labels import as_codes, as_text
-from kram_cli.io import provenance, stores, vectors
+from kram_cli.io import provenance, vectors
 from kram_cli.io.inputs import Input, open_input
-from kram_cli.io.loading.labels import ColumnReader
+from kram_cli.io.loading.labels import ColumnReader, Request
 from kram_cli.io.loading.row_order import check_order
-from kram_cli.io.loading.tables import LabelTable
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request(Selection):
-    """What to read. Most fields are the options of the same name."""
-
-    original: str | None = None
-    embedding: str | None = None
-    labels: Sequence[str] = ()
-    id_column: str | None = None
-    by_position: bool = False
-    missing: Sequence[str] = ()
-    concepts: Sequence[str] = ()
-    default_concepts: Callable[[Sequence[dict[str, Any]]], Sequence[str]] = lambda records: ()
-    """Where `concepts` is empty, this chooses them from the input's record of its erasure."""
-    tasks: Sequence[str] = ()
-    by: Sequence[str] = ()
-    group: str | None = None
-    match: str | None = None
-    text: str | None = None
+from kram_cli.io.tables import LabelTable
 
 
 def load_dataset(path: str, **keywords: Any) -> Dataset:
@@ -62,17 +42,16 @@ class Loader:
         self.pairs = self.inputs[1] if request.original else None
         next(self.input.batches())  # A header may claim more rows than there are.
         self.provenance = tuple(provenance.history(self.input.sources))
-        self._reader = ColumnReader(
-            self.input, self._files, self.pairs, request.id_column or "", request.missing
-        )
-        self._own_text = request.text and self._reader.tables[0].find(request.text)
+        self._reader = ColumnReader(self.inputs, self._files, request)
+        self._own_text = request.text and self.input.find(request.text)
 
     def load(self) -> Dataset:
         """Read the label columns whole, and then the vectors of the rows that are chosen."""
         whole, facts = self._labels()
         usable = self._reader.partners >= 0
         data = build_dataset(whole, self._request, self.input.batches(), self._read, facts, usable)
-        self._check_label_files()
+        for file in self._files:
+            file.check_unchanged()
         return replace(data, embedding=self.input.embedding, provenance=self.provenance)
 
     def paired(self) -> tuple[Dataset, list[np.ndarray]]:
@@ -90,9 +69,8 @@ class Loader:
         request = self._request
         reader = self._reader
         specs = request.concepts or request.default_concepts(self.provenance)
-        concepts = tuple(map(reader.concept_like, request.like)) or tuple(
-            map(reader.concept, specs)
-        )
+        concepts = tuple(map(reader.concept_like, request.like))
+        concepts = concepts or tuple(map(reader.concept, specs))
         if len({(each.columns, bool(each.parts)) for each in concepts}) < len(concepts):
             raise KramError(f"A concept is named twice among {listed(specs)}.")
         whole = Dataset(
@@ -101,12 +79,12 @@ class Loader:
             tasks=tuple(map(reader.concept, request.tasks)),
             by=tuple(reader.concept(spec, "categorical") for spec in request.by),
             groups=as_codes(reader.key(request.group)) if request.group else None,
-            groups_are_visible=bool(request.group and reader.tables[0].find(request.group)),
+            groups_are_visible=bool(request.group and self.input.find(request.group)),
             matches=as_codes(reader.key(request.match)) if request.match else None,
             texts=reader.key(request.text) if request.text and not self._own_text else None,
         )
-        order = check_order(reader.by_position(), request.by_position)
-        doubts = [*reader.doubts, *order.doubts, *_left_out_coordinates(self.input, reader.used)]
+        doubts, order = check_order(reader.by_position(), request.by_position)
+        doubts = [*reader.doubts, *doubts, *_left_out_coordinates(self.input, reader.used)]
         notes = list(reader.notes)
         for each in self.inputs:
             doubts += each.doubts
@@ -116,21 +94,14 @@ class Loader:
         whole = replace(
             whole, notes=(*dict.fromkeys(notes),), blocking_warnings=(*dict.fromkeys(doubts),)
         )
-        stored = vectors.element_type(self.input.schema.field(self.input.choice.columns[0]).type)
+        stored = vectors.element_type(self.input.schema.field(self.input.anchor).type)
         shuffled = order.shuffled if self._files and not request.id_column else None
-        facts = Facts(pa.types.is_floating(stored), order.confirmed or reader.by_id, shuffled)
+        facts = Facts(order.order_confirmed or reader.by_id, shuffled, pa.types.is_floating(stored))
         return with_people(whole, reader.ids, visible=reader.holds_ids), facts
 
     def digests(self) -> dict[str, str]:
         """Return the SHA-256 of what was read, by name. A file that has changed is refused."""
-        found = {each.name: each.sha256() for each in self.inputs}
-        found |= {file.name: stores.sha256_of(file.sources) for file in self._files}
-        self._check_label_files()
-        return found
-
-    def _check_label_files(self) -> None:
-        for source in (source for file in self._files for source in file.sources):
-            source.check_unchanged()
+        return {table.name: table.sha256() for table in (*self.inputs, *self._files)}
 
     def _open(self, path: str) -> list[Input]:
         """`embedding` is `a=b` for a name in each input, or one name that one of two may lack."""
@@ -160,7 +131,7 @@ class Loader:
         if name := self._own_text:  # Only these rows' text is kept in memory.
             parts = []
             rest = rows
-            for batch in self._reader.tables[0].batches([name]):
+            for batch in self.input.read([name]):
                 parts.append(as_text(batch[0])[rest[(rest >= 0) & (rest < len(batch))]])
                 rest = rest - len(batch)
             found["texts"] = np.concatenate(parts)

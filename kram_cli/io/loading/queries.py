@@ -7,7 +7,6 @@ from kram_cli.core.limits import MAX_QUERIES
 from kram_cli.data.labels import as_text
 from kram_cli.io.files.location import read_bytes
 from kram_cli.io.inputs import open_input
-from kram_cli.io.loading.tables import LabelTable
 from kram_cli.io.stores import safe_name
 
 
@@ -27,7 +26,7 @@ def read_queries(
     given = open_input(path, width=width)
     if not 0 < given.rows <= MAX_QUERIES:
         raise KramError(f"{given.name} has {given.rows:,} queries. Give 1 to {MAX_QUERIES:,}.")
-    ids = as_text(LabelTable.of(given).ids(id_column), null="") if id_column else None
+    ids = as_text(given.ids(id_column), null="") if id_column else None
     return given.gather(np.arange(given.rows)), ids
 
 

@@ -10,17 +10,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations, product
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kram_cli.core.errors import KramError
-from kram_cli.data.doubts import INSIST, is_shuffled_index
+from kram_cli.data.doubts import INSIST, Facts, is_shuffled_index
 from kram_cli.data.labels import as_text
 from kram_cli.io import vectors
-from kram_cli.io.loading.tables import FILE_NAME, LabelTable
+from kram_cli.io.inputs import Input
+from kram_cli.io.tables import FILE_NAME, LabelTable
 
 _ID = re.compile(r"(?:.*[\W_])?(?i:id|uid|uuid|guid|key)|.*[a-z]I[dD]")
 _INDEX = re.compile(r"column[01]|unnamed0|indexlevel0|index|idx|row(id|num|number|names?|index)?")
@@ -40,16 +40,6 @@ _SPELLINGS = {
 }
 
 
-class Order(NamedTuple):
-    """What the columns of some tables say of their order."""
-
-    doubts: Sequence[str] = ()
-    confirmed: bool = False
-    """A column of ids agrees between the first table and the last."""
-    shuffled: str | None = None
-    """The name of a table whose own row numbers are out of order, where no ids explain that."""
-
-
 class Key:
     """A column's values, whatever their type, letter case and decorations."""
 
@@ -66,17 +56,19 @@ class Key:
         self.distinct = len(self.values) >= max(self.counts.sum() / 2, fewest)
 
 
-def check_order(tables: Sequence[LabelTable], by_position: bool) -> Order:
-    """Compare every two tables' columns, unless the user insists on pairing them by position."""
-    if len(tables) < 2:
-        return Order(confirmed=True)
-    if unordered := [table.name for table in tables if not table.sources[0].ordered]:
+def check_order(tables: Sequence[LabelTable], by_position: bool) -> tuple[list[str], Facts]:
+    """Compare every two tables' columns, unless the user insists on pairing them by position.
+
+    Return the doubts, and what the checks of the vectors need to know of the order.
+    """
+    unordered = [table.name for table in tables if not table.sources[0].ordered]
+    if unordered and len(tables) > 1:
         raise KramError(
             f"{unordered[0]} is a database table, whose rows have no order, so it cannot be paired "
             "with another input by position. Match the rows with --id COLUMN."
         )
-    if by_position:
-        return Order(confirmed=True)
+    if by_position or len(tables) == 1:
+        return [], Facts(order_confirmed=True)
     keys = [list(_keys(table)) for table in tables]
     doubts: list[str] = []
     confirmed = []
@@ -92,16 +84,17 @@ def check_order(tables: Sequence[LabelTable], by_position: bool) -> Order:
             doubts += _conflict(pairs, tables[i].name, tables[j].name)
     shuffled = None
     for i in sorted(set(range(len(tables))).difference(*confirmed)):
+        table = tables[i]
         numbered = (key for key in keys[i] if key.name == "index" or key.is_id)
         if any(is_shuffled_index(key.hashes - 1) for key in numbered):
-            shuffled = tables[i].name
-        if not tables[i].ordered:
+            shuffled = table.name
+        if isinstance(table, Input) and (table.named_rows or 2 < len(table.sources) == table.rows):
             doubts.append(
-                f"{tables[i].name} has a file or a dataset for each id, so its rows have no order "
+                f"{table.name} has a file or a dataset for each id, so its rows have no order "
                 "that another table could follow. Match them with --id. If that table follows "
                 "the natural order of their names, add --by-position."
             )
-    return Order(doubts, (0, len(tables) - 1) in confirmed, shuffled)
+    return doubts, Facts((0, len(tables) - 1) in confirmed, shuffled)
 
 
 def _conflict(pairs: list[tuple[Key, Key]], ours: str, theirs: str) -> Iterator[str]:
@@ -167,7 +160,7 @@ def _keys(table: LabelTable) -> Iterator[Key]:
     for group in [names, *([name] for name in names)]:
         if not hashes.keys() >= set(group):
             with suppress(KramError, pa.ArrowException):  # An unused column need not be readable.
-                batches = [[*map(_hashes, batch.columns)] for batch in table.batches(group)]
+                batches = [[*map(_hashes, batch.columns)] for batch in table.read(group)]
                 hashes |= zip(group, np.hstack(batches), strict=True)
     if len(table.sources) > 1 and not table.find(FILE_NAME):
         hashes[FILE_NAME] = _hashes(table.ids(FILE_NAME))

@@ -12,11 +12,11 @@ from kram_cli.core.rowhash import row_hashes
 from kram_cli.core.runtime import Progress
 from kram_cli.data.concepts import make_concept
 from kram_cli.data.labels import has_label, stack
-from kram_cli.io import provenance, stores
+from kram_cli.io import provenance
 from kram_cli.io.choice import NoSingleEmbedding, candidates
-from kram_cli.io.inputs import BATCH_BYTES, Input, input_name, open_input
+from kram_cli.io.inputs import BATCH_BYTES, Input, open_input
 from kram_cli.io.interfaces import Hints
-from kram_cli.io.loading.tables import labels_of
+from kram_cli.io.tables import LabelTable, labels_of
 
 _LABEL_ROWS = 32_000
 _LABEL_SHARDS = 32
@@ -33,7 +33,8 @@ def survey(
     except NoSingleEmbedding as error:
         warnings = [str(error)]
     hints = Hints(labels=not given and "is ambiguous" not in warnings[0])
-    sources = given.sources if given else stores.sources(address)
+    whole = given or LabelTable.at(address)
+    sources = whole.sources
     sampled = sources[:: len(sources) // _LABEL_SHARDS + 1]
     with (given.sample if given else sources[0]).open(hints) as first:
         own = set(given.choice.columns if given else ())
@@ -58,7 +59,7 @@ def survey(
         elif field.name not in taken and field.name.rpartition(".")[0] not in starts:
             columns.append(column | _as_concept(field.name, heads[field.name], missing))
     return {
-        "input": input_name(sources),
+        "input": whole.name,
         "format": first.format,
         "shards": len(sources),
         "bytes": sum(source.size for source in sources),
@@ -89,15 +90,13 @@ def _vectors(given: Input, progress: Progress) -> dict[str, Any]:
     rows_read = 0
     hashes = []
     all_norms = []
-    for source in given.sources:
-        with source.open() as table:
-            for part in given.decode(source, table, ()):
-                good = part.vectors[~part.bad]
-                first_fault = first_fault or part.first_fault
-                hashes.append(row_hashes(good))
-                all_norms.append(np.sqrt(np.einsum("ij,ij->i", good, good, dtype=np.float64)))
-                rows_read += len(part.bad)
-                progress("Reading", rows_read / given.rows)
+    for part in given.decode():
+        good = part.vectors[~part.bad]
+        first_fault = first_fault or part.first_fault
+        hashes.append(row_hashes(good))
+        all_norms.append(np.sqrt(np.einsum("ij,ij->i", good, good, dtype=np.float64)))
+        rows_read += len(part.bad)
+        progress("Reading", rows_read / given.rows)
     norms = np.concatenate(all_norms)
     return {
         "embedding": given.embedding,

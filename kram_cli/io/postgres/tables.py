@@ -1,12 +1,15 @@
 """A table or view, `postgresql://user@host/db?table=NAME`, as a `Source`."""
 
 import csv
-import hashlib
+import os
 import re
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import IO, Any, NamedTuple
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import psycopg
@@ -18,6 +21,8 @@ from psycopg.types import TypeInfo
 
 from kram_cli.core.errors import KramError, TransientError
 from kram_cli.io import vectors
+from kram_cli.io.files.listing import list_files
+from kram_cli.io.files.source import FileSource
 from kram_cli.io.interfaces import Hints, Source, Table
 
 _HOST = r"(?:[\w.%-]*|\[[\w:.%]+\])(?::\d+)?"
@@ -177,32 +182,24 @@ def locked_tables(connection: psycopg.Connection) -> set[tuple[int, int, int]]:
     return set(connection.execute(_LOCKED_TABLES).fetchall())
 
 
-def stem(address: str) -> str:
-    return re.sub(r"\W+", "_", Address(address).path[-1])
-
-
-def sources(address: str, besides: Sequence[Source]) -> tuple[list[Source], list[str]]:
-    return [PostgresSource(Address(address))], []
-
-
 class PostgresSource(Source):
     """Two queries may give rows in two orders, so one query copies them to a temporary file."""
 
     ordered = False
 
-    def __init__(self, address: Address) -> None:
-        self.address = address
-        self.name = address.name
-        with address.connected() as connection:
-            if not (relation := address.relation(connection)):
+    def __init__(self, address: str) -> None:
+        self.address = Address(address)
+        self.name = self.address.name
+        with self.address.connected() as connection:
+            if not (relation := self.address.relation(connection)):
                 raise KramError(f"{self.name} does not exist. Names are case-sensitive.")
         self.relation = relation
         self.size = relation.size
         self.tables_read: set[tuple[int, int, int]] = set()
-        self._copy: IO[bytes] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_copy": None}  # another process makes a copy of its own
+        """Leave out the copy, since another process makes one of its own."""
+        return {name: value for name, value in vars(self).items() if name != "_copy"}
 
     def _field(self, connection: psycopg.Connection, column: Column) -> pa.Field:
         """A column is read as text if it has a date such as 'infinity', or a matrix."""
@@ -215,10 +212,12 @@ class PostgresSource(Source):
         notes = {vectors.UNTYPED: ","} if column.base_type == "numeric" else None
         return pa.field(column.name, kind, metadata=notes)
 
-    def _download(self) -> IO[bytes]:
-        file = tempfile.NamedTemporaryFile(prefix="kram-")  # noqa: SIM115
+    @cached_property
+    def _copy(self) -> FileSource:
+        handle, path = tempfile.mkstemp(prefix="kram-")
+        weakref.finalize(self, os.remove, path)
         columns = list(self.relation.columns.values())
-        with self.address.connected() as connection:
+        with open(handle, "wb") as file, self.address.connected() as connection:
             schema = pa.schema(self._field(connection, column) for column in columns)
             cells = [
                 SQL("{}::text" if f.type == pa.string() else "{}").format(Identifier(f.name))
@@ -226,36 +225,21 @@ class PostgresSource(Source):
             ]
             query = SQL("SELECT {} FROM {}").format(SQL(", ").join(cells), self.address.table)
             cursor = connection.cursor("rows", binary=True)
-            self._rows = 0
             with cursor.execute(query), pa.ipc.new_stream(file, schema) as writer:
                 while rows := cursor.fetchmany(_BATCH_ROWS):
                     arrays = list(map(_array, zip(*rows, strict=True), columns, schema.types))
                     writer.write_batch(pa.record_batch(arrays, schema=schema))
-                    self._rows += len(rows)
             self.tables_read = locked_tables(connection)
-        file.flush()
-        self._schema = schema
-        return file
+        return FileSource(list_files(path)[0])
 
     def open_stored(self, hints: Hints, stack: ExitStack) -> Table:
-        self._copy = copy = self._copy or self._download()
-
-        def read(columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
-            with pa.OSFile(copy.name) as file:
-                yield from pa.ipc.open_stream(file)
-
-        return Table("postgres", self._schema, lambda column: self._rows, read)
+        return replace(self._copy.open_stored(hints, stack), format="postgres")
 
     def reporting_errors(self) -> AbstractContextManager[None]:
         return self.address.reporting_errors()
 
     def sha256(self) -> str:
-        """Return the digest of the rows, as Arrow batches."""
-        digest = hashlib.sha256()
-        with self.open() as table:
-            for batch in table.read(self._schema.names, _BATCH_ROWS):
-                digest.update(batch.serialize())
-        return digest.hexdigest()
+        return self._copy.sha256()
 
     def check_unchanged(self) -> None:
         """The copy cannot change."""

@@ -17,8 +17,7 @@ from kram_cli.io import provenance, vectors
 from kram_cli.io.inputs import Input
 from kram_cli.io.postgres import tables
 from kram_cli.io.postgres.tables import Address, Column, PostgresSource, Relation
-from kram_cli.io.writing.columns import vector_column
-from kram_cli.io.writing.rows import Rows, as_json, as_text, converting
+from kram_cli.io.writing.rows import Rows, as_json, as_text
 
 _SQL_TYPES = {
     "boolean": "bool",
@@ -47,7 +46,7 @@ class PostgresSink:
         """Refuse, before any work is done, a table that must not be written."""
         self._address = Address(address)
         self._force = force
-        self._vector_column = vector_column(given)
+        self._vector_column = given.vector_column
         tables.check_names(schema.names)
         source = given.sample if isinstance(given.sample, PostgresSource) else None
         self._input_tables = source.tables_read if source else set()
@@ -124,12 +123,9 @@ def _insert(connection: Connection, table: Identifier, columns: list[Column], ro
     statement = SQL("INSERT INTO {} ({}) SELECT {}").format(table, names, SQL(", ".join(casts)))
     cursor = RawCursor(connection)
     cursor.adapters.register_dumper(list, ListBinaryDumper)  # text takes ten times as long
-    for batch in rows.batches:
-        arrays = []
-        for column, binary in zip(columns, is_binary, strict=True):
-            with converting(column.name):
-                arrays.append((_vectors if binary else _texts)(batch[column.name]))
-        cursor.execute(statement, arrays)
+    for batch in rows.converted(_vectors if any(is_binary) else _texts, _texts):
+        if batch[rows.vector_column]:
+            cursor.execute(statement, list(batch.values()))
 
 
 def _vector_column(connection: Connection, kind: pa.DataType, own: Column) -> Column:
@@ -157,7 +153,7 @@ def _is_floats(kind: pa.DataType) -> bool:
 
 
 def _vectors(column: pa.Array) -> list[Any]:
-    return [Vector(row) for row in column.flatten().to_numpy().reshape(len(column), -1)]
+    return [Vector(row) for row in column.flatten().to_numpy().reshape(-1, column.type.list_size)]
 
 
 def _texts(column: pa.Array) -> list[Any]:

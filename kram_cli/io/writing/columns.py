@@ -9,7 +9,7 @@ from kram_cli.core.errors import KramError
 from kram_cli.io import vectors
 from kram_cli.io.inputs import Input
 from kram_cli.io.interfaces import is_inner
-from kram_cli.io.names import expand, loose
+from kram_cli.io.names import expand, loose, no_column
 from kram_cli.io.writing.rows import converting
 from kram_cli.io.writing.sink import JSON_LINES, format_of
 
@@ -44,7 +44,9 @@ def kept_columns(given: Input, specs: Sequence[str], concept_columns: Sequence[s
                 allowed = [given.schema.field(name) for name in matches if name not in unmatched]
                 whole = {field.name for field in allowed}
                 kept += [f.name for f in allowed if not (is_inner(f) and _parents(f.name) & whole)]
-            elif (name := given.require(part)) not in raw:
+            elif not (name := given.find(part)):
+                raise no_column(part, given, given.name)
+            elif name not in raw:
                 kept.append(name)
             elif name not in given.choice.columns:
                 raise KramError(
@@ -54,21 +56,17 @@ def kept_columns(given: Input, specs: Sequence[str], concept_columns: Sequence[s
     return kept
 
 
-def vector_column(given: Input) -> str:
-    return given.choice.columns[0] if len(given.choice.columns) == 1 else "embedding"
-
-
 def output_schema(
     given: Input, kept: Collection[str], dtype: str | None
 ) -> tuple[pa.Schema, list[str]]:
     """Return one schema for every shard, with no metadata, and the names of what is left out."""
     held = given.choice.columns
-    if vector_column(given) in kept:
+    if given.vector_column in kept:
         raise KramError("The column 'embedding' cannot be kept, as the vectors get that name.")
     types: dict[pa.Field, None] = dict.fromkeys(given.schema)  # a set that keeps its order
     for source in given.sources:
         with source.open() as table:
-            types |= dict.fromkeys(table.schema if given.has_vectors(source, table) else ())
+            types |= dict.fromkeys(table.schema if given.has_rows(source, table) else ())
 
     # Integers would round the erasure away, and JSON does not say how wide its numbers are.
     numbers = {vectors.element_type(field.type) for field in types if field.name in held}
@@ -78,7 +76,7 @@ def output_schema(
     for name in given.schema.names:
         if name == held[0]:
             number = pa.from_numpy_dtype(dtype or own)
-            fields.append((vector_column(given), pa.list_(number, given.width)))
+            fields.append((given.vector_column, pa.list_(number, given.width)))
         elif name in kept:
             with converting(name):
                 fields.append((name, _common_type({f.type for f in types if f.name == name})))

@@ -111,11 +111,8 @@ class OutputFolder:
         """Refuse, or choose between going on, starting afresh and replacing."""
         old = (self.root / RUN_RECORD).read_json()
         staging = self.root / _STAGING
-        for folder in (self.root, staging) if resume else ():
-            if (
-                not self._is_resuming
-                and (folder / RUN_RECORD).read_json().get("digest") == self.digest
-            ):
+        for folder in (staging, self.root) if resume else ():
+            if (folder / RUN_RECORD).read_json().get("digest") == self.digest:
                 self._is_resuming = True
                 self.work = folder
         present = [name for name in _files(self.root) if not name.endswith(atomic.PARTIAL)]

@@ -8,10 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
 from kram_cli.core.errors import KramError
+from kram_cli.io.vectors import is_number
+
+Convert = Callable[[pa.Array], Any]
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,17 @@ class Rows:
     name: str = ""
     """A file's final name, in lower case."""
 
-    def with_empty_first(self) -> Iterator[pa.RecordBatch]:
-        """Return the batches after an empty one, from which a writer can take the types."""
-        return chain([pa.RecordBatch.from_pylist([], self.schema)], self.batches)
+    def converted(self, vectors: Convert, others: Convert) -> Iterator[dict[str, Any]]:
+        """Yield each batch's columns as a format needs them. The first batch has no rows.
+
+        A writer can take the types from it, even if no other batch follows.
+        """
+        for batch in chain([pa.RecordBatch.from_pylist([], self.schema)], self.batches):
+            columns = {}
+            for name in self.schema.names:
+                with converting(name):
+                    columns[name] = (vectors if name == self.vector_column else others)(batch[name])
+            yield columns
 
 
 @contextmanager
@@ -62,19 +74,13 @@ def as_text(column: pa.Array) -> pa.Array:
     return column.cast(pa.string())
 
 
-def is_number(kind: pa.DataType) -> bool:
-    """Return whether a type is written in text formats without quotes."""
-    is_float = kind in (pa.float32(), pa.float64())
-    return bool(is_float or pa.types.is_integer(kind) or pa.types.is_decimal(kind))
-
-
 def as_json(column: pa.Array) -> list[str | None]:
     """Return each cell as JSON, or None for a null. NaN and infinity are refused."""
     kind = column.type
     if pa.types.is_decimal(kind):
         return as_text(column).to_pylist()
-    if not (pa.types.is_nested(kind) or pa.types.is_floating(kind)):
-        column = column if is_number(kind) or kind == pa.bool_() else as_text(column)
+    if not (pa.types.is_nested(kind) or is_number(kind) or kind == pa.bool_()):
+        column = as_text(column)
     encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_json_value)
     return [None if cell is None else encoder.encode(cell) for cell in column.to_pylist()]
 

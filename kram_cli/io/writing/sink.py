@@ -2,6 +2,7 @@
 
 import glob
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ import pyarrow as pa
 from kram_cli.core.errors import KramError
 from kram_cli.io.files.location import Location
 from kram_cli.io.files.source import sidecar
-from kram_cli.io.writing import array_files, atomic, table_files
+from kram_cli.io.writing import atomic, writers
 from kram_cli.io.writing.rows import Rows
 
 LARGEST_S3_OBJECT = 10_000 * (10 << 20)
@@ -20,21 +21,19 @@ LARGEST_S3_OBJECT = 10_000 * (10 << 20)
 
 
 class OutputFormat(NamedTuple):
-    extensions: tuple[str, ...]
     write: Callable[[Path, Rows], None]
+    extensions: str
     holds_record: bool = True
 
 
-NPY = OutputFormat((".npy",), array_files.write_npy, holds_record=False)
-_CSV_EXTENSIONS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-_JSON_EXTENSIONS = (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz")
-JSON_LINES = OutputFormat(_JSON_EXTENSIONS, table_files.write_json_lines, holds_record=False)
+NPY = OutputFormat(writers.write_npy, "npy", holds_record=False)
+JSON_LINES = OutputFormat(writers.write_json_lines, r"(jsonl?|ndjson)(\.gz)?", holds_record=False)
 _FORMATS = (
-    OutputFormat((".parquet", ".pq", ".parq"), table_files.write_parquet),
-    OutputFormat((".arrow", ".arrows", ".feather", ".ipc"), table_files.write_arrow),
-    OutputFormat(_CSV_EXTENSIONS, table_files.write_csv, holds_record=False),
-    OutputFormat((".npz",), array_files.write_npz),
-    OutputFormat((".h5", ".hdf5", ".hdf", ".he5"), array_files.write_hdf5),
+    OutputFormat(writers.write_parquet, "parquet|pq|parq"),
+    OutputFormat(writers.write_arrow, "arrow|arrows|feather|ipc"),
+    OutputFormat(writers.write_csv, r"(csv|tsv)(\.gz)?", holds_record=False),
+    OutputFormat(writers.write_npz, "npz"),
+    OutputFormat(writers.write_hdf5, "h5|hdf5|hdf|he5"),
     NPY,
     JSON_LINES,
 )
@@ -42,7 +41,7 @@ _FORMATS = (
 
 def format_of(name: str) -> OutputFormat | None:
     """Return the format that a file's name asks for, if kram writes it."""
-    return next((each for each in _FORMATS if name.lower().endswith(each.extensions)), None)
+    return next((f for f in _FORMATS if re.search(rf"(?i)\.({f.extensions})$", name)), None)
 
 
 class Sink(Protocol):

@@ -1,29 +1,126 @@
-"""Writers of npy, npz and HDF5 files, which hold each column as an array with no missing value."""
+"""The writer of each output format. Each streams its rows to a local file."""
 
+import base64
 import io
+import json
 import math
+import mmap
+import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from numpy.lib import format as npy_format
+from pyarrow import csv
 
 from kram_cli.io.interfaces import PROVENANCE
+from kram_cli.io.vectors import is_number
 from kram_cli.io.writing.executors import helper_thread
-from kram_cli.io.writing.rows import Rows, as_text, converting
+from kram_cli.io.writing.rows import Rows, as_json, as_text, converting
 
 _CHUNK_VALUES = 1 << 14
 _LONGEST_NPZ_TEXT = 4096
 """NumPy pads every text in an array to the longest, at four bytes for each character."""
+_ROOM_FOR_COUNTS = 40
+"""Spaces after an unfinished record, which are enough for the digits of its two counts."""
 
 
-def _as_array(column: pa.Array, for_numpy: bool) -> np.ndarray:
+def _create(path: Path, rows: Rows) -> pa.NativeFile:
+    file = pa.OSFile(os.fsencode(path), "wb")
+    return pa.CompressedOutputStream(file, "gzip") if rows.name.endswith(".gz") else file
+
+
+def write_parquet(path: Path, rows: Rows) -> None:
+    # Floats do not compress, and trying to compress them would take most of the time.
+    kept = [field for field in rows.schema if field.name != rows.vector_column]
+    leaves = [leaf for field in kept for leaf in _leaves(field)]
+    settings: dict[str, object] = {"use_dictionary": leaves, "write_statistics": leaves}
+    settings["compression"] = dict.fromkeys(leaves, "snappy")
+    with _create(path, rows) as file, pq.ParquetWriter(file, rows.schema, **settings) as writer:
+        for batch in rows.batches:
+            writer.write_batch(batch)
+        # Arrow reads metadata from its own copy of the schema, and other programs from the footer.
+        record = {PROVENANCE: rows.record()}
+        stored_schema = base64.b64encode(rows.schema.with_metadata(record).serialize())
+        writer.add_key_value_metadata({**record, b"ARROW:schema": stored_schema})
+
+
+def _leaves(column: pa.Field) -> list[str]:
+    """Return the names by which Parquet's settings know a column, such as tags.list.element."""
+    buffer = pa.BufferOutputStream()
+    with converting(column.name):
+        pq.write_metadata(pa.schema([column]), buffer)
+    return [leaf.path for leaf in pq.ParquetFile(buffer.getvalue()).schema]
+
+
+def write_arrow(path: Path, rows: Rows) -> None:
+    """The record precedes the rows that it counts, so it is corrected in place at the end."""
+    unfinished = rows.record().encode() + b" " * _ROOM_FOR_COUNTS
+    schema = rows.schema.with_metadata({PROVENANCE: unfinished})
+    is_stream = rows.name.endswith(".arrows")
+    start = pa.ipc.new_stream if is_stream else pa.ipc.new_file
+    with _create(path, rows) as file, start(file, schema) as writer:
+        for batch in rows.batches:
+            writer.write_batch(batch)
+    finished = rows.record().encode().ljust(len(unfinished))
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+        # A file has the schema at both ends, and a stream only at its start.
+        for find in (content.find,) if is_stream else (content.find, content.rfind):
+            content.seek(find(unfinished, 0))
+            content.write(finished)
+
+
+def _vectors_as_text(vectors: pa.Array) -> pa.Array:
+    """Return each vector as `[1.5,2]`, which is both JSON and pgvector's own form."""
+    numbers = pa.FixedSizeListArray.from_arrays(as_text(vectors.flatten()), vectors.type.list_size)
+    joined = pc.binary_join(numbers.cast(pa.list_(pa.string())), ",")
+    return pc.binary_join_element_wise("[", joined, "]", "")
+
+
+def _csv_cells(column: pa.Array) -> pa.Array:
+    """Leave numbers as they are, since text is quoted. Arrow cannot print float16."""
+    if pa.types.is_float16(column.type):
+        return column.cast(pa.float32())
+    return column if is_number(column.type) else as_text(column)
+
+
+def write_csv(path: Path, rows: Rows) -> None:
+    """As for PostgreSQL's COPY, a bare empty cell is null and "" is empty text."""
+    delimiter = "\t" if rows.name.endswith((".tsv", ".tsv.gz")) else ","
+    convert = _as_array if rows.coordinate_columns else _vectors_as_text
+    with _create(path, rows) as file:
+        for index, batch in enumerate(rows.converted(convert, _csv_cells)):
+            columns: dict[str, pa.Array] = {}
+            for name, cells in batch.items():
+                if isinstance(cells, np.ndarray):
+                    coordinates = map(_csv_cells, map(pa.array, cells.T))
+                    columns.update(zip(rows.coordinate_columns, coordinates, strict=True))
+                else:
+                    columns[name] = cells
+            options = csv.WriteOptions(include_header=index == 0, delimiter=delimiter)
+            csv.write_csv(pa.record_batch(columns), file, options)
+
+
+def write_json_lines(path: Path, rows: Rows) -> None:
+    keys = [json.dumps(name, ensure_ascii=False) for name in rows.schema.names]
+    with _create(path, rows) as file:
+        for batch in rows.converted(lambda column: _vectors_as_text(column).to_pylist(), as_json):
+            lines = []
+            for row in zip(*batch.values(), strict=True):
+                pairs = (f"{key}:{cell or 'null'}" for key, cell in zip(keys, row, strict=True))
+                lines.append("{" + ",".join(pairs) + "}\n")
+            file.write("".join(lines).encode())
+
+
+def _as_array(column: pa.Array, for_numpy: bool = True) -> np.ndarray:
     """Return numbers as they are, and other single values as text. NumPy also has dates."""
     kind = column.type
     if column.null_count:
@@ -41,16 +138,6 @@ def _as_array(column: pa.Array, for_numpy: bool) -> np.ndarray:
     return np.array(texts, str if for_numpy else object)
 
 
-def _arrays(rows: Rows, for_numpy: bool = True) -> Iterator[dict[str, np.ndarray]]:
-    """Yield each batch's arrays by name. The first batch is empty, and gives the types."""
-    for batch in rows.with_empty_first():
-        arrays = {}
-        for name in batch.schema.names:
-            with converting(name):
-                arrays[name] = _as_array(batch[name], for_numpy)
-        yield arrays
-
-
 def _write_npy_header(file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...]) -> None:
     """NumPy leaves room for the number of rows to grow, so a header can be written over."""
     header = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
@@ -58,7 +145,7 @@ def _write_npy_header(file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...]) 
 
 
 def write_npy(path: Path, rows: Rows) -> None:
-    parts = (arrays[rows.vector_column] for arrays in _arrays(rows))
+    parts = (arrays[rows.vector_column] for arrays in rows.converted(_as_array, _as_array))
     empty = next(parts)
     count = 0
     with open(path, "wb") as file:
@@ -76,7 +163,7 @@ def write_npz(path: Path, rows: Rows) -> None:
         names = rows.schema.names
         spools = {n: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for n in names}
         parts = defaultdict(list)
-        for arrays in _arrays(rows):
+        for arrays in rows.converted(_as_array, _as_array):
             for name, array in arrays.items():
                 np.save(spools[name], array)
                 parts[name].append((array.dtype, array.shape))
@@ -130,7 +217,7 @@ def write_hdf5(path: Path, rows: Rows) -> None:
 def _fill_hdf5(file: _GuardedFile, rows: Rows) -> None:
     import h5py
 
-    batches = _arrays(rows, for_numpy=False)
+    batches = rows.converted(_as_array, partial(_as_array, for_numpy=False))
     with h5py.File(file, "w") as root:
         datasets = {}
         for name, empty in next(batches).items():

@@ -1,9 +1,10 @@
-"""A table whose columns are read whole, as labels or as ids."""
+"""A table in one or more shards, whose columns are read whole, as labels or as ids."""
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
@@ -15,74 +16,93 @@ from kram_cli.core.limits import MAX_COORDINATES
 from kram_cli.core.wording import listed
 from kram_cli.data.labels import Kind, as_text, read_labels, stack
 from kram_cli.io import stores, vectors
-from kram_cli.io.inputs import Input, input_name
-from kram_cli.io.interfaces import Hints, Source
+from kram_cli.io.interfaces import Hints, Source, Table
 from kram_cli.io.names import find, no_column
 
 FILE_NAME = "file"
 """Where no column has this name, it is an id that holds the stem of each row's file."""
+MUST_AGREE = " Shards must agree; pick the right files with a quoted glob."
 _BATCH_ROWS = 1 << 14
 _MOST_BANDS = 50
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LabelTable:
-    """A file of labels, or the columns beside an input's vectors, in one or more shards."""
+    """A file of labels, or the columns beside an input's vectors. It holds nothing open."""
 
-    name: str
+    address: str = field(repr=False)
     sources: tuple[Source, ...]
+    besides: tuple[Source, ...] = ()  # These files of labels may lie among the shards.
+    anchor: str  # The other columns must have the rows of this one.
     schema: pa.Schema
-    unread: dict[str, str]
-    hints: Hints
-    anchor: str
-    """The column whose rows the others must have."""
-    ordered: bool = True
-    """Its rows have an order of their own, and not merely that of their files' names."""
+    unread: dict[str, str]  # These parts are not columns, each for the reason given.
+    hints: Hints = field(default_factory=Hints)
 
     @staticmethod
     def at(address: str) -> "LabelTable":
         sources = tuple(stores.sources(address))
         hints = Hints(labels=True)
         with sources[0].open(hints) as table:
-            first = table.schema.names[0]
             return LabelTable(
-                input_name(sources), sources, table.schema, table.unread, hints, first
+                address=address,
+                sources=sources,
+                anchor=table.schema.names[0],
+                schema=table.schema,
+                unread=table.unread,
+                hints=hints,
             )
 
-    @staticmethod
-    def of(given: Input) -> "LabelTable":
-        anchor = given.choice.columns[0]
-        return LabelTable(
-            given.name, given.sources, given.schema, given.unread, Hints(), anchor, given.ordered
-        )
-
-    def find(self, wanted: str) -> str | None:
-        return find(wanted, self.schema.names, self.name)
+    @property
+    def name(self) -> str:
+        """What messages call it: its only source, or the folder of its shards."""
+        return self.sources[0].name.removesuffix(self.sources[0].relative).rstrip("/") or "."
 
     @cached_property
     def shard_rows(self) -> list[int]:
-        sizes = []
+        counts = []
         for source in self.sources:
             with source.open(self.hints) as table:
-                sizes.append(table.length(self.anchor) if self.anchor in table.schema.names else 0)
-        return sizes
+                counts.append(table.length(self.anchor) if self.has_rows(source, table) else 0)
+        return counts
 
     @property
     def rows(self) -> int:
         return sum(self.shard_rows)
 
-    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def has_rows(self, source: Source, table: Table, columns: Sequence[str] = ()) -> bool:
+        """Return whether a shard has rows to give. One that lacks some of the cells is refused."""
+        if table.is_empty:
+            return False  # It need not have the columns.
+        if absent := {self.anchor, *columns}.difference(table.schema.names):
+            raise no_column(min(absent), table, source, MUST_AGREE)
+        for name in set(columns).difference(table.in_path):
+            if table.length(name) != table.length(self.anchor):
+                raise KramError(f"{source}: {name!r} and {self.anchor!r} differ in length.")
+        return True
+
+    def check_unchanged(self) -> None:
+        """Refuse a table in which a shard has changed or appeared since it was listed."""
+        for source in self.sources:
+            source.check_unchanged()
+        if self.sources[0].relative:
+            present, _ = stores.sources_and_others(self.address, self.besides)
+            if late := sorted(set(map(str, present)) - set(map(str, self.sources))):
+                raise KramError(f"{listed(late)} came late, and changed the input. Run again.")
+
+    def sha256(self) -> str:
+        """Return the SHA-256 of the bytes that were read, or refuse if they have changed."""
+        self.check_unchanged()
+        return stores.sha256_of(self.sources)
+
+    def find(self, wanted: str) -> str | None:
+        return find(wanted, self.schema.names, self.name)
+
+    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         for source, rows in zip(self.sources, self.shard_rows, strict=True):
             with source.open(self.hints) as table:
-                if table.is_empty:  # It need not have the columns.
+                if not self.has_rows(source, table, columns):
                     continue
-                if absent := [n for n in (*columns, self.anchor) if n not in table.schema.names]:
-                    fix = " Shards need the same columns; pick the right files with a quoted glob."
-                    raise no_column(absent[0], table.schema.names, source, fix)
-                stored = [name for name in columns if name not in table.in_path]
-                if odd := [name for name in stored if table.length(name) != rows]:
-                    raise KramError(f"{source}: {listed([*odd, self.anchor])} differ in length.")
-                if stored:
+                if not set(columns).issubset(table.in_path):
                     yield from table.read(columns, _BATCH_ROWS)
                     continue
                 cells = [pa.array([source.partitions[n]] * rows, pa.string()) for n in columns]
@@ -92,15 +112,16 @@ class LabelTable:
         self, names: Sequence[str], kind: Kind | None, missing: Sequence[str]
     ) -> dict[str, np.ndarray]:
         """Read some columns. Batches of one type are read as one, as all its cells type a text."""
-        batches = self.batches(list(dict.fromkeys(names)))
-        runs = groupby(batches, key=lambda batch: batch.schema.serialize())
-        tables = [pa.Table.from_batches(list(run)) for _, run in runs]
-        if not tables:
+        batches = self.read(list(dict.fromkeys(names)))
+        parts = defaultdict(list)
+        for _, run in groupby(batches, key=lambda batch: batch.schema.serialize()):
+            table = pa.Table.from_batches(list(run))
+            for column in table.schema:
+                cells = table[column.name].combine_chunks()
+                parts[column.name].append(labels_of(cells, column, kind, missing, self.name))
+        if not parts:
             raise KramError(f"{self.name} is empty: it has no rows.")
-        return {
-            n: stack([labels_of(t[n], t.field(n), kind, missing, self.name) for t in tables], n)
-            for n in names
-        }
+        return {name: stack(parts[name], name) for name in names}
 
     def has_id(self, wanted: str) -> bool:
         return bool(self.find(wanted)) or (wanted == FILE_NAME and len(self.sources) > 1)
@@ -108,27 +129,22 @@ class LabelTable:
     def ids(self, wanted: str) -> pa.Array:
         """Read a column of ids as text, with null where a row has none."""
         if name := self.find(wanted):
-            parts = (pa.array(as_text(b[0]), pa.large_string()) for b in self.batches([name]))
+            parts = (pa.array(as_text(b[0]), pa.large_string()) for b in self.read([name]))
             return pa.concat_arrays([pa.array([], pa.large_string()), *parts])
         if not self.has_id(wanted):
             fix = (
                 " If the two sides name the id differently, write --id IN_INPUT=IN_OTHER. Without "
                 f"--id rows go by position, and --id {FILE_NAME}=COLUMN matches shards' names."
             )
-            raise no_column(wanted, self.schema.names, self.name, fix)
+            raise no_column(wanted, self, self.name, fix)
         stems = [re.sub(r".*/|\.[^./]*$", "", source.relative) for source in self.sources]
         return pa.array(np.repeat(np.array(stems, object), self.shard_rows), pa.large_string())
 
 
 def labels_of(
-    cells: pa.Array | pa.ChunkedArray,
-    field: pa.Field,
-    kind: Kind | None,
-    missing: Sequence[str],
-    table: str,
+    cells: pa.Array, field: pa.Field, kind: Kind | None, missing: Sequence[str], table: str
 ) -> np.ndarray:
     """Undo the way in which a file stores a column, and read its labels."""
-    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     facts = field.metadata or {}
     where = f"{table}: {field.name!r}"
     delimiter = (facts[vectors.UNTYPED].decode() or ",") if vectors.UNTYPED in facts else ""
