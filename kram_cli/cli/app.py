@@ -1,7 +1,7 @@
 """The `kram` command."""
 
 import functools
-import sys
+import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
@@ -12,6 +12,9 @@ from kram_cli import __version__
 from kram_cli.cli import align, apply, audit, compare, demo, export, fit, inspect
 from kram_cli.cli.options import EVERYDAY, PANELS, RUNNING
 from kram_cli.core.errors import ExitCode, KramError
+
+_OUT_OF_GPU_MEMORY = "OutOfMemoryError|CUDA error: out of memory|STATUS_ALLOC_FAILED"
+"""torch's allocator has an error of its own. CUDA and cuBLAS report theirs only in words."""
 
 app = typer.Typer(
     name="kram",
@@ -72,19 +75,11 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         except MemoryError:
             _exit_with("Out of memory. Use fewer rows or workers, or a machine with more memory.")
         except RuntimeError as error:
-            if not _is_out_of_gpu_memory(error):
+            if not re.search(_OUT_OF_GPU_MEMORY, repr(error)):
                 raise
             _exit_with("The GPU ran out of memory. Use --device cpu, or fewer rows.")
 
     return run
-
-
-def _is_out_of_gpu_memory(error: RuntimeError) -> bool:
-    """torch's allocator has an error of its own. CUDA and cuBLAS report theirs only in words."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(error, torch.cuda.OutOfMemoryError):
-        return True
-    return "CUDA error: out of memory" in str(error) or "STATUS_ALLOC_FAILED" in str(error)
 
 
 def _exit_with(message: str, code: int = ExitCode.FAULT, command: Sequence[str] = ()) -> None:

@@ -10,7 +10,7 @@ from kram_cli.cli import options as shared
 from kram_cli.cli.options import InputOptions, RunOptions, grouped, one_of, option
 from kram_cli.core.criteria import Criteria, parse_limits
 from kram_cli.core.errors import ExitCode
-from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS, check_method
+from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS, resolve_settings
 
 
 @grouped
@@ -35,7 +35,7 @@ def compare(
     Example: kram compare emb.parquet --concept dialect --max-leakage 0.1 --min-recall 0.2
     """
     for name in methods or ():
-        check_method(name)
+        resolve_settings(name, {})  # An unknown name is refused before any file is read.
     criteria = Criteria.of(parse_limits(max_leakage), attacker_labels)
     has_limits = criteria.stated or min_recall is not None
     terminal = run.start(report, [*source.files, *queries.files])

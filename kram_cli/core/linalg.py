@@ -1,4 +1,4 @@
-"""Small matrix functions that the erasers and the probes need."""
+"""Small matrix functions that the erasers need."""
 
 import warnings
 from collections.abc import Callable
@@ -10,19 +10,19 @@ RIDGE = 0.01
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    """(len(a), len(b)) of |a_i - b_j|^2. The rows should be near the origin."""
+    """Return |a_i - b_j|^2 for every pair. The rows should be near the origin."""
     squares = torch.addmm(b.square().sum(1), a, b.T, alpha=-2)
     return squares.add_(a.square().sum(1, keepdim=True)).clamp_min_(0)
 
 
 def power(matrix: Tensor, exponent: float) -> Tensor:
-    """A power of a symmetric positive semidefinite matrix."""
+    """Return a power of a symmetric positive semidefinite matrix."""
     values, axes = torch.linalg.eigh(matrix)
     return (axes * values.clamp_min(1e-9 * values[-1]) ** exponent) @ axes.T
 
 
 def gram(a: Tensor, b: Tensor) -> Tensor:
-    """a^T b in float64, summed from float32 blocks: nearly as exact, with no float64 copy."""
+    """Return a^T b in float64. Summing float32 blocks is nearly as exact, and needs no copy."""
     total = a.new_zeros(a.shape[1], b.shape[1], dtype=torch.float64)
     for left, right in zip(a.split(4096), b.split(4096), strict=True):
         total += left.T @ right
@@ -30,14 +30,14 @@ def gram(a: Tensor, b: Tensor) -> Tensor:
 
 
 def ridge(a: Tensor, b: Tensor) -> Tensor:
-    """The weights w of least squares for a w = b, kept finite where a column of a is empty."""
+    """Solve a w = b by least squares, keeping w finite where a column of a is empty."""
     overlap = gram(a, a)
     overlap.diagonal().add_(RIDGE)
     return torch.linalg.solve(overlap, gram(a, b)).float()
 
 
 def principal_axes(z: Tensor, count: int, randn: Callable[[int, int], Tensor]) -> Tensor:
-    """An orthonormal (d, min(d, count)) basis near the leading axes of centred rows."""
+    """Return an orthonormal (d, min(d, count)) basis near the leading axes of centred rows."""
     if z.shape[1] <= count:
         return torch.eye(z.shape[1], device=z.device)
     basis = randn(z.shape[1], count)
@@ -47,7 +47,7 @@ def principal_axes(z: Tensor, count: int, randn: Callable[[int, int], Tensor]) -
 
 
 def k_means(points: Tensor, count: int) -> Tensor:
-    """Centres by Lloyd's method, starting from equal slices along the leading axis."""
+    """Return centres by Lloyd's method, starting from equal slices along the leading axis."""
     from scipy.cluster.vq import kmeans2  # scikit-learn's takes ten times as long to import
 
     axis = torch.linalg.eigh(gram(points, points))[1][:, -1].float()

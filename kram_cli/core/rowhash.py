@@ -12,20 +12,20 @@ _PROBES = 10  # with 15 bits a row, fewer than 1 in 1,000 other rows is taken fo
 
 
 def scramble(words: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser: each output bit of a uint64 depends on every input bit."""
+    """Apply SplitMix64's finaliser, in which each output bit depends on every input bit."""
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return words ^ (words >> np.uint64(31))
 
 
 def word_stream(seed: int, count: int) -> np.ndarray:
-    """(count,) pseudo-random uint64, the same with every version of numpy."""
+    """Return (count,) pseudo-random uint64, the same with every version of numpy."""
     start = scramble(np.array([seed], np.uint64))
     return scramble(start + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(_STEP))
 
 
 def row_hashes(x: np.ndarray) -> np.ndarray:
-    """(n,) uint64, equal for rows whose float32 values are equal."""
+    """Return (n,) uint64, equal for rows whose float32 values are equal."""
     weights = word_stream(0, x.shape[1]) | np.uint64(1)
     hashes = np.empty(len(x), np.uint64)
     step = max(1, _BLOCK_VALUES // max(1, x.shape[1]))
@@ -42,13 +42,13 @@ def _positions(x: np.ndarray, bits: int) -> np.ndarray:
 
 
 def remember(x: np.ndarray) -> np.ndarray:
-    """The filter of the rows of `x`, as packed uint8."""
+    """Return the filter of the rows of `x`, as packed uint8."""
     bits = np.zeros(8 * (len(x) * _BITS_PER_ROW // 8 + 64), bool)
     bits[_positions(x, len(bits))] = True
     return np.packbits(bits)
 
 
 def recall(packed: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """(n,) True for every row of `x` that was remembered, and for very few others."""
+    """Return True for every row of `x` that was remembered, and for very few others."""
     bits = np.unpackbits(packed).astype(bool)
     return bits[_positions(x, len(bits))].all(1)

@@ -42,13 +42,10 @@ def accuracy(leakage: float, classes: int | None) -> str:
 
 def guessed(name: str, classes: int | None, leakage: float, before: float | None = None) -> str:
     """Say how often a concept can be guessed, against chance, and how often it could `before`."""
-    now = accuracy(leakage, classes)
-    chance = f"Chance is {accuracy(0, classes)}."
-    if before is None:
-        if classes:
-            return f"{name!r} can be guessed {now} of the time. {chance}"
-        return f"{now} of the variance in {name!r} can be predicted. {chance}"
-    then = accuracy(before, classes)
-    if classes:
-        return f"{name!r} could be guessed {then} of the time, and now {now}. {chance}"
-    return f"{then} of the variance in {name!r} could be predicted, and now {now}. {chance}"
+    verb = "can" if before is None else "could"
+    first = accuracy(leakage if before is None else before, classes)
+    claim = f"{name!r} {verb} be guessed {first} of the time"
+    if not classes:
+        claim = f"{first} of the variance in {name!r} {verb} be predicted"
+    change = "" if before is None else f", and now {accuracy(leakage, classes)}"
+    return f"{claim}{change}. Chance is {accuracy(0, classes)}."

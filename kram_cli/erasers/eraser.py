@@ -98,7 +98,7 @@ class Eraser:
         return erased.reshape(given.shape)
 
     def fit(self, x: ArrayLike, y: ArrayLike | None = None) -> Eraser:
-        """For scikit-learn's pipelines. It is already fitted."""
+        """Do nothing, since it is already fitted. scikit-learn's pipelines call this."""
         return self
 
     def __sklearn_clone__(self) -> Eraser:
@@ -110,7 +110,7 @@ class Eraser:
         return Tags(None, TargetTags(False), TransformerTags(["float32"]), requires_fit=False)
 
     def erase_block(self, block: Tensor) -> Tensor:
-        """The arithmetic of `transform` on (n, d) float32, with no checks. Export traces it."""
+        """Do the arithmetic of `transform` on (n, d) float32, with no checks. Export traces it."""
         where = block.device
         if where.type != "cpu" and where not in self._placed:
             self._placed[where] = [stage.to(where) for stage in self.stages]
@@ -132,7 +132,7 @@ class Eraser:
         return any(isinstance(stage, Noise) for stage in self.stages)
 
     def trained_on(self, x: np.ndarray) -> np.ndarray:
-        """(n,) True for every training row, and for under 1 in 1,000 of the others."""
+        """Return True for every training row, and for under 1 in 1,000 of the others."""
         return recall(self.seen, x)
 
     def check_width(self, width: int, source: str) -> None:

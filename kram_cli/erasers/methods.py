@@ -88,11 +88,6 @@ def flag(setting: str) -> str:
     return "--" + setting.rstrip("_").replace("_", "-")
 
 
-def check_method(method: str) -> None:
-    if method not in METHODS:
-        raise KramError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
-
-
 def check_supported(method: str, option: str) -> None:
     users = [name for name, each in METHODS.items() if option in (*each.defaults, *each.supports)]
     if method not in users:
@@ -103,8 +98,9 @@ def check_supported(method: str, option: str) -> None:
 
 
 def resolve_settings(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The method's defaults under what was `given`, in which None means not given."""
-    check_method(method)
+    """Return the method's defaults, replaced by what was `given` and is not None."""
+    if method not in METHODS:
+        raise KramError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
     settings = dict(METHODS[method].defaults)
     for name, value in given.items():
         if name not in _RULES:

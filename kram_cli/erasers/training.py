@@ -15,9 +15,7 @@ from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Affine, Relu, Stage
 
 _CHECK_EVERY = 100  # steps between checks for divergence, each of which waits for the device
-_FUSED_ADAM = partial(
-    adam, fused=True, amsgrad=False, beta2=0.99, weight_decay=0.0, eps=1e-8, maximize=False
-)
+_ADAM: dict = {"fused": True, "amsgrad": False, "maximize": False, "beta2": 0.99, "eps": 1e-8}
 
 
 class Network:
@@ -55,7 +53,7 @@ class AdamW:
         self.parameters = list(parameters)
         self.decay = decay
         self._adam = partial(
-            _FUSED_ADAM,
+            adam,
             exp_avgs=[torch.zeros_like(p) for p in parameters],
             exp_avg_sqs=[torch.zeros_like(p) for p in parameters],
             max_exp_avg_sqs=[],
@@ -67,7 +65,7 @@ class AdamW:
         gradients = [gradient.contiguous() for gradient in gradients]
         with torch.no_grad():
             torch._foreach_mul_(self.parameters, 1 - lr * self.decay)
-            self._adam(self.parameters, gradients, lr=lr)
+            self._adam(self.parameters, gradients, lr=lr, weight_decay=0.0, **_ADAM)
 
     def descend(self, loss: Tensor, lr: float) -> None:
         self.step(torch.autograd.grad(loss, self.parameters), lr)

@@ -20,7 +20,7 @@ _SLOWEST, _FASTEST = 16.0, 64.0
 
 
 def draw_waves(width: int, seed: int, rows: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-    """(d, m) directions, the (m, 2 d) mixes of them that waves run along, and (2 d,) phases."""
+    """Return (d, m) directions, the (m, 2 d) mixes of them that waves run along, and phases."""
     generator = torch.Generator().manual_seed(seed)
     if rows is None:
         rows = torch.randn(_SAMPLE_ROWS, width, generator=generator)
@@ -42,6 +42,6 @@ def draw_waves(width: int, seed: int, rows: Tensor | None) -> tuple[Tensor, Tens
 
 
 def _typical_gap(angles: Tensor) -> Tensor:
-    """The median, over rows, of the root mean square difference from the nearest other row."""
+    """Return the median, over rows, of the RMS difference from the nearest other row."""
     distances = torch.cdist(angles, angles).fill_diagonal_(math.inf)
     return distances.amin(1).median() / math.sqrt(angles.shape[1])

@@ -1,4 +1,4 @@
-"""A bound on what any attacker reads from rows that take few values. See docs/release.md.
+"""A bound on what any attacker reads from rows that take few values.
 
 The best rule from value to class is fixed before the rows are drawn, so its balanced accuracy on
 them is a weighted mean of independent terms, and seldom far under its true one. The table that
@@ -68,14 +68,14 @@ def _as_classes(concept: Concept) -> Iterator[tuple[np.ndarray, int]]:
 
 
 def _counts(rows: np.ndarray, columns: np.ndarray, count: int) -> csr_array:
-    """The contingency table of two arrays of codes, with `count` rows."""
+    """Return the contingency table of two arrays of codes, with `count` rows."""
     return csr_array((np.ones(len(rows)), (rows, columns)), (count, columns.max() + 1))
 
 
 def _size_mismatch(
     classes: np.ndarray, count: int, bands: np.ndarray, held: np.ndarray
 ) -> np.ndarray:
-    """(count,) the share of each class that lies in groups of a size that the held rows lack.
+    """Return the share of each class that lies in groups of a size that the held rows lack.
 
     It is the total variation distance between the two distributions of the size bands.
     """
@@ -100,7 +100,9 @@ class _Sample:
         sizes = np.bincount(self.classes, minlength=self.count)
         present = np.count_nonzero(sizes)
         weights = np.bincount(self.units, 1 / (present * sizes[self.classes]))
-        accuracy = mean_bound(best_table(self.cells, self.classes), weights, risk)
+        shares = _counts(self.classes, self.cells, self.count) / sizes.clip(1)[:, None]
+        best_table = float(shares.max(axis=0).sum() / present)  # its balanced accuracy
+        accuracy = mean_bound(best_table, weights, risk)
         recalls = present * accuracy + self.unlike[sizes > 0].sum() + self.count - present
         return (recalls - 1) / (self.count - 1)
 
@@ -128,15 +130,8 @@ class _Sample:
         return float((seen + allowance + both_sides(self.unlike, 1)).max())
 
 
-def best_table(cells: np.ndarray, classes: np.ndarray) -> float:
-    """Return the highest balanced accuracy that any map from cell to class has on these rows."""
-    table = _counts(classes, cells, classes.max() + 1)
-    sizes = table.sum(1)
-    return float((table / sizes.clip(1)[:, None]).max(axis=0).sum() / np.count_nonzero(sizes))
-
-
 def mean_bound(seen: float, weights: np.ndarray, risk: float) -> float:
-    """An upper bound on the expectation of a weighted mean of independent terms in [0, 1].
+    """Return an upper bound on the expectation of a weighted mean of independent terms in [0, 1].
 
     Each of Hoeffding's two inequalities rules out the means under some threshold, so the better
     one may be taken at no further risk.

@@ -11,6 +11,8 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from kram_cli.core.errors import KramError
+from kram_cli.core.limits import MAX_FIT_WIDTH
 from kram_cli.core.runtime import thread_count
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
@@ -61,6 +63,11 @@ class CrossValidation:
 
         A task is predicted for unlabelled rows too, and a number by its value alone.
         """
+        if x.shape[1] > MAX_FIT_WIDTH:
+            raise KramError(
+                f"The vectors have width {x.shape[1]:,} and an audit's limit is {MAX_FIT_WIDTH:,}. "
+                "Reduce them to their leading principal components."
+            )
         rng = np.random.default_rng(options.seed)
         units = splits.factorize(units)
         labelled = _learnable(concept, units)

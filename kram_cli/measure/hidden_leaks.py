@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from kram_cli.core.criteria import CLASSES_LIMIT
+from kram_cli.core.wording import listed
 from kram_cli.data.concepts import Concept
 from kram_cli.measure.projection import shift_leakage
 from kram_cli.measure.results import Question, Reading
@@ -27,7 +28,6 @@ _MOST_VALUES = 128
 _RARE_FLAG = 0.2
 _ONE_ERROR = 0.16
 """The tail beyond one standard error."""
-_NAMES_SHOWN = 8
 _GAP = 1.5
 """The main classes end where a class is this many times as large as the next."""
 _DILUTION = 1.5
@@ -130,7 +130,7 @@ def _about_classes(scores: Scores, concept: Concept, limit: float) -> Iterator[_
         sides = _splits(predictions)
         summed = predictions @ sides
         blocks.append((sides[codes[tested.folds == fold]], summed / (summed.std(0) + 1e-12)))
-    texts = [_one_of(concept.name, names[side]) for side in sides.T]
+    texts = [f"{concept.name} is one of {listed(names[side], most=8)}" for side in sides.T]
     answers, summed = map(np.concatenate, zip(*blocks, strict=True))
     yield _Candidates(texts, answers, summed, allowed(limit))
 
@@ -186,11 +186,6 @@ def _about_column(
     if len(values) == 2 and share[0] < _RARE_FLAG:  # these are two classes, and R^2 says little
         thresholds[:] = _with_margin(max(limit, CLASSES_LIMIT))
     return texts, answers, thresholds
-
-
-def _one_of(concept: str, names: np.ndarray) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return f"{concept} is one of {', '.join(names[:_NAMES_SHOWN])}{more}"
 
 
 def main_classes(scores: Scores, by_size_only: bool = False) -> Reading | None:

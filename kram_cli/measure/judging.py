@@ -4,7 +4,7 @@ Some attackers know more than one row: which rows share a group, or which subgro
 is an audit of other rows or features, with the main audit's predictions as one more feature.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -89,7 +89,20 @@ def judge(
             bound=bounds[each.name] if bounds else None,
             every_fold=criteria.pooled or bool(rows.by),
         )
-        return _with_side_knowledge(z, rows, each, setting, criteria.pooled)
+        found = measure_leakage(z, each, setting)
+        if not found.probes:
+            return found
+        if rows.groups is not None and criteria.pooled:
+            pooled = _pooled(found, z, each, rows.groups, setting)
+            who = "an attacker who pools each group's rows"
+            found = _counting(replace(found, pooled=pooled), "pooled", who, pooled)
+        elif rows.groups is not None and options.effort != "quick":  # It is only reported.
+            quick = replace(setting, options=replace(options, effort="quick"))
+            found = replace(found, pooled=_pooled(found, z, each, rows.groups, quick))
+        for some in _subgroups(found, z, each, rows, setting):
+            who = f"the rows whose {some.column} is {some.value}"
+            found = _counting(replace(found, by=(*found.by, some)), "subgroup", who, some)
+        return found
 
     whole, *parts = (judged(each, limit, options) for each, limit in criteria.with_parts(concept))
     if whole.verdict != "fail" and not bounds and (codes := _as_classes(concept)):
@@ -103,25 +116,6 @@ def judge(
     verdict = worst([whole.verdict, "inconclusive"]) if doubts else whole.verdict
     findings = (*whole.findings, *doubts)
     return replace(whole, verdict=verdict, findings=findings, parts=tuple(parts) or None)
-
-
-def _with_side_knowledge(
-    z: np.ndarray, rows: Dataset, concept: Concept, setting: Setting, pooling: bool
-) -> Leakage:
-    """Measure single rows, and then groups and subgroups. `pooling` makes groups count."""
-    found = measure_leakage(z, concept, setting)
-    if not found.probes:
-        return found
-    if rows.groups is not None and (pooling or setting.options.effort != "quick"):
-        options = setting.options if pooling else replace(setting.options, effort="quick")
-        pooled = pooled_leakage(found, z, concept, rows.groups, replace(setting, options=options))
-        found = replace(found, pooled=pooled)
-        if pooling:
-            found = _counting(found, "pooled", "an attacker who pools each group's rows", pooled)
-    found = replace(found, by=tuple(subgroups(found, z, concept, rows.by, setting)))
-    for each in found.by:
-        found = _counting(found, "subgroup", f"the rows whose {each.column} is {each.value}", each)
-    return found
 
 
 def _as_classes(concept: Concept) -> Concept | None:
@@ -152,7 +146,7 @@ def _counting(found: Leakage, kind: str, who: str, other: Leakage | Pooled | Sub
     return replace(found, verdict=verdict, findings=(*found.findings, reason))
 
 
-def pooled_leakage(
+def _pooled(
     found: Leakage, x: np.ndarray, concept: Concept, groups: np.ndarray, setting: Setting
 ) -> Pooled:
     """Return the leakage to an attacker who pools the rows of each group.
@@ -170,6 +164,10 @@ def pooled_leakage(
     values = concept.values.reshape(len(x), -1)
     varied = np.isin(groups, groups[rows][(values[rows] != values[leader[groups[rows]]]).any(1)])
     alike, unlike = rows[~varied[rows] & (sizes[groups[rows]] > 1)], rows[varied[rows]]
+    is_averaged = max(len(alike), len(unlike)) < len(rows)
+    if is_averaged and found.verdict != "fail" and setting.options.effort == "verdict":
+        # A part must not stop at a clear fail, since its whole leakage goes into the average.
+        setting = replace(setting, options=replace(setting.options, effort="full"))
     parts = [(len(rows) - len(alike) - len(unlike), found)]
     if len(some := np.unique(groups[alike])):
         scaled = Views(x).scaled
@@ -203,27 +201,26 @@ def pooled_leakage(
     return Pooled(int((leader >= 0).sum()), leakage, (low, high), verdict)
 
 
-def subgroups(
-    found: Leakage, x: np.ndarray, concept: Concept, columns: Sequence[Concept], setting: Setting
+def _subgroups(
+    found: Leakage, x: np.ndarray, concept: Concept, rows: Dataset, setting: Setting
 ) -> Iterator[Subgroup]:
-    """Probe within each value of the columns, where the concept may be written in another way."""
-    count = sum(len(column.levels) for column in columns)
-    for column in columns:
+    """Probe within each value of --by, where the concept may be written in another way."""
+    for column in rows.by:
         for code in np.unique(column.values[concept.labelled]):
-            rows = np.flatnonzero((column.values == code) & concept.labelled)
-            value, labels = (*column.levels, NO_VALUE)[code], concept.take(rows)
-            if (labels.values == labels.values[0]).all():
-                yield Subgroup(column.name, value, len(rows), None, None, None)
+            own = np.flatnonzero((column.values == code) & concept.labelled)
+            value = (*column.levels, NO_VALUE)[code]
+            if (concept.values[own] == concept.values[own[0]]).all():
+                yield Subgroup(column.name, value, len(own), None, None, None)
                 continue
             within = replace(
-                _for_part(setting, found, len(rows)),
-                groups=None if setting.groups is None else setting.groups[rows],
-                records=None if setting.records is None else setting.records[rows],
-                side={"all-rows": np.nan_to_num(found.predictions[rows])},
-                subgroups=count,
+                _for_part(setting, found, len(own)),
+                groups=None if rows.together is None else rows.together[own],
+                records=rows.records[own],
+                side={"all-rows": np.nan_to_num(found.predictions[own])},
+                subgroups=sum(len(each.levels) for each in rows.by),
             )
-            each = measure_leakage(x[rows], labels, within)
-            yield Subgroup(column.name, value, len(rows), each.leakage, each.interval, each.verdict)
+            each = measure_leakage(x[own], concept.take(own), within)
+            yield Subgroup(column.name, value, len(own), each.leakage, each.interval, each.verdict)
 
 
 def _for_part(setting: Setting, found: Leakage, rows: int) -> Setting:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kram_cli.core.errors import KramError
-from kram_cli.core.limits import MAX_FIT_WIDTH
+from kram_cli.core.wording import listed
 from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
-from kram_cli.measure import findings, probes, verdict
+from kram_cli.measure import probes, verdict
 from kram_cli.measure.bound import ROWS_PER_VALUE, Bound, leakage_bound
 from kram_cli.measure.cross_validation import FEWEST_UNITS, CrossValidation
 from kram_cli.measure.hidden_leaks import main_classes, worst_question
@@ -17,11 +16,13 @@ from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.projection import LearningCurve, linear_upper_bound
 from kram_cli.measure.results import Finding, Leakage, Point, Reading
 from kram_cli.measure.scores import THINNINGS, Scores, Trial
+from kram_cli.measure.targets import Numbers
 from kram_cli.measure.verdict import FOLDS
 
 FURTHER = 10
 """Unless the user states more, a leakage is projected to at most this many times the labels."""
 _WIDE_MARGIN = 0.1
+_LOOKUP_WORTH_TELLING = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,6 @@ class Setting:
 
 def measure_leakage(x: np.ndarray, concept: Concept, setting: Setting) -> Leakage:
     """Probe (n, d) rows for a concept."""
-    check_audit(x, [concept])
     options, groups = setting.options, setting.groups
     records = duplicates.records(x) if setting.records is None else setting.records
     units = splits.units(records, groups, [concept])
@@ -62,21 +62,10 @@ def measure_leakage(x: np.ndarray, concept: Concept, setting: Setting) -> Leakag
             break
 
     result = _with_figures(result, scores, curve, concept)
-    found = [*findings.about_figures(result), *findings.about_probes(scores)]
-    found += findings.about_rows(rare, lookup)
+    found = [*_about_figures(result), *_about_probes(scores), *_about_rows(rare, lookup)]
     if options.effort != "quick":
         result = replace(result, control=_control(cv))
     return _with_verdict(replace(result, findings=tuple(found)), judged)
-
-
-def check_audit(x: np.ndarray, concepts: Sequence[Concept]) -> None:
-    if x.shape[1] > MAX_FIT_WIDTH:
-        raise KramError(
-            f"The vectors have width {x.shape[1]:,} and an audit's limit is {MAX_FIT_WIDTH:,}. "
-            "Reduce them to their leading principal components."
-        )
-    for concept in concepts:
-        concept.check_rows(len(x))
 
 
 def run_probes(cv: CrossValidation, name: str, setting: Setting) -> Iterator[Scores]:
@@ -227,3 +216,69 @@ def _with_verdict(result: Leakage, judged: Point) -> Leakage:
         return result
     needed = verdict.rows_to_decide(result.labelled_rows, judged.leakage, judged.interval, limit)
     return replace(result, rows_needed=needed)
+
+
+def _about_figures(result: Leakage) -> Iterator[Finding]:
+    """Yield the reasons to withhold a pass that the concept's own figure does not show."""
+    main, limit = result.main_classes, result.limit
+    if main and main.leakage > limit and main.interval[0] > 0:  # and more than luck would give
+        message = (
+            f"Among the main classes, {main.name}, the leakage is {main.leakage:.2f}, which the "
+            "other classes dilute. If those stand for no answer, name them with --missing."
+        )
+        yield Finding("diluted", message, blocks_pass=True)
+    if result.question and result.question.exposed:
+        message = (
+            f"The concept's figure is an average, which hides that {result.question.sentence}. "
+            "Erase and audit that question as a concept of its own."
+        )
+        yield Finding("exposed-class", message, blocks_pass=True)
+    projected = result.at(result.attacker_labels)
+    if result.leakage <= limit < projected.leakage:
+        message = (
+            f"This was measured with {result.labelled_rows:,} labels. An attacker with "
+            f"{projected.labels:,} is expected to reach a leakage of {projected.leakage:.2f}."
+        )
+        yield Finding("more-labels", message, blocks_pass=True)
+
+
+def _about_probes(scores: Scores) -> Iterator[Finding]:
+    if failed := sorted({name for trial in scores.trials for name in trial.failed}):
+        message = (
+            f"The {' and '.join(failed)} probe gave no finite answer, so what it would have read "
+            "is unknown. Look for extreme values in the vectors, or try another --seed."
+        )
+        yield Finding("probe-failed", message, blocks_pass=True)
+    if any(name.endswith("-reversed") for name in scores.by_probe):
+        message = (
+            "A probe is reliably wrong, as happens on the rows that an eraser was fitted on. An "
+            "attacker can turn its answers round, so that counts as a leak."
+        )
+        yield Finding("below-chance", message)
+    target = scores.cv.target
+    if isinstance(target, Numbers):
+        by_value = scores.reading("", scores.estimate.at((..., np.equal(target.aspects, "value"))))
+        if scores.best.interval[0] > by_value.leakage:
+            message = (
+                f"The {target.aspects[scores.column]} of {target.names[scores.column]!r} can be "
+                f"read better than its value, whose R² is {by_value.leakage:.2f}. The leakage "
+                "given is that of its ranks."
+            )
+            yield Finding("quantile-bins", message)
+
+
+def _about_rows(rare: Sequence[str], lookup: float) -> Iterator[Finding]:
+    if rare:
+        message = (
+            f"These classes have under {FOLDS} independent rows each, which is too few to probe: "
+            f"{listed(rare, most=6)}. The upper bound assumes that they can be recovered. Merge "
+            "them with other classes, label more rows, or leave them out with --missing."
+        )
+        yield Finding("rare-classes", message)
+    if lookup > _LOOKUP_WORTH_TELLING:
+        message = (
+            "Many rows are identical and share a label, and looking them up gives a leakage of up "
+            f"to {lookup:.2f}. No eraser can part identical rows, so mend or remove them. If they "
+            "are one person's or document's, say so with --group."
+        )
+        yield Finding("copies", message)

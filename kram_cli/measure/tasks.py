@@ -14,7 +14,6 @@ from kram_cli.data.dataset import Dataset
 from kram_cli.measure import probes
 from kram_cli.measure.cross_validation import CrossValidation
 from kram_cli.measure.fairness import FEWEST_FOR_A_RATE, Fairness, fairness
-from kram_cli.measure.leakage import check_audit
 from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.verdict import FOLDS, Interval, Margins
 from kram_cli.measure.views import Views
@@ -54,7 +53,6 @@ def measure_task(
 
     With `deployed`, x holds the raw rows, and the same models are scored on the erased ones too.
     """
-    check_audit(x, [task])
     if task.kind == "vector":
         raise KramError(f"The task {task.name!r} is a vector. Name each column as a task.")
     units = splits.units(rows.records, rows.together, [task])

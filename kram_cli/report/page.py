@@ -42,7 +42,7 @@ class Axis:
     log: bool = False
 
     def share(self, value: float) -> float:
-        """From 0 at `low` to 1 at `high`; a value outside is held at the edge."""
+        """Return 0 at `low` and 1 at `high`. A value outside is held at the edge."""
         low, high, value = map(math.log if self.log else float, (self.low, self.high, value))
         return min(max((value - low) / ((high - low) or 1), 0), 1)
 

@@ -163,3 +163,18 @@ def test_the_table_shows_no_pass_for_a_subgroup_whose_pass_is_withheld(rng):
     withheld = replace(found.by[0], verdict="inconclusive")
     result = replace(result, concepts=(replace(found, by=(withheld,)),))
     assert [line.verdict for line in result.verdict_lines()] == ["pass", "inconclusive"]
+
+
+def test_groups_among_lone_rows_meet_every_probe_though_a_linear_one_fails_them(rng, monkeypatch):
+    sizes = []
+
+    def recording(x, folds, rng):
+        sizes.append(len(x))
+        yield from ()
+
+    monkeypatch.setattr(probes, "THOROUGH", (probes.Probe("recording", "scaled", recording),))
+    person = np.r_[np.repeat(np.arange(200), 3), 200:4600]
+    x = rng.standard_normal((5000, 2))
+    x[:, 0] += 1.5 * (person % 2) * (person < 200)
+    kram_cli.audit(x, person % 2, groups=person, max_leakage=0.2)
+    assert sizes == [5000, 200]

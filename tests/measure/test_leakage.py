@@ -329,7 +329,7 @@ def test_the_quick_estimate_loads_neither_torch_nor_scikit_learn():
 
 @pytest.mark.parametrize(
     ("shape", "limit", "cause"),
-    [((30, 2), np.nan, "from 0 to 1"), ((31, 2), 0.1, "30 values"), ((30, 9000), 0.1, "8,192")],
+    [((30, 2), np.nan, "from 0 to 1"), ((30, 9000), 0.1, "8,192")],
 )
 def test_bad_requests_are_refused(measure, shape, limit, cause):
     with pytest.raises(KramError, match=cause):

@@ -101,7 +101,8 @@ def run_audit(rows: Dataset, request: AuditRequest) -> Audit:
 
 def _check(rows: Dataset, request: AuditRequest) -> None:
     """Refuse, before any work, an option that would test nothing and so pass anything."""
-    criteria, attack, risks = request.criteria, request.attack, testable_risks(rows)
+    criteria, attack = request.criteria, request.attack
+    risks = testable_risks(rows)
     if not (rows.concepts or risks):
         raise KramError("There is nothing to audit. Add --concept, --text, --original or --group.")
     if not rows.concepts and (criteria.stated or rows.by or criteria.pooled):
@@ -149,7 +150,7 @@ def _leakage(
     options: JudgeOptions,
     tasks: list[TaskResult],
 ) -> Leakage:
-    """The tasks' predictions are one more probe. The raw rows need only a quick reading."""
+    """Judge a concept with the tasks' predictions as one more probe, and read the raw rows."""
     hints = np.hstack([task.predictions for task in tasks]) if tasks else None
     found = judge(rows.vectors, rows, concept, criteria, options, hints=hints)
     if rows.original is None:
