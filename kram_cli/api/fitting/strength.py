@@ -149,10 +149,11 @@ class StrengthSearch:
             return STRONGEST
 
         aim = goal.limit - self.margin * error
-        strength = gentlest_under(max(aim, goal.limit / 2), 0.5)
-        if aim < _CONFIRMABLE * goal.limit and not self.must_pass:
-            needed = gentlest_under(goal.limit, 0)
-            strength = max(needed, min(strength, _AFFORDABLE))
+        if self.must_pass or aim >= _CONFIRMABLE * goal.limit:
+            strength = gentlest_under(max(aim, goal.limit / 2), 0.5)
+        else:
+            affordable = min(gentlest_under(_CONFIRMABLE * goal.limit, 0), _AFFORDABLE)
+            strength = max(gentlest_under(goal.limit, 0), affordable)
         if error > max(goal.limit, goal.allowed) / 2:
             return float(np.clip(strength, *UNMEASURED))
         return strength

@@ -30,8 +30,8 @@ _SEARCH_STEPS = 4
 _STEP_SIZE = 0.7
 _SEARCH_ROWS = 2000
 _MOST_ROWS = 16_000
-_SAMPLING_ERROR = 2.0
-"""The mean square by which m rows' quantiles miss the true ones, in variances divided by m."""
+_SAMPLING_ERROR = 6.0
+"""The quantiles of m rows seldom miss by a mean square of more than so many variances over m."""
 
 
 class Moves(NamedTuple):
