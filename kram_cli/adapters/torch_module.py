@@ -8,9 +8,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from kram_cli.api.fitting import public as api
 from kram_cli.core.errors import KramError
-from kram_cli.erasers.eraser import Eraser
+from kram_cli.erasers.eraser import Eraser, load
 
 _FILE = "eraser.kram"
 _DOCUMENTS_ONLY = "documents_only"
@@ -37,7 +36,7 @@ class EraserModule(torch.nn.Module):
 
     def __init__(self, eraser: Eraser | str | os.PathLike[str], documents_only: bool = False):
         super().__init__()
-        self.eraser = eraser if isinstance(eraser, Eraser) else api.load(eraser)
+        self.eraser = eraser if isinstance(eraser, Eraser) else load(eraser)
         self.documents_only = documents_only
 
     def forward(self, features: Tensor | MutableMapping[str, Any], task: str | None = None) -> Any:

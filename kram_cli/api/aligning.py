@@ -6,18 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kram_cli.api.inputs import as_dataset, as_queries, public
+from numpy.typing import ArrayLike
+
+from kram_cli.api.inputs import Labels, as_dataset, as_queries, public
 from kram_cli.core.errors import GateFailed, GateUndecided, KramError
+from kram_cli.data.arguments import Arguments, shuffled_index
+from kram_cli.data.arrays import as_rows
+from kram_cli.data.dataset import Dataset
+from kram_cli.measure import neighbours
+from kram_cli.measure.neighbours import Alignment
+from kram_cli.measure.search import Qrels, Queries, Search, affordable_queries, retrieval
+from kram_cli.measure.space import VectorSpace
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from kram_cli.api.inputs import Labels
-    from kram_cli.data.dataset import Dataset
     from kram_cli.erasers.eraser import Eraser
-    from kram_cli.measure.neighbours import Alignment
-    from kram_cli.measure.search import Qrels, Queries
-    from kram_cli.measure.space import VectorSpace
 
 
 @public
@@ -57,9 +59,6 @@ def align(
         >>> found.scores[0].score, found.search.raw_queries.recall
         (1.0, 1.0)
     """
-    from kram_cli.data.arguments import Arguments, shuffled_index
-    from kram_cli.data.arrays import as_rows
-    from kram_cli.measure.space import VectorSpace
 
     if not by_position:
         shuffled_index(before, [after, concepts, match, ids])
@@ -98,8 +97,6 @@ def align_spaces(
     seed: int,
 ) -> Alignment:
     """Compare neighbours, search results and matches. `rows` has the paired rows' labels."""
-    from kram_cli.measure import neighbours
-    from kram_cli.measure.search import Search, affordable_queries, retrieval
 
     min_score, min_recall = floors
     wanted = (model, min_recall, searches.vectors, searches.qrels)

@@ -7,21 +7,22 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from kram_cli.core.errors import KramError
 from kram_cli.core.runtime import torch_defaults
+from kram_cli.data.arguments import Arguments, shuffled_index
+from kram_cli.data.arrays import as_numbers, as_rows
+from kram_cli.data.building import Selection, build_dataset, with_people
+from kram_cli.data.concepts import Concept
+from kram_cli.data.dataset import Dataset
+from kram_cli.data.doubts import Facts
+from kram_cli.measure.search import Queries
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import ArrayLike
-
-    from kram_cli.data.concepts import Concept
-    from kram_cli.data.dataset import Dataset
-    from kram_cli.measure.search import Queries
-
-    Labels = ArrayLike | Mapping[str, ArrayLike]
-
+Labels = ArrayLike | Mapping[str, ArrayLike]
 Function = TypeVar("Function", bound=Callable[..., Any])
 _FLAG = r"(?<![\w'-])--"
 _VALUE = r"""('[^']*'|"[^"]*"|-?\d[\d.e+-]*(?<=\d))"""
@@ -80,11 +81,6 @@ def as_dataset(
     like: Sequence[Concept] = (),
 ) -> Dataset:
     """Check the arguments as the commands check a file. `Selection` explains `skip` and `like`."""
-    from kram_cli.data.arguments import Arguments, shuffled_index
-    from kram_cli.data.arrays import as_numbers, as_rows
-    from kram_cli.data.building import Selection, build_dataset, with_people
-    from kram_cli.data.dataset import Dataset
-    from kram_cli.data.doubts import Facts
 
     stored = as_numbers(x)
     vectors = as_rows(stored)
@@ -127,8 +123,6 @@ def as_dataset(
 
 def as_queries(vectors: Any, qrels: Any) -> Queries:
     """`vectors` is a matrix, or a mapping from the queries' ids to their vectors."""
-    from kram_cli.data.arrays import as_rows
-    from kram_cli.measure.search import Queries
 
     if qrels is not None:
         qrels = {str(query): {str(k): v for k, v in rows.items()} for query, rows in qrels.items()}

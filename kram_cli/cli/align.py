@@ -7,13 +7,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit
 
-from kram_cli.api.aligning import align_spaces
-from kram_cli.api.fitting.public import load
+import kram_cli
 from kram_cli.cli import options as shared
 from kram_cli.cli.options import SEARCH, option
-from kram_cli.cli.startup import speed_up
 from kram_cli.core.errors import GATE_CODES
-from kram_cli.core.runtime import Progress, set_threads
+from kram_cli.core.runtime import Progress
 
 _CONCEPT = "A column of classes, each of which gets its own recall. Repeatable."
 _K = "How many neighbours to compare: a count, or 50%. Repeatable. Default: 10."
@@ -44,24 +42,19 @@ def align(
     embedding: shared.Embedding = None,
     missing: shared.Missing = None,
     by_position: shared.ByPosition = False,
-    as_json: shared.Json = False,
-    verbose: shared.Verbose = False,
-    quiet: shared.Quiet = False,
     seed: shared.Seed = 0,
-    threads: shared.Threads = None,
+    run: shared.PrintOptions,
 ) -> None:
     """Measure how many of a search's results, and of each row's nearest neighbours, survive.
 
     Example: kram align emb.parquet clean.parquet --concept gender
     """
-    set_threads(threads)
-    speed_up()
+    terminal = run.start()
+    from kram_cli.api.aligning import align_spaces
     from kram_cli.io.loading.loader import Loader, Request
     from kram_cli.measure.space import VectorSpace
     from kram_cli.report.alignment import alignment_views
-    from kram_cli.report.terminal import Terminal
 
-    terminal = Terminal(as_json=as_json, quiet=quiet, verbose=verbose)
     request = Request(
         original=after,
         embedding=embedding,
@@ -74,8 +67,6 @@ def align(
     )
     loader = Loader(before, request)
     rows, pair_numbers = loader.paired()
-    for note in rows.notes:
-        terminal.detail(note)
     with terminal.progress() as progress:
         readers = (partial(_batches, each, progress) for each in loader.inputs)
         first, second = map(VectorSpace, readers, pair_numbers)
@@ -87,15 +78,15 @@ def align(
             metric=metric,
             count=queries,
             searches=searches.load(id_column and id_column.partition("=")[0], first.width),
-            model=load(model) if model else None,
+            model=kram_cli.load(model) if model else None,
             floors=(min_score, min_recall),
             seed=seed,
         )
     for each in loader.inputs:
         each.check_unchanged()
     result = replace(result, warnings=rows.blocking_warnings)
-    terminal.tell((), result.warnings)
-    terminal.result(result.to_dict(), *alignment_views(result, verbose))
+    terminal.tell(rows.notes if run.verbose else (), result.warnings)
+    terminal.result(result.to_dict(), *alignment_views(result, run.verbose))
     raise Exit(GATE_CODES[result.verdict or "pass"])
 
 

@@ -49,10 +49,10 @@ def apply(
 
     Example: kram apply emb.kram new.parquet -o clean.parquet
     """
-    terminal = run.start(None, [])
+    terminal = run.start()
     from kram_cli.api.applying.job import ApplyOptions
     from kram_cli.api.applying.run import apply_model
-    from kram_cli.api.fitting.public import load
+    from kram_cli.erasers.eraser import load
     from kram_cli.io.inputs import open_input
     from kram_cli.report.terminal import plain
 

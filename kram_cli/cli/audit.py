@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Context, Exit
 
-from kram_cli.api.fitting.public import load
+import kram_cli
 from kram_cli.cli import options as shared
 from kram_cli.cli.options import ATTACKER, RUNNING, grouped, option, switch
 from kram_cli.core.criteria import Criteria, as_limits, parse_limits
@@ -81,7 +81,7 @@ def audit(
     if odd := [note for note in notes or () if "=" not in note]:
         raise KramError(f"--note takes KEY=VALUE, such as vendor=Acme, not {odd[0]!r}.")
     side_files = [*queries.files, *filter(None, [model, watch])]
-    terminal = run.start(report, [*source.files, *filter(None, [source.original]), *side_files])
+    terminal = run.start()
     from kram_cli import io
     from kram_cli.api.auditing import job
     from kram_cli.cli import audit_advice as advice
@@ -90,8 +90,11 @@ def audit(
     from kram_cli.measure.options import JudgeOptions
     from kram_cli.measure.risks.scoring import AttackOptions
 
+    if report:
+        inputs = [*source.files, *filter(None, [source.original]), *side_files]
+        io.check_output(report, force=run.force, inputs=inputs)
     digests = {io.safe_name(f): io.sha256_of(io.sources(f)) for f in side_files if report}
-    eraser = load(model) if model else None
+    eraser = kram_cli.load(model) if model else None
     with terminal.progress() as progress:
         progress("Reading", 0)
         links_people = source.group and (risk_limits or not source.concepts)

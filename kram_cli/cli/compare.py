@@ -38,13 +38,16 @@ def compare(
         resolve_settings(name, {})  # An unknown name is refused before any file is read.
     criteria = Criteria.of(parse_limits(max_leakage), attacker_labels)
     has_limits = criteria.stated or min_recall is not None
-    terminal = run.start(report, [*source.files, *queries.files])
+    terminal = run.start()
+    from kram_cli.io import check_output, safe_name, write_bytes
+
+    if report:
+        check_output(report, force=run.force, inputs=[*source.files, *queries.files])
     preserved = list(dict.fromkeys(preserve or ()))
     data = source.load(run.seed, tasks=[*preserved, *filter(None, [task])])
     terminal.tell(data.notes, data.warnings)
 
     from kram_cli.api.comparing import Comparer
-    from kram_cli.io import safe_name, write_bytes
     from kram_cli.report.comparison import comparison_page, comparison_views
 
     comparer = Comparer(

@@ -6,16 +6,15 @@ from typer import Argument
 
 from kram_cli.cli import options
 from kram_cli.core.errors import KramError
-from kram_cli.core.runtime import set_threads
 
 
+@options.grouped
 def export(
     model: Annotated[str, Argument(metavar="MODEL", help="A .kram file, from `kram fit`.")],
     output: Annotated[str, options.option("FILE.onnx", "The file to write.", "--output", "-o")],
     force: options.Force = False,
-    as_json: options.Json = False,
-    threads: options.Threads = None,
-    quiet: options.Quiet = False,
+    *,
+    run: options.PrintOptions,
 ) -> None:
     """Write a model as an ONNX graph, to serve it without Python.
 
@@ -23,13 +22,13 @@ def export(
 
     Example: kram export emb.kram -o eraser.onnx
     """
-    set_threads(threads)
+    terminal = run.start()
     if not output.lower().endswith(".onnx"):
         raise KramError("kram exports only ONNX. Give -o a name that ends in .onnx.")
     from kram_cli.adapters import onnx_graph
-    from kram_cli.api.fitting.public import load
+    from kram_cli.erasers.eraser import load
     from kram_cli.io import check_output, safe_name, write_bytes
-    from kram_cli.report.terminal import Terminal, plain
+    from kram_cli.report.terminal import plain
 
     eraser = load(model)
     check_output(output, force=force, inputs=[model])
@@ -47,4 +46,4 @@ def export(
         f"Wrote {safe_name(output)}, for rows of width {eraser.width:,}. "
         f"On {onnx_graph.TRIAL_ROWS} trial rows it is within {difference:.1g} of the model."
     )
-    Terminal(as_json=as_json, quiet=quiet).result(facts, plain(summary))
+    terminal.result(facts, plain(summary))

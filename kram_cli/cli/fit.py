@@ -86,7 +86,7 @@ def fit(
         seed=run.seed,
         device=run.device,
     )
-    terminal = run.start(None, [])
+    terminal = run.start()
     from kram_cli.io import check_output, safe_name, stem, write_bytes
 
     output = output or f"{stem(source.path)}.kram"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from kram_cli.cli.startup import speed_up
+from kram_cli.core.runtime import set_threads
 
 if TYPE_CHECKING:
     from kram_cli.data.dataset import Dataset
@@ -181,29 +182,30 @@ class QueryOptions:
 
 
 @dataclass(eq=False, repr=False)
-class RunOptions:
-    """How a command runs and prints."""
+class PrintOptions:
+    """How any command runs and prints."""
 
     as_json: Json = False
     verbose: Verbose = False
     quiet: Quiet = False
-    force: Force = False
-    seed: Seed = 0
     threads: Threads = None
-    device: Device = "auto"
 
-    def start(self, output: str | None, inputs: list[str]) -> "Terminal":
-        """Cap the threads before a library loads, and refuse an output that cannot be written."""
-        from kram_cli.core.runtime import set_threads
-
+    def start(self) -> "Terminal":
+        """Cap the threads before a library loads."""
         set_threads(self.threads)
         speed_up()
-        from kram_cli.io import check_output
         from kram_cli.report.terminal import Terminal
 
-        if output:
-            check_output(output, force=self.force, inputs=inputs)
-        return Terminal(as_json=self.as_json, quiet=self.quiet, verbose=self.verbose)
+        return Terminal(as_json=self.as_json, quiet=self.quiet)
+
+
+@dataclass(eq=False, repr=False)
+class RunOptions(PrintOptions):
+    """The further options of a command that trains models and writes files."""
+
+    force: Force = False
+    seed: Seed = 0
+    device: Device = "auto"
 
 
 def command_words(context: Context, **changes: object) -> list[str]:

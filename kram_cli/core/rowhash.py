@@ -52,3 +52,9 @@ def recall(packed: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Return True for every row of `x` that was remembered, and for very few others."""
     bits = np.unpackbits(packed).astype(bool)
     return bits[_positions(x, len(bits))].all(1)
+
+
+def beyond_chance(recalled: int, rows: int) -> bool:
+    """Tell whether more of the rows were recalled than the filter's false matches can explain."""
+    expected = rows / 1000
+    return recalled > expected + 4 * expected**0.5 + 2

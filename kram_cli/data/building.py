@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from kram_cli.core.errors import KramError
-from kram_cli.core.rowhash import row_hashes
+from kram_cli.core.rowhash import beyond_chance, row_hashes
 from kram_cli.data import doubts, splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.data.labels import as_codes
 
-_FALSE_MATCHES = 1e-3
-"""The most of a fresh file's rows that a model's record of its training rows wrongly claims."""
 _FEWEST_FRESH_ROWS = 100
 
 
@@ -99,8 +97,7 @@ def _trained_rows(
         hashes.update(row_hashes(vectors[flags[-1]]))
     trained = np.concatenate(flags)
     # A few false matches, or many copies of one, must not cost a fresh file whole groups.
-    expected = _FALSE_MATCHES * len(whole)
-    if whole.together is None or len(hashes) <= expected + 4 * expected**0.5:
+    if whole.together is None or not beyond_chance(len(hashes), len(whole)):
         return trained
     return np.isin(whole.together, whole.together[trained])
 

@@ -15,6 +15,9 @@ from kram_cli.core.limits import MAX_CLASSES, MAX_COORDINATES
 from kram_cli.core.wording import counted, listed
 from kram_cli.data.labels import FEW_VALUES, Kind, distinct, has_label, read_labels
 
+_ROWS_PER_CODE = 20
+_MOST_CODES = 250
+
 
 @dataclass(frozen=True, eq=False)
 class Concept:
@@ -56,10 +59,6 @@ class Concept:
         names = {"columns": list(self.columns), "levels": list(self.levels)}
         return {"name": self.name, "kind": self.kind, **names}
 
-    def check_rows(self, rows: int) -> None:
-        if len(self) != rows:
-            raise KramError(f"{self.name!r} has {len(self):,} values for {rows:,} rows.")
-
     def take(self, rows: np.ndarray) -> Concept:
         """Return the concept on some rows. `levels` is kept, so a class may be left with no row."""
         parts = tuple(part.take(rows) for part in self.parts)
@@ -81,6 +80,32 @@ class Concept:
         used = np.unique(self.values[self.labelled])
         values = np.where(self.labelled, used.searchsorted(self.values), -1)
         return replace(self, values=values, levels=tuple(self.levels[code] for code in used))
+
+    def ranked(self) -> Concept:
+        """Replace each number by its rank, so that a typo or a far-off code hides nothing."""
+        ranks = np.full_like(self.values, np.nan)
+        ranks[self.labelled] = np.apply_along_axis(mid_ranks, 0, self.values[self.labelled])
+        return replace(self, values=ranks)
+
+    def as_classes(self) -> Concept | None:
+        """Return whole numbers that repeat as classes, since they may be codes for countries."""
+        if self.kind != "continuous" or (self.values % 1 > 0).any():
+            return None
+        values, codes, counts = np.unique(self.values.T[0], return_inverse=True, return_counts=True)
+        common = np.argsort(-counts, kind="stable")[:_MOST_CODES]
+        common = common[(counts[common] >= _ROWS_PER_CODE) & ~np.isnan(values[common])]
+        if len(common) < 2 or counts[common].sum() < self.labelled.sum() / 2:
+            return None
+        position = np.full(len(values), -1)
+        position[common] = np.arange(len(common))
+        levels = tuple(f"{value:.0f}" for value in values[common])
+        return replace(self, kind="categorical", values=position[codes], levels=levels)
+
+
+def mid_ranks(column: np.ndarray) -> np.ndarray:
+    """Return ranks between 0 and 1. Equal values share the middle of their ranks."""
+    _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
+    return ((counts.cumsum() - counts / 2) / len(column))[inverse]
 
 
 def parse_spec(spec: str) -> tuple[str, Kind | None]:

@@ -166,3 +166,23 @@ class Eraser:
     @staticmethod
     def from_bytes(data: bytes, name: str) -> Eraser:
         return Eraser(*model_file.read(data, name))
+
+
+def load(path: str | os.PathLike[str]) -> Eraser:
+    """Open a model file.
+
+    Args:
+        path: A path or a URL.
+
+    Returns:
+        The `Eraser` that was saved there, by this version or any earlier one.
+
+    Example:
+        >>> eraser.save("gender.kram")
+        >>> kram_cli.load("gender.kram").width
+        16
+    """
+    from kram_cli.io import read_bytes, safe_name
+
+    name = os.fspath(path)
+    return Eraser.from_bytes(read_bytes(name), safe_name(name))

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
-from kram_cli.measure.targets import mid_ranks
+from kram_cli.measure.targets import quantile_bins
 from kram_cli.measure.verdict import TAIL, Interval, mean_interval, unit_interval
 
 GAPS = {"dp": "DP", "tpr_gap": "TPR gap", "fpr_gap": "FPR gap", "gdp": "GDP"}
@@ -78,7 +78,7 @@ def generalised_parity(predictions: np.ndarray, values: np.ndarray) -> float:
 
 def bands(values: np.ndarray, count: int) -> tuple[np.ndarray, tuple[str, ...]]:
     """Cut numbers by rank into at most `count` bands, and return their codes and their names."""
-    codes = splits.factorize((mid_ranks(values) * count).astype(int))
+    codes = splits.factorize(quantile_bins(values, count))
     members = (values[codes == code] for code in range(codes.max() + 1))
     return codes, tuple(f"{each.min():.4g} to {each.max():.4g}" for each in members)
 

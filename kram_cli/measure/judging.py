@@ -25,8 +25,6 @@ from kram_cli.measure.results import Finding, Leakage, Point, Pooled, Subgroup
 from kram_cli.measure.verdict import decide, worst
 from kram_cli.measure.views import Views
 
-_ROWS_PER_CODE = 20
-_MOST_CODES = 250
 NO_VALUE = "(no value)"
 _NOT_AVERAGED = ("diluted", "exposed-class", "probe-failed")
 """These findings withhold a pass from pooled rows, however few of the rows they are about."""
@@ -105,9 +103,9 @@ def judge(
         return found
 
     whole, *parts = (judged(each, limit, options) for each, limit in criteria.with_parts(concept))
-    if whole.verdict != "fail" and not bounds and (codes := _as_classes(concept)):
-        limit = criteria.limit_of(replace(codes, name=concept.name))
-        as_classes = judged(codes, limit, replace(options, effort="quick"))
+    if whole.verdict != "fail" and not bounds and (codes := concept.as_classes()):
+        renamed = replace(codes, name=f"{concept.name} as classes")
+        as_classes = judged(renamed, criteria.limit_of(codes), replace(options, effort="quick"))
         if worst([whole.verdict, as_classes.verdict]) != whole.verdict:
             parts.append(as_classes)
     for part in parts:
@@ -116,22 +114,6 @@ def judge(
     verdict = worst([whole.verdict, "inconclusive"]) if doubts else whole.verdict
     findings = (*whole.findings, *doubts)
     return replace(whole, verdict=verdict, findings=findings, parts=tuple(parts) or None)
-
-
-def _as_classes(concept: Concept) -> Concept | None:
-    """Return the whole numbers that repeat as classes, since they may be codes."""
-    if concept.kind != "continuous" or (concept.values % 1 > 0).any():
-        return None
-    values, codes, counts = np.unique(concept.values[:, 0], return_inverse=True, return_counts=True)
-    common = np.argsort(-counts, kind="stable")[:_MOST_CODES]
-    common = common[(counts[common] >= _ROWS_PER_CODE) & ~np.isnan(values[common])]
-    if len(common) < 2 or counts[common].sum() < concept.labelled.sum() / 2:
-        return None
-    position = np.full(len(values), -1)
-    position[common] = np.arange(len(common))
-    levels = tuple(f"{value:.0f}" for value in values[common])
-    name = f"{concept.name} as classes"
-    return Concept(name, "categorical", position[codes], levels, concept.columns)
 
 
 def _counting(found: Leakage, kind: str, who: str, other: Leakage | Pooled | Subgroup) -> Leakage:

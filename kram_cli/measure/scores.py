@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from kram_cli.data import splits
+from kram_cli.data.concepts import mid_ranks
 from kram_cli.measure.cross_validation import CrossValidation
 from kram_cli.measure.probes import Probe
 from kram_cli.measure.probes.fold import Average
 from kram_cli.measure.results import Reading
-from kram_cli.measure.targets import Tested, mid_ranks
+from kram_cli.measure.targets import Tested
 from kram_cli.measure.verdict import Estimate, Margins, unit_interval
 
 BLEND = "blend"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from kram_cli.data.concepts import Concept
+from kram_cli.data.concepts import Concept, mid_ranks
 from kram_cli.measure.probes.fold import Examples
 from kram_cli.measure.verdict import Estimate
 from kram_cli.measure.views import standardised
@@ -154,12 +154,6 @@ class Numbers:
 Target = Classes | Numbers
 
 
-def mid_ranks(column: np.ndarray) -> np.ndarray:
-    """Return ranks between 0 and 1. Equal values share the middle of their ranks."""
-    _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
-    return ((counts.cumsum() - counts / 2) / len(column))[inverse]
-
-
-def quantile_bins(column: np.ndarray) -> np.ndarray:
-    """Return codes below BINS, by rank, so that equal values share a bin."""
-    return (mid_ranks(column) * BINS).astype(int)
+def quantile_bins(column: np.ndarray, count: int = BINS) -> np.ndarray:
+    """Return codes below `count`, by rank, so that equal values share a bin."""
+    return (mid_ranks(column) * count).astype(int)

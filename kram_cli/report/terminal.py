@@ -91,7 +91,6 @@ class Terminal:
 
     as_json: bool = False
     quiet: bool = False
-    verbose: bool = False
     _out: Console = field(default_factory=_Console)
     _err: Console = field(default_factory=lambda: _Console(stderr=True))
 
@@ -105,11 +104,6 @@ class Terminal:
     def note(self, message: str) -> None:
         if not self.quiet:
             self._err.print(plain(message, "dim"), soft_wrap=True)
-
-    def detail(self, message: str) -> None:
-        """Print a note only under --verbose."""
-        if self.verbose:
-            self.note(message)
 
     def warn(self, message: str) -> None:
         self._err.print(Text("Warning: ", "yellow") + plain(message), soft_wrap=True)

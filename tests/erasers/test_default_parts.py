@@ -9,7 +9,7 @@ from kram_cli.core.rowhash import row_hashes, word_stream
 from kram_cli.data.concepts import make_concept
 from kram_cli.erasers.kram import linear, network, quantiles, transport
 from kram_cli.erasers.kram.context import Classes
-from kram_cli.erasers.kram.targets import as_classes, ranked
+
 from kram_cli.erasers.stages import Origin, hashed_normals
 
 
@@ -54,10 +54,10 @@ def test_quantile_transport_hardly_moves_classes_that_differ_by_chance():
 def test_ranks_hide_typos_and_only_whole_numbers_that_repeat_are_codes():
     ages = np.arange(400) % 20 + 20.0
     typed = np.where(ages == 39, 1985, ages)
-    np.testing.assert_array_equal(*(ranked(make_concept("a", a)).values for a in (ages, typed)))
-    np.testing.assert_array_equal(as_classes(make_concept("a", typed)).values, ages - 20)
-    assert as_classes(make_concept("a", ages + 0.5)) is None
-    assert as_classes(make_concept("a", np.arange(400))) is None
+    np.testing.assert_array_equal(*(make_concept("a", a).ranked().values for a in (ages, typed)))
+    np.testing.assert_array_equal(make_concept("a", typed).as_classes().values, ages - 20)
+    assert make_concept("a", ages + 0.5).as_classes() is None
+    assert make_concept("a", np.arange(400)).as_classes() is None
 
 
 def test_marginal_dependence_sees_one_coordinates_spread():

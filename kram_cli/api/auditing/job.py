@@ -12,6 +12,7 @@ import numpy as np
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_KNOWN, MAX_SUBGROUPS, MAX_WATCHED
+from kram_cli.core.rowhash import beyond_chance
 from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
 
 RISK_LIMIT = 0.1
 _NEIGHBOURS = (1, 3, 10, 30, 100, 300, 1000)
-_FALSE_MATCHES = 1e-3
-"""A model's record of its training rows claims at most this share of other rows as well."""
 _SETTINGS_TRIED = 5
 
 
@@ -85,7 +84,7 @@ def run_audit(rows: Dataset, request: AuditRequest) -> Audit:
     counts = [(each.get("training_rows") or 0, each.get("rows") or 0) for each in rows.provenance]
     return Audit(
         verdict=worst([c.verdict for c in concepts] + [r.verdict for r in risks if r.verdict]),
-        on_training_rows=rows.on_training_rows or any(_beyond_chance(*each) for each in counts),
+        on_training_rows=rows.on_training_rows or any(beyond_chance(*each) for each in counts),
         concepts=tuple(concepts),
         risks=tuple(risks),
         tasks=tuple(tasks),
@@ -214,7 +213,7 @@ def _erased(rows: Dataset, eraser: Eraser, options: JudgeOptions) -> tuple[Datas
             "erased, and --original when they are."
         )
     doubts: tuple[str, ...] = ()
-    if _beyond_chance(rows.skipped_rows, rows.total_rows):
+    if beyond_chance(rows.skipped_rows, rows.total_rows):
         # What is left of the model's own file are the rows that chose among its settings.
         options = replace(options, attempts=_SETTINGS_TRIED)
         doubts = tuple(_lost_classes(rows, eraser))
@@ -225,11 +224,6 @@ def _erased(rows: Dataset, eraser: Eraser, options: JudgeOptions) -> tuple[Datas
         warnings=(*rows.warnings, *doubts, *eraser.input_warnings(rows.vectors[:4000])),
         blocking_warnings=(*rows.blocking_warnings, *doubts),
     ), options
-
-
-def _beyond_chance(matches: int, rows: int) -> bool:
-    expected = _FALSE_MATCHES * rows
-    return matches > expected + 4 * expected**0.5 + 2
 
 
 def _lost_classes(rows: Dataset, eraser: Eraser) -> Iterator[str]:

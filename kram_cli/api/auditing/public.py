@@ -9,19 +9,22 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from kram_cli.api.fitting.public import load
-from kram_cli.api.inputs import as_dataset, as_queries, public
+from numpy.typing import ArrayLike
+
+import kram_cli
+from kram_cli.api.auditing.job import AuditRequest, run_audit, training_rows
+from kram_cli.api.inputs import Labels, as_dataset, as_queries, public
 from kram_cli.core.criteria import Criteria, Limits, as_limits
 from kram_cli.core.errors import KramError
+from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.risks.scoring import AttackOptions
+from kram_cli.measure.search import Qrels
+from kram_cli.report.audit.result import Audit
 
 if TYPE_CHECKING:
     import torch
-    from numpy.typing import ArrayLike
 
-    from kram_cli.api.inputs import Labels
     from kram_cli.erasers.eraser import Eraser
-    from kram_cli.measure.search import Qrels
-    from kram_cli.report.audit.result import Audit
 
 
 @public
@@ -76,11 +79,8 @@ def audit(
         >>> kram_cli.audit(x[:400], {"gender": gender[:400]}).verdict
         'fail'
     """
-    from kram_cli.api.auditing.job import AuditRequest, run_audit, training_rows
-    from kram_cli.measure.options import JudgeOptions
-    from kram_cli.measure.risks.scoring import AttackOptions
 
-    eraser = load(model) if isinstance(model, (str, os.PathLike)) else model
+    eraser = kram_cli.load(model) if isinstance(model, (str, os.PathLike)) else model
     if eraser and concepts is None and text is None and max_risk is None:
         raise KramError("Give the labels of the model's concepts, so that they can be tested.")
     skip = training_rows(eraser, "x") if eraser else None

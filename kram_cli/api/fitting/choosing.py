@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from kram_cli.api.fitting.held_out import HeldOutCheck
 from kram_cli.api.fitting.options import FitOptions
 from kram_cli.api.fitting.strength import STRENGTHS, UNMEASURED, Goal, StrengthSearch
@@ -11,6 +13,8 @@ from kram_cli.core.errors import GateFailed, GateUndecided, KramError
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import STRONGEST
+from kram_cli.erasers.problem import design_matrix
+from kram_cli.measure.judging import estimate_leakage
 from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.results import Leakage
 
@@ -98,6 +102,19 @@ def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> C
         if all(found.verdict == "pass" for found in after):
             return Choice(eraser, after, search)
     raise no_pass(after, "Even at the greatest strength")
+
+
+def allowed_by_tasks(rows: Dataset, options: FitOptions) -> dict[str, float]:
+    """Return the leakage that a task's own labels give each concept, if it is over the limit."""
+    allowed: dict[str, float] = {}
+    for task in rows.tasks:
+        known = rows.take(np.flatnonzero(task.labelled)[:: 1 + len(rows) // _MOST_TRIAL_ROWS])
+        labels = design_matrix(known.tasks[rows.tasks.index(task)]).float().numpy()
+        for concept, limit, _ in _goals(known, options) if labels.size else ():
+            found = estimate_leakage(labels, known, concept, JudgeOptions(options.seed))
+            if found and found.projected > max(limit, allowed.get(concept.name, 0)):
+                allowed[concept.name] = found.projected
+    return allowed
 
 
 def _goals(rows: Dataset, options: FitOptions) -> list[Goal]:

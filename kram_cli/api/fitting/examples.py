@@ -19,7 +19,6 @@ from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.input_statistics import InputStatistics
-from kram_cli.erasers.kram.targets import ranked
 from kram_cli.erasers.problem import design_matrix
 from kram_cli.measure.verdict import ROWS_FOR_A_LIMIT, round_up
 
@@ -99,7 +98,7 @@ def _check_encoder(statistics: InputStatistics, own: np.ndarray, examples: np.nd
 
 
 def _targets(known: Concept) -> Tensor:
-    return design_matrix(known if known.categorical else ranked(known)).float()
+    return design_matrix(known if known.categorical else known.ranked()).float()
 
 
 def _ridge(x: Tensor, y: Tensor) -> Tensor:

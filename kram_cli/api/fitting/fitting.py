@@ -8,7 +8,6 @@ import numpy as np
 from kram_cli.api.fitting import choosing, warnings
 from kram_cli.api.fitting.certification import Certifier, with_cell_sizes
 from kram_cli.api.fitting.choosing import Choice
-from kram_cli.api.fitting.entanglement import allowed_by_tasks
 from kram_cli.api.fitting.examples import label_from_examples
 from kram_cli.api.fitting.held_out import HeldOutCheck
 from kram_cli.api.fitting.options import FitOptions
@@ -36,7 +35,7 @@ def fit_eraser(
     info: dict[str, Any] = {}
     if examples is not None:
         rows, options, info["examples"] = label_from_examples(rows, examples, options)
-    if allowed := allowed_by_tasks(rows, options.criteria):
+    if allowed := choosing.allowed_by_tasks(rows, options):
         options = replace(options, allowed_by_tasks=allowed)
         info["allowed_by_tasks"] = allowed
     has_bound = METHODS[options.method].has_bound

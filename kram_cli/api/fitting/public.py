@@ -1,22 +1,18 @@
-"""`kram_cli.fit` and `kram_cli.load`."""
+"""`kram_cli.fit`."""
 
-from __future__ import annotations
-
-import os
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from kram_cli.api.inputs import as_dataset, public, without_flags
+import torch
+from numpy.typing import ArrayLike
+
+from kram_cli.api.fitting.fitting import fit_eraser
+from kram_cli.api.fitting.options import FitOptions
+from kram_cli.api.inputs import Labels, as_dataset, public, without_flags
 from kram_cli.core.criteria import Criteria, Limits
 from kram_cli.core.errors import KramError
+from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import DEFAULT_METHOD
-
-if TYPE_CHECKING:
-    import torch
-    from numpy.typing import ArrayLike
-
-    from kram_cli.api.inputs import Labels
-    from kram_cli.erasers.eraser import Eraser
 
 
 @public
@@ -67,8 +63,6 @@ def fit(
         >>> eraser.transform(x[:5]).shape
         (5, 16)
     """
-    from kram_cli.api.fitting.fitting import fit_eraser
-    from kram_cli.api.fitting.options import FitOptions
 
     options = FitOptions.of(
         method,
@@ -97,24 +91,3 @@ def fit(
     for warning in (*rows.warnings, *found):
         warnings.warn(without_flags(warning), stacklevel=3)
     return eraser
-
-
-def load(path: str | os.PathLike[str]) -> Eraser:
-    """Open a model file.
-
-    Args:
-        path: A path or a URL.
-
-    Returns:
-        The `Eraser` that was saved there, by this version or any earlier one.
-
-    Example:
-        >>> eraser.save("gender.kram")
-        >>> kram_cli.load("gender.kram").width
-        16
-    """
-    from kram_cli.erasers.eraser import Eraser
-    from kram_cli.io import read_bytes, safe_name
-
-    name = os.fspath(path)
-    return Eraser.from_bytes(read_bytes(name), safe_name(name))

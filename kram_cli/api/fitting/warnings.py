@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 
 _RARE = 20
-_ALIKE = 0.9
 _COLLAPSED = 0.01
 
 
@@ -31,12 +29,6 @@ def about_rows(train: Dataset) -> Iterator[str]:
                     f"{concept.levels[counts.argmin()]!r}, have under {_RARE} training rows and "
                     "may stay recoverable. Label more of them, or merge them."
                 )
-        alike = 0 if train.matches is None else _alike_in_matches(concept, train.matches)
-        if alike > _ALIKE:
-            yield (
-                f"Matching rows nearly always agree in {concept.name!r} ({alike:.0%}), so pulling "
-                "them together protects it. Match rows that differ in it, or leave out --match."
-            )
 
 
 def about_held_out(train: Dataset, held: Dataset) -> Iterator[str]:
@@ -58,20 +50,3 @@ def about_collapse(eraser: Eraser, x: np.ndarray) -> Iterator[str]:
             "The erased rows have collapsed to under 1% of the input's variance, so they will be "
             "of little use. Try the default method or, if training, a lower --lr."
         )
-
-
-def _alike_in_matches(concept: Concept, matches: np.ndarray) -> float:
-    """Return 1 less how much matching rows differ in the concept, against how much any two do."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(concept.labelled & (matches >= 0)))
-    values = concept.values[rows].astype(float).reshape(len(rows), concept.values[:1].size)
-    order = matches[rows].argsort(kind="stable")
-    paired = np.diff(matches[rows][order]) == 0
-    if not paired.any():
-        return 0.0
-
-    def difference(gaps: np.ndarray) -> np.ndarray:
-        return (gaps != 0 if concept.categorical else gaps**2).mean(0)
-
-    within = difference(np.diff(values[order], axis=0)[paired])
-    overall = difference(np.diff(values, axis=0))
-    return float(1 - (within[overall > 0] / overall[overall > 0]).mean()) if overall.any() else 1.0

@@ -12,7 +12,7 @@ from torch import Tensor
 from kram_cli.core.linalg import ridge
 from kram_cli.erasers.kram.matches import Matches
 from kram_cli.erasers.kram.predictor import Predictor, fit_predictor
-from kram_cli.erasers.kram.targets import Target, as_classes, make_target
+from kram_cli.erasers.kram.targets import Target, make_target
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import Origin, Sphere, Stage
 
@@ -66,7 +66,7 @@ class Context:
         ]
         predictors = [fit_predictor(problem, target, checked) for target in targets]
         problem.notes["validation_r2"] = [predictor.validation_r2 for predictor in predictors]
-        for codes in filter(None, map(as_classes, problem.concepts)):
+        for codes in filter(None, (concept.as_classes() for concept in problem.concepts)):
             target = make_target(problem, codes, "auto", None)
             predictor = fit_predictor(problem, target, checked)
             if predictor.validation_r2 > _READABLE_CODES:

@@ -14,12 +14,18 @@ _CHEAP = 16
 
 
 def remove_linear(z: Tensor, context: Context) -> Iterator[Stage]:
-    """Apply LEACE, for as many of the labels' directions as are cheap or clearly needed.
+    """Remove the directions of the classes and ranks, and then those of a number's curves."""
+    yield from _leace(z, context.labels, z.shape[1] // _CHEAP)
+    if curves := [each.values[:, each.plain :] for each in context.targets if each.codes is None]:
+        yield from _leace(z, torch.cat(curves, 1), 0)
+
+
+def _leace(z: Tensor, labels: Tensor, affordable: int) -> Iterator[Stage]:
+    """Remove all of the labels' directions if they are few, or else those that are clearly needed.
 
     With hundreds of classes or a narrow input, all of LEACE would leave nothing of the rows.
     """
     count, width = z.shape
-    labels = context.labels
     mean = z.mean(0)
     centred = z - mean
     covariance = gram(centred, centred) / count
@@ -31,7 +37,7 @@ def remove_linear(z: Tensor, context: Context) -> Iterator[Stage]:
     whitened_cross = torch.linalg.solve_triangular(factor, cross, upper=False)
     basis, correlations, _ = torch.linalg.svd(whitened_cross, full_matrices=False)
     rank = len(correlations)
-    if rank > width // _CHEAP:
+    if rank > affordable:
         by_chance = (width**0.5 + cross.shape[1] ** 0.5 + 2) / count**0.5
         rank = min(int((correlations > by_chance).sum()), width // 2)
     if rank:

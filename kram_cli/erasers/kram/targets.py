@@ -1,18 +1,15 @@
 """A concept as columns Y of unit total variance, so that its kernel is about Y Y^T."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from kram_cli.data.concepts import Concept
 from kram_cli.erasers.kernels import make_kernel
-from kram_cli.erasers.problem import FEWEST_IN_A_CLASS, Problem, design_matrix
+from kram_cli.erasers.problem import Problem, design_matrix
 
 _LANDMARKS = 256
-_MOST_CODES = 500
-_ROWS_PER_CODE = 10
 _KERNEL_SHARE = 0.3
 """Of a number's variance, the part given to K's eigenfunctions. The rest is its rank."""
 
@@ -41,7 +38,7 @@ def make_target(problem: Problem, concept: Concept, kernel: str, bandwidth: floa
         one_hot = torch.zeros(len(codes), len(shares), device=device).scatter_(1, codes[:, None], 1)
         values = class_columns(one_hot, shares) * labelled[:, None]
         return Target(values, labelled, len(shares), codes, shares)
-    ranks = ranked(concept)
+    ranks = concept.ranked()
     numbers = design_matrix(ranks).float().to(device)
     # The cosine kernel compares directions, which ranks would change.
     compared = concept if kernel == "cosine" else ranks
@@ -50,32 +47,6 @@ def make_target(problem: Problem, concept: Concept, kernel: str, bandwidth: floa
         _eigenfunctions(problem, compared, kernel, bandwidth) * _KERNEL_SHARE**0.5,
     ]
     return Target(torch.cat(parts, 1), labelled, numbers.shape[1], None, None)
-
-
-def ranked(concept: Concept) -> Concept:
-    """Replace each number by its rank, so that a typo or a code far from the rest hides nothing."""
-    known = concept.labelled
-    ranks = np.full_like(concept.values, np.nan)
-    for index, column in enumerate(concept.values[known].T):
-        _, value, counts = np.unique(column, return_inverse=True, return_counts=True)
-        ranks[known, index] = (counts.cumsum() - counts / 2)[value]
-    return replace(concept, values=ranks)
-
-
-def as_classes(concept: Concept) -> Concept | None:
-    """Return whole numbers that repeat as classes, since they may be codes such as a country's."""
-    if concept.kind != "continuous":
-        return None
-    known = concept.labelled
-    distinct, index = np.unique(concept.values[known, 0], return_inverse=True)
-    if len(distinct) > min(_MOST_CODES, len(index) / _ROWS_PER_CODE) or (distinct % 1).any():
-        return None
-    common = np.bincount(index) >= FEWEST_IN_A_CLASS
-    if common.sum() < 2:
-        return None
-    codes = np.full(len(concept), -1)
-    codes[known] = np.where(common[index], index, -1)
-    return replace(concept, kind="categorical", values=codes, levels=tuple(map(str, distinct)))
 
 
 def class_columns(probabilities: Tensor, shares: Tensor) -> Tensor:
