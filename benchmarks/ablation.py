@@ -27,7 +27,7 @@ from kram_cli.measure.search import Search, retrieval
 from kram_cli.measure.space import VectorSpace
 
 MATCH_PARTS = ("regress_on_matches", "weigh_directions", "match")
-NETWORK_PARTS = ("train_network", "match_covariances_again", "rate", "marginal", "stay")
+NETWORK_PARTS = ("train_network", "repeat_after_network", "rate", "marginal", "stay")
 
 
 def ablate(rows: Dataset, options: argparse.Namespace) -> Iterator[tuple[str, str]]:

@@ -101,6 +101,10 @@ class Dataset:
             taken[name] = tuple(concept.take(rows) for concept in getattr(self, name))
         return replace(self, **taken)
 
+    def sample(self, count: int, seed: int) -> Dataset:
+        """Return about so many of the rows, or all of them if they are fewer."""
+        return self.take(self.held_out(count / len(self), seed)) if count < len(self) else self
+
     def held_out(self, fraction: float, seed: int) -> np.ndarray:
         """Return True for about `fraction` of the rows. Groups, matches and copies stay whole."""
         strata = strata_of(self.concepts) if self.concepts else None

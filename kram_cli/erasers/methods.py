@@ -38,8 +38,6 @@ DEFAULT_METHOD = "kram"
 WHOLE_WAY = 0.2
 """Below this strength, the default method moves rows only a part of the way."""
 STRONGEST = 2.0
-NOISE_POWER = 1.75
-"""Up to a strength of 1, the default method's noise grows as this power of the strength."""
 METHODS = {
     "kram": Method(
         "kram.method.fit",

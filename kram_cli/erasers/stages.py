@@ -194,7 +194,7 @@ class Scale(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Partner(Stage):
-    """Add a weighted mean of k anchors, and scale the sum. Only formats 2 and 3 wrote this."""
+    """Add a weighted mean of k anchors, and scale the sum."""
 
     keys: Tensor = shaped("d", "k")
     affinity: Tensor = shaped("p", "k")

@@ -19,7 +19,7 @@ from kram_cli.measure.bound import Bound
 from kram_cli.measure.cross_validation import CrossValidation
 from kram_cli.measure.hidden_leaks import main_classes
 from kram_cli.measure.leakage import FURTHER, Setting, measure_leakage, run_probes
-from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.options import Effort, JudgeOptions
 from kram_cli.measure.projection import LearningCurve
 from kram_cli.measure.results import Finding, Leakage, Point, Pooled, Subgroup
 from kram_cli.measure.verdict import decide, worst
@@ -36,17 +36,17 @@ class QuickEstimate(NamedTuple):
 
 
 def estimate_leakage(
-    z: np.ndarray, rows: Dataset, concept: Concept, options: JudgeOptions
+    z: np.ndarray, rows: Dataset, concept: Concept, options: JudgeOptions, effort: Effort = "quick"
 ) -> QuickEstimate | None:
     """Estimate what `judge` would find with the attacker's labels, or None for too few rows.
 
-    This scores the blend of the cheap probes, so no lucky probe raises it, and it may be negative.
+    This scores the blend of the probes, so no lucky probe raises it, and it may be negative.
     """
     units = splits.units(rows.records, rows.together, [concept])
     cv = CrossValidation.of(z, concept, units, options)
     if cv is None:
         return None
-    scores = next(run_probes(cv, concept.name, Setting(1, replace(options, effort="quick"))))
+    scores = next(run_probes(cv, concept.name, Setting(1, replace(options, effort=effort))))
     labels = int(concept.labelled.sum())
     curve = LearningCurve(Point(labels, 0, (0, 1)), scores.by_size, cv.target.leakage)
     signal, error = map(float, scores.by_size.at(0))

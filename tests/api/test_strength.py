@@ -71,10 +71,15 @@ def test_it_stops_at_what_a_preserved_task_allows(choose):
 
 def test_the_curve_is_surer_than_its_one_measurement_near_the_limit():
     truth = falling(0.3)
-    curve = LeakageCurve({at: Measured(truth(at), 0.02) for at in (0.5, 1, 1.3)}, is_r2=False)
-    assert curve.at(1.3).leakage == pytest.approx(truth(1.3), abs=curve.at(1.3).error)
-    assert curve.at(1.3).error < 0.02
-    assert curve.at(2).leakage < 1e-9
+    rng = np.random.default_rng(0)
+    misses = []
+    for _ in range(50):
+        points = {at: Measured(truth(at) + rng.normal(0, 0.02), 0.02) for at in (0.5, 1, 1.3)}
+        curve = LeakageCurve(points, is_r2=False)
+        misses.append((curve.at(1.3) - truth(1.3), points[1.3].leakage - truth(1.3)))
+    by_curve, alone = np.square(misses).mean(0)
+    assert by_curve < alone
+    assert curve.at(2) == pytest.approx(0, abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from kram_cli.core.rowhash import row_hashes, word_stream
 from kram_cli.data.concepts import make_concept
 from kram_cli.erasers.kram import linear, network, quantiles, transport
 from kram_cli.erasers.kram.context import Classes
-
 from kram_cli.erasers.stages import Origin, hashed_normals
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from kram_cli.api.fitting.held_out import HeldOutCheck
 from kram_cli.api.fitting.options import FitOptions
 from kram_cli.api.fitting.strength import STRENGTHS, UNMEASURED, Goal, StrengthSearch
@@ -62,10 +60,7 @@ def _trial_search(rows: Dataset, check: HeldOutCheck, options: FitOptions) -> St
     share = min(_MEASURED_SHARE, _MOST_MEASURED / len(rows))
     is_measured = rows.held_out(share, options.seed + 1)
     measured = rows.take(is_measured)
-    trial_rows = rows.take(~is_measured)
-    if len(trial_rows) > _MOST_TRIAL_ROWS:
-        kept = trial_rows.held_out(_MOST_TRIAL_ROWS / len(trial_rows), options.seed)
-        trial_rows = trial_rows.take(kept)
+    trial_rows = rows.take(~is_measured).sample(_MOST_TRIAL_ROWS, options.seed)
     try:
         trial = Trainer(trial_rows, options, check.progress)
     except KramError:  # These rows have too few labels, or no two that match.
@@ -108,7 +103,7 @@ def allowed_by_tasks(rows: Dataset, options: FitOptions) -> dict[str, float]:
     """Return the leakage that a task's own labels give each concept, if it is over the limit."""
     allowed: dict[str, float] = {}
     for task in rows.tasks:
-        known = rows.take(np.flatnonzero(task.labelled)[:: 1 + len(rows) // _MOST_TRIAL_ROWS])
+        known = rows.take(task.labelled).sample(_MOST_MEASURED, options.seed)
         labels = design_matrix(known.tasks[rows.tasks.index(task)]).float().numpy()
         for concept, limit, _ in _goals(known, options) if labels.size else ():
             found = estimate_leakage(labels, known, concept, JudgeOptions(options.seed))

@@ -13,6 +13,7 @@ from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.measure.bound import Bound
 from kram_cli.measure.judging import estimate_leakage, judge
+from kram_cli.measure.leakage import FURTHER
 from kram_cli.measure.neighbours import align
 from kram_cli.measure.options import Effort, JudgeOptions
 from kram_cli.measure.results import Leakage, plain_data
@@ -22,8 +23,7 @@ from kram_cli.measure.tasks import measure_task
 from kram_cli.measure.verdict import worst
 
 _NEIGHBOURS = 10
-_FURTHER = 10
-"""The leakage is also projected to this many times the input's labels."""
+_RAW_ROWS = 3000
 _COPIED = (
     "name", "verdict", "attacker_labels", "rows_needed", "curve", "pooled", "by", "bound",
     "split_bound", "question", "findings",
@@ -45,7 +45,7 @@ class HeldOutCheck:
         return sum(int(rows.concepts[index].labelled.sum()) for rows in (self.train, self.held))
 
     def most_labels(self, index: int) -> int:
-        return self.criteria.attacker_labels or _FURTHER * self.input_labels(index)
+        return self.criteria.attacker_labels or FURTHER * self.input_labels(index)
 
     def leakages(
         self,
@@ -100,7 +100,8 @@ class HeldOutCheck:
     def _concept(self, index: int, found: Leakage) -> dict[str, Any]:
         labels = self.input_labels(index)
         options = JudgeOptions(self.seed, self.device, attacker_labels=labels)
-        before = estimate_leakage(self.held.vectors, self.held, self.held.concepts[index], options)
+        raw = self.train.sample(_RAW_ROWS, self.seed)  # Raw rows need not be held out.
+        before = estimate_leakage(raw.vectors, raw, raw.concepts[index], options)
         closing = found.at(labels)
         figures = {
             "before": before and max(before.projected, 0),

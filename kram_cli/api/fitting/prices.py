@@ -29,9 +29,7 @@ class Prices:
     options: FitOptions
 
     def __post_init__(self) -> None:
-        if len(self.rows) > _SEARCHED_ROWS:
-            share = _SEARCHED_ROWS / len(self.rows)
-            self.rows = self.rows.take(self.rows.held_out(share, self.options.seed))
+        self.rows = self.rows.sample(_SEARCHED_ROWS, self.options.seed)
 
     @cached_property
     def _search(self) -> Search:

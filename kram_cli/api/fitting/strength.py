@@ -14,9 +14,9 @@ import numpy as np
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
-from kram_cli.erasers.methods import NOISE_POWER, STRONGEST, WHOLE_WAY
+from kram_cli.erasers.methods import STRONGEST, WHOLE_WAY
 from kram_cli.measure.judging import estimate_leakage
-from kram_cli.measure.options import JudgeOptions
+from kram_cli.measure.options import Effort, JudgeOptions
 
 _HEIGHTS = np.geomspace(0.03, 2, 100)[:, None, None] - 0.03
 """These are equally likely beforehand, which favours small heights."""
@@ -52,17 +52,14 @@ class LeakageCurve:
         weights = np.exp((squares.min() - squares) / 2)
         self._weights = weights / weights.sum()
 
-    def at(self, strength: float) -> Measured:
-        """Return the expected leakage at a strength, and its standard deviation."""
-        leakages = _candidates(strength)
-        mean = (self._weights * leakages).sum()
-        variance = (self._weights * (leakages - mean) ** 2).sum()
-        return Measured(float(mean), float(np.sqrt(variance)))
+    def at(self, strength: float) -> float:
+        """Return the expected leakage at a strength."""
+        return float((self._weights * _candidates(strength)).sum())
 
 
 def _candidates(strength: float) -> np.ndarray:
     """Return the leakage that each height, slope and bend gives at this strength."""
-    u = -np.log(np.cos(np.pi / 4 * min(strength, strength**NOISE_POWER)) ** 2)
+    u = -np.log(np.cos(np.pi / 4 * min(strength, strength**1.5)) ** 2)
     return np.minimum(_HEIGHTS * np.exp(-_SLOPES * u - _BENDS * u**2), 1)
 
 
@@ -114,9 +111,7 @@ class StrengthSearch:
     def expected(self, strength: float) -> dict[str, float]:
         """Return the leakage of each concept that could be measured, by its name."""
         return {
-            goal.concept.name: LeakageCurve(points, not goal.concept.categorical)
-            .at(strength)
-            .leakage
+            goal.concept.name: LeakageCurve(points, not goal.concept.categorical).at(strength)
             for goal, points in zip(self.goals, self.measured, strict=True)
             if points
         }
@@ -127,9 +122,12 @@ class StrengthSearch:
 
     def _measure(self, strength: float) -> None:
         self.options.progress("Choosing the strength", len(self._tried) / 5)
-        z = self.eraser_at(strength).transform(self.rows.vectors, self.options.device)
+        eraser = self.eraser_at(strength)
+        z = eraser.transform(self.rows.vectors, self.options.device)
+        # In a table, trees read much that the quick probes miss.
+        effort: Effort = "full" if eraser.info["training"]["is_table"] else "quick"
         for goal, points in zip(self.goals, self.measured, strict=True):
-            if found := estimate_leakage(z, self.rows, goal.concept, self.options):
+            if found := estimate_leakage(z, self.rows, goal.concept, self.options, effort):
                 points[strength] = Measured(found.projected, found.projected_error)
 
     def _gentlest(self) -> float:
@@ -141,19 +139,16 @@ class StrengthSearch:
         curve = LeakageCurve(points, not goal.concept.categorical)
         error = points[max(points)].error
 
-        def gentlest_under(aim: float, doubt: float) -> float:
-            for strength in STRENGTHS:
-                expected = curve.at(strength)
-                if expected.leakage + doubt * expected.error <= max(aim, goal.allowed):
-                    return strength
-            return STRONGEST
+        def gentlest_under(aim: float) -> float:
+            under = (s for s in STRENGTHS if curve.at(s) <= max(aim, goal.allowed))
+            return next(under, STRONGEST)
 
         aim = goal.limit - self.margin * error
         if self.must_pass or aim >= _CONFIRMABLE * goal.limit:
-            strength = gentlest_under(max(aim, goal.limit / 2), 0.5)
+            strength = gentlest_under(max(aim, goal.limit / 2))
         else:
-            affordable = min(gentlest_under(_CONFIRMABLE * goal.limit, 0), _AFFORDABLE)
-            strength = max(gentlest_under(goal.limit, 0), affordable)
+            affordable = min(gentlest_under(_CONFIRMABLE * goal.limit), _AFFORDABLE)
+            strength = max(gentlest_under(goal.limit), affordable)
         if error > max(goal.limit, goal.allowed) / 2:
             return float(np.clip(strength, *UNMEASURED))
         return strength

@@ -95,6 +95,11 @@ class Context:
         """Return the (n, c) classes and ranks of every concept, side by side."""
         return torch.cat([target.values[:, : target.plain] for target in self.targets], 1)
 
+    @property
+    def validation_r2(self) -> float:
+        """Return how well the most readable concept is predicted."""
+        return max(predictor.validation_r2 for predictor in self.predictors)
+
     def large_classes(self, rows: Tensor | slice = slice(None)) -> Iterator[Classes]:
         """Yield each concept's large classes among the given rows."""
         first = 0

@@ -48,7 +48,7 @@ def _leace(z: Tensor, labels: Tensor, affordable: int) -> Iterator[Stage]:
 def match_means(z: Tensor, context: Context) -> Iterator[Stage]:
     """Shift the predicted classes, so that no linear trace of the labels is left.
 
-    It removes what `remove_linear` could not afford to, and what the steps since have put back.
+    It removes what `remove_linear` could not afford to, and what the transport has put back.
     """
     yield least_shift(z, context.assignments, context.labels)
 

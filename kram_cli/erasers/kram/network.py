@@ -63,9 +63,9 @@ def marginal_dependence(columns: Tensor, y: Tensor, generator: torch.Generator) 
 
 _STEPS = 200
 _WARM_UP = 20
-_NOISE = 0.5
+_NOISE = 0.3
 """The network is trained under this much noise, in units of the rows' RMS scale."""
-_WEIGHTS = {"stay": 2.5, "rate": 14.0, "marginal": 200.0, "task": 20.0, "match": 3.0}
+_WEIGHTS = {"stay": 3.5, "rate": 14.0, "marginal": 200.0, "task": 20.0, "match": 3.0}
 _MATCH_TEMPERATURE = 0.1  # lower ones retrieve no better, and can leak more
 _MOST_COORDINATES = 256
 _FEWEST_PAIRED = 0.25
@@ -92,7 +92,7 @@ def train_network(z: Tensor, context: Context) -> Iterator[Stage]:
     is_table = len(_non_gaussian_coordinates(x)) >= min(x.shape[1] / 8, _MOST_COORDINATES)
     has_goal = context.matches is not None or context.tasks is not None
     wanted = is_table or has_goal or bool(context.settings.epochs)
-    context.problem.notes["network_trained"] = wanted
+    context.problem.notes.update(is_table=is_table, network_trained=wanted)
     if wanted:
         yield _train(z, context)
 

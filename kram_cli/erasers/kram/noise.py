@@ -9,19 +9,24 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from kram_cli.core.linalg import squared_distances
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.kram.transport import share_in_lengths
-from kram_cli.erasers.methods import NOISE_POWER, WHOLE_WAY
+from kram_cli.erasers.methods import STRONGEST, WHOLE_WAY
 from kram_cli.erasers.stages import Blend, Scale, SmoothNoise, Sphere, Stage
 
-_LEAST_NOISE = 0.6
-_MOST_NOISE = 1.0
+_STRENGTHS = (0, WHOLE_WAY, 0.5, 1, STRONGEST)
+_NOISES_AT_HALF = np.geomspace(0.25, 0.08, 12).tolist()
+_KEPT_AT_HALF = 0.72
+_LEAST_NOISE = 0.7
+_MOST_NOISE = 0.97
 """The range of the noise at strength 1, in units of the rows' RMS scale."""
 _STRONG_R2 = 0.6
-_MANY_DIMENSIONS = 60
+_MANY_DIMENSIONS = 25
 _HARMLESS_LENGTHS = 0.015
 """Lengths that explain less of the concept than this need no noise at gentle strengths."""
 _FEWEST_FOR_ORTHOGONAL = 32
@@ -32,7 +37,8 @@ _FEWEST_FOR_ORTHOGONAL = 32
 class Dial:
     """Gives the last stages of the eraser, at any strength."""
 
-    angle_at_one: float
+    angles: tuple[float, ...]
+    """The angle at each of `_STRENGTHS`."""
     scale: Tensor  # () the RMS scale of the matched rows
     noise: SmoothNoise
     spares_lengths: bool
@@ -45,8 +51,11 @@ class Dial:
         width = z.shape[1]
         has_room = not context.sphere and width >= _FEWEST_FOR_ORTHOGONAL
         harmless = share_in_lengths(z, context.predictions) < _HARMLESS_LENGTHS
+        rows = problem.x[problem.permutation(len(z))[:2000]].unique(dim=0)
+        at_half = _noise_at_half(rows, context)
+        noises = (0, at_half / 5, at_half, _noise_at_one(rows[::2], context), math.inf)
         return Dial(
-            angle_at_one=math.atan(_noise_at_one(context)),
+            angles=tuple(map(math.atan, noises)),
             scale=z.var(0).mean().sqrt().clamp_min(1e-6),
             noise=SmoothNoise.seeded(1, width, problem.new_seed(), rows=problem.x),
             spares_lengths=has_room and harmless,
@@ -54,10 +63,7 @@ class Dial:
         )
 
     def stages(self, strength: float) -> list[Stage]:
-        if strength <= 1:
-            angle = self.angle_at_one * strength**NOISE_POWER
-        else:
-            angle = self.angle_at_one + (math.pi / 2 - self.angle_at_one) * (strength - 1)
+        angle = float(np.interp(strength, _STRENGTHS, self.angles))
         stages: list[Stage] = [Scale(math.cos(angle) / self.scale)]
         if strength < WHOLE_WAY:
             stages.append(Blend(torch.tensor(strength / WHOLE_WAY)))
@@ -66,16 +72,28 @@ class Dial:
         return [*stages, self.sphere] if self.sphere else stages
 
 
-def _noise_at_one(context: Context) -> float:
+def _noise_at_half(rows: Tensor, context: Context) -> float:
+    """Return the most noise that by itself leaves a row most of its ten nearest neighbours."""
+    draws = context.problem.randn(*rows.shape)
+
+    def nearest(x: Tensor) -> Tensor:
+        return squared_distances(x[:400], x).topk(min(11, len(x)), largest=False).indices
+
+    before = nearest(rows)
+    for noise in _NOISES_AT_HALF:
+        same = nearest(rows + noise * draws)[:, 1:, None] == before[:, None]
+        if same.any(2).float().mean() >= _KEPT_AT_HALF:
+            break
+    return noise
+
+
+def _noise_at_one(rows: Tensor, context: Context) -> float:
     """Return the noise at strength 1, in units of the rows' RMS scale.
 
     Noise has to cover the other steps' errors. They grow with how strongly the concept is encoded,
     and with the number of dimensions that the rows are spread over.
     """
-    problem = context.problem
-    rows = problem.x[problem.permutation(len(problem.x))[:1000]]
     products = rows @ rows.T
     dimensions = float(products.trace() ** 2 / products.square().sum())
-    r2 = max(predictor.validation_r2 for predictor in context.predictors)
-    need = min(1, (1 + r2 / _STRONG_R2) / 2) * min(1, dimensions / _MANY_DIMENSIONS)
+    need = min(1, context.validation_r2 / _STRONG_R2) * min(1, dimensions / _MANY_DIMENSIONS)
     return _LEAST_NOISE + need * (_MOST_NOISE - _LEAST_NOISE)

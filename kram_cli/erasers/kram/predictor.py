@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kram_cli.core.linalg import k_means, ridge, squared_distances
+from kram_cli.core.linalg import k_means, squared_distances
 from kram_cli.erasers.kram.targets import Target, class_columns
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import ClassPredictor
@@ -64,16 +64,13 @@ def fit_predictor(problem: Problem, target: Target, checked: np.ndarray) -> Pred
 
 
 def _members(target: Target, assignments: Tensor) -> Tensor:
-    """Return each row's classes as its label tells them, or as predicted where it has none.
+    """Return each row's class as its label tells it, or as predicted where it has none.
 
-    The predicted classes always differ, since they are cut from the rows. The labels show what
-    really differs. For a number, they give the assignments that rows with that value usually get.
+    A number has no classes but the predicted ones.
     """
     if target.codes is None:
-        usual = assignments.mean(0) + target.values @ ridge(target.values, assignments)
-        known = functional.normalize(usual.clamp_min(0), p=1)
-    else:
-        known = torch.zeros_like(assignments).scatter_(1, target.codes[:, None], 1)
+        return assignments
+    known = torch.zeros_like(assignments).scatter_(1, target.codes[:, None], 1)
     return torch.where(target.labelled[:, None], known, assignments)
 
 

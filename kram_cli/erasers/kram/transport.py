@@ -20,12 +20,6 @@ def match_covariances(z: Tensor, context: Context) -> Iterator[Stage]:
         yield to_barycentre(z, principal_axes(z, AXES, context.problem.randn), classes)
 
 
-def match_covariances_again(z: Tensor, context: Context) -> Iterator[Stage]:
-    """Repeat the transport after the network, whose batches are too small to show covariances."""
-    if context.problem.notes.get("network_trained"):
-        yield from match_covariances(z, context)
-
-
 def match_means(z: Tensor, assignments: Tensor) -> Shift:
     """Least squares of z on the (n, r) assignments, of all concepts at once."""
     return Shift(ridge(assignments, z))
