@@ -95,7 +95,9 @@ def rows_of(data_set: sets.DataSet, limit: float) -> list[list[str]]:
         encoders |= {f"tree, g = {g}": Tree(train, goal, g).at_cells for g in FAIRNESS_WEIGHTS}
     table = []
     for name, at_cells in encoders.items():
-        found = Certifier(at_cells, rows, held, Criteria(limit), 0, "cpu").most()
+        found = Certifier(
+            at_cells, rows, held, FitOptions("certified", {}, 0, Criteria(limit))
+        ).most()
         z = found.eraser.transform(fresh.vectors)
         attack = judge(z, fresh, fresh.concepts[0], Criteria(), JudgeOptions(effort="quick"))
         kept = align(fresh.vectors[:NEIGHBOUR_ROWS], z[:NEIGHBOUR_ROWS]).scores[0].score

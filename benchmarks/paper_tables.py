@@ -103,7 +103,7 @@ def figures(method: str, sample: Dataset, test: np.ndarray, device: str) -> dict
         elif letter == "y":
             row["GDP"] = f"{max(generalised_parity(predicted, a) for a in tested.values.T):.3f}"
     kept = align(sample.vectors[test], z[test], ["50%"], queries=300).scores[0].score
-    options = JudgeOptions(device=device, effort="quick")
+    options = JudgeOptions(effort="quick")
     found = judge(z[test], sample.take(test), tested, Criteria(), options)
     audit = "{:.2f} ({:.2f} to {:.2f})".format(found.leakage, *found.interval)
     return row | {"A_k": f"{kept:.2f}", "rank": str(rank(z)), "audit": audit}

@@ -153,13 +153,17 @@ def test_a_method_fits_and_erases_on_a_gpu(gpu, planted, method, strength):
     assert kram_cli.EraserModule(eraser)(torch.tensor(x).to("cuda")).is_cuda
 
 
-@pytest.mark.slow
-def test_the_audit_runs_on_a_gpu(gpu, planted):
-    """One concept is absent from the rows, so that the audit cannot stop at its first probes."""
-    x = planted[0][:300]
-    labels = {name: values[:300] for name, values in planted[1].items()}
-    concepts = {"number": labels["number"], "absent": planted[1]["class"][-300:]}
-    groups = np.arange(300) // 2
-    found = kram_cli.audit(x, concepts, tasks=labels["task"], groups=groups, device="cuda")
-    assert found.verdict == "fail"
+def test_the_audit_erases_on_a_gpu(gpu, planted):
+    x, labels = planted[0][:600], planted[1]["number"][:600]
+    eraser = kram_cli.fit(x[:300], labels[:300], method="leace", holdout=0, device="cpu")
+    assert not MarkingMode.calls_on_gpu
+    kram_cli.audit(x[300:], labels[300:], model=eraser, device="cuda")
     assert MarkingMode.calls_on_gpu
+
+
+def test_neighbours_are_mixed_on_a_gpu(gpu):
+    x = np.random.default_rng(0).standard_normal((400, 300))
+    labels = np.arange(400) % 2
+    x[:, :30] += 2 * labels[:, None]
+    eraser = kram_cli.fit(x, labels, strength=1, holdout=0, device="cuda")
+    assert "Partner" in eraser.info["stages"]

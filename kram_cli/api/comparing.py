@@ -14,7 +14,7 @@ from kram_cli.api.fitting.options import GATE_HOLDOUT, FitOptions
 from kram_cli.api.fitting.trainer import Trainer
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.errors import KramError
-from kram_cli.core.runtime import Progress, no_progress
+from kram_cli.core.runtime import Progress
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
@@ -58,7 +58,8 @@ class Comparer:
                 f"Comparing methods needs at least {_FEWEST_ROWS} labelled rows, in enough groups "
                 "to hold some out. Label more rows."
             )
-        self._check = HeldOutCheck(train, held, self.criteria, self.seed, self.device, no_progress)
+        self._options = FitOptions("", {}, 0, self.criteria, seed=self.seed, device=self.device)
+        self._check = HeldOutCheck(train, held, self._options)
         raw = VectorSpace.of(rows.vectors)
         self._search = Search(
             raw, self.queries, ids=rows.ids, concepts=rows.concepts, seed=self.seed
@@ -98,7 +99,7 @@ class Comparer:
         if "match" not in METHODS[method].supports:
             train = replace(train, groups=train.together, matches=None)
         settings = resolve_settings(method, {})
-        return Trainer(train, FitOptions(method, settings, seed=seed, device=self.device))
+        return Trainer(train, replace(self._options, method=method, settings=settings, seed=seed))
 
     def _run(self, method: str, strength: float | None, seed: int, attempts: int) -> Result:
         started = time.perf_counter()
@@ -107,9 +108,7 @@ class Comparer:
             eraser = trainer.at_strength(strength) if strength else trainer.eraser()
             result: Result = {"seconds": time.perf_counter() - started}
             return result | self._leakage(eraser, attempts) | self._cost(eraser)
-        certifier = Certifier(
-            trainer.at_cells, self.rows, self._is_held, self.criteria, seed, self.device
-        )
+        certifier = Certifier(trainer.at_cells, self.rows, self._is_held, self._options)
         eraser, bounds = certifier.most()
         result = {"seconds": time.perf_counter() - started} | self._leakage(eraser, 1, bounds)
         result["cells"] = eraser.info["settings"]["cells"]
@@ -124,7 +123,7 @@ class Comparer:
         stated = self.criteria.stated
         # `apply` leaves the groups out, but whoever has the untouched file can pool them.
         criteria = replace(self.criteria, pooled=self.rows.groups_are_visible and not eraser)
-        check = replace(self._check, criteria=criteria)
+        check = replace(self._check, options=replace(self._options, criteria=criteria))
         judged = check.leakages(eraser, "verdict" if stated else "quick", attempts, bounds)
         if not all(found.tested_rows for found in judged):
             raise KramError("Too few independent rows are held out. Label more rows or groups.")
@@ -166,7 +165,7 @@ class Comparer:
             result |= {"retrieval": matches, "ndcg": matches.ndcg, "hit": matches.hit}
         if self.task:
             task = self.task.take(self._is_held)
-            scored = measure_task(z, held, task, JudgeOptions(self.seed, self.device))
+            scored = measure_task(z, held, task, JudgeOptions(self.seed))
             result["task"] = scored.score
             for gap in GAPS:
                 gaps = {getattr(each, gap) for each in scored.fairness} - {None}

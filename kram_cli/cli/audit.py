@@ -121,8 +121,9 @@ def audit(
             risk_limits=risk_limits,
             attack=AttackOptions(known=known, watch=watched, show_text=show_text, seed=run.seed),
             queries=queries.load(source.own_id, rows.vectors.shape[1]),
-            options=JudgeOptions(run.seed, run.device, progress, "full" if in_full else "verdict"),
+            options=JudgeOptions(run.seed, progress, "full" if in_full else "verdict"),
             eraser=eraser,
+            device=run.device,
             brief=not (in_full or run.as_json),
         )
         result = replace(

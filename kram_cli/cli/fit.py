@@ -80,9 +80,6 @@ def fit(
         Criteria.of(parse_limits(max_leakage), attacker_labels, pooled),
         holdout=holdout,
         min_recall=min_recall,
-        preserving=bool(preserve),
-        matching=bool(source.match),
-        from_examples=bool(examples),
         seed=run.seed,
         device=run.device,
     )
@@ -110,14 +107,8 @@ def fit(
         return shared.command_words(context, strength=f"{strength:g}", max_leakage=None, force=True)
 
     name = safe_name(output)
-    apply = [
-        "kram",
-        "apply",
-        name,
-        safe_name(source.path),
-        "-o",
-        f"{stem(source.path)}.clean.parquet",
-    ]
+    erased = f"{stem(source.path)}.clean.parquet"
+    apply = ["kram", "apply", name, safe_name(source.path), "-o", erased]
     if source.embedding:
         apply += ["--embedding", source.embedding]
     report = FitReport(eraser.info, name, at_strength, apply)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kram_cli.core.errors import KramError
+from kram_cli.core.linalg import k_means, squared_distances
 from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
@@ -119,17 +120,16 @@ def as_classes(problem: Problem, bins: int) -> list[np.ndarray]:
     """
     result = []
     for concept in problem.concepts:
-        seed = problem.new_seed()
         values = concept.values[concept.labelled]
         codes = np.full(len(concept), -1)
-        codes[concept.labelled] = values if concept.categorical else _binned(values, bins, seed)
+        codes[concept.labelled] = values if concept.categorical else _binned(values, bins)
         codes[_in_lone_class(codes, problem.records)] = -1
         codes[codes >= 0] = np.unique(codes[codes >= 0], return_inverse=True)[1]
         result.append(codes)
     return result
 
 
-def _binned(values: np.ndarray, bins: int, seed: int) -> np.ndarray:
+def _binned(values: np.ndarray, bins: int) -> np.ndarray:
     distinct, index = np.unique(values, axis=0, return_inverse=True)
     if len(distinct) <= bins:
         return index.ravel()
@@ -137,8 +137,6 @@ def _binned(values: np.ndarray, bins: int, seed: int) -> np.ndarray:
         edges = np.quantile(values, np.linspace(0, 1, bins + 1)[1:-1])
         # A value that many rows share is an edge and joins the bin below, unless it is the top.
         return np.searchsorted(edges.clip(max=distinct[-2, 0]), values[:, 0])
-    from sklearn.cluster import KMeans
-
     deviations = values.std(0)
-    standard = values / np.where(deviations, deviations, 1)
-    return KMeans(bins, n_init=2, random_state=seed).fit_predict(standard)
+    standard = torch.from_numpy((values - values.mean(0)) / np.where(deviations, deviations, 1))
+    return squared_distances(standard.float(), k_means(standard.float(), bins)).argmin(1).numpy()

@@ -18,7 +18,7 @@ from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
 from kram_cli.measure.options import JudgeOptions
 from kram_cli.measure.probes import Probe
-from kram_cli.measure.probes.fold import Average, Backend, Fold
+from kram_cli.measure.probes.fold import Average, Fold
 from kram_cli.measure.targets import Classes, Numbers, Target, Tested
 from kram_cli.measure.verdict import FOLDS
 from kram_cli.measure.views import Views
@@ -47,7 +47,6 @@ class CrossValidation:
     """-1 for a row that is never tested."""
     labelled: np.ndarray
     rng: np.random.Generator
-    backend: Backend
 
     @staticmethod
     def of(
@@ -92,7 +91,6 @@ class CrossValidation:
             folds=folds[rows],
             labelled=labelled[rows],
             rng=rng,
-            backend=Backend.of(options.device, x.size),
         )
 
     def batches(self) -> list[np.ndarray]:
@@ -113,7 +111,6 @@ class CrossValidation:
             categorical=self.target.categorical,
             emphasis=self.target.emphasis,
             units=self.units,
-            backend=self.backend,
         )
 
     def train(self, probes: Sequence[Probe], folds: Sequence[Fold]) -> Iterator[list[Average]]:

@@ -30,14 +30,14 @@ _NOT_AVERAGED = ("diluted", "exposed-class", "probe-failed")
 """These findings withhold a pass from pooled rows, however few of the rows they are about."""
 
 
-class QuickEstimate(NamedTuple):
-    projected: float
-    projected_error: float
+class Measured(NamedTuple):
+    leakage: float
+    error: float
 
 
 def estimate_leakage(
     z: np.ndarray, rows: Dataset, concept: Concept, options: JudgeOptions, effort: Effort = "quick"
-) -> QuickEstimate | None:
+) -> Measured | None:
     """Estimate what `judge` would find with the attacker's labels, or None for too few rows.
 
     This scores the blend of the probes, so no lucky probe raises it, and it may be negative.
@@ -55,7 +55,7 @@ def estimate_leakage(
         signal, error = main.leakage, (main.interval[1] - main.leakage) / 1.645
     count = options.attacker_labels or labels
     low, middle, high = (curve.expected(signal + each, count) for each in (-error, 0, error))
-    return QuickEstimate(middle, (high - low) / 2)
+    return Measured(middle, (high - low) / 2)
 
 
 def judge(

@@ -15,7 +15,6 @@ Effort = Literal["quick", "verdict", "full"]
 @dataclass(frozen=True)
 class JudgeOptions:
     seed: int = 0
-    device: str = "cpu"
     progress: Progress = no_progress
     effort: Effort = "verdict"
     attempts: int = 1

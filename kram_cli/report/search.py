@@ -1,6 +1,4 @@
-"""What searches find before and after, as sentences and tables, for `audit` and `align`."""
-
-from collections.abc import Iterator
+"""What searches find before and after, as tables, for `audit` and `align`."""
 
 from kram_cli.measure.search import Retrieval, SearchResult
 from kram_cli.report.terminal import Grid, figure, span
@@ -17,18 +15,6 @@ _ROWS = {
 }
 
 
-def search_sentences(result: SearchResult) -> Iterator[str]:
-    """Say what raw and erased queries still find."""
-    for kind, found in (("Raw", result.raw_queries), ("Erased", result.erased_queries)):
-        if found:
-            yield (
-                f"{kind} queries still find {found.recall:.0%} of their top ten results, and their "
-                f"first result {found.best_hit:.0%} of the time."
-            )
-        if found and found.ndcg_change:
-            yield f"Their nDCG@10 changes by {span(found.ndcg_change)} (95% interval)."
-
-
 def search_grid(result: SearchResult) -> Grid:
     """Return every figure, with a column for each kind of query."""
     given = {"before": result.before, "raw": result.raw_queries, "erased": result.erased_queries}
@@ -38,6 +24,9 @@ def search_grid(result: SearchResult) -> Grid:
         for key, title in _ROWS.items()
         if getattr(result.before, key) is not None
     ]
+    if result.raw_queries.ndcg_change:
+        changes = (span(side.ndcg_change) if side.ndcg_change else "" for side in sides.values())
+        rows.append(("change in nDCG@10 (95% interval)", *changes))
     for concept, recalls in result.raw_queries.by_class.items():
         for value in sorted(recalls, key=recalls.__getitem__)[:_CLASSES_SHOWN]:
             cells = [figure(side.by_class[concept][value]) for side in sides.values()]

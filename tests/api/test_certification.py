@@ -7,6 +7,7 @@ import pytest
 
 import kram_cli
 from kram_cli.api.fitting.certification import Certifier
+from kram_cli.api.fitting.options import FitOptions
 from kram_cli.core.criteria import Criteria
 from kram_cli.data.concepts import make_concept
 from kram_cli.data.dataset import Dataset
@@ -28,7 +29,9 @@ def certifier(rng, leakage, limit, people, share=0.5, concepts=1):
     x = np.float32(shown[person] + rng.random((2 * people, 40)) / 2)
     named = tuple(make_concept(f"c{i}", labels[person]) for i in range(concepts))
     rows = Dataset(x, named, groups=person, known_records=np.arange(len(x)))
-    return Certifier(at_cells, rows, person < people / 2, Criteria(limit), 0, "cpu")
+    return Certifier(
+        at_cells, rows, person < people / 2, FitOptions("certified", {}, 0, Criteria(limit))
+    )
 
 
 @pytest.mark.parametrize("share", [0.5, 0.1])

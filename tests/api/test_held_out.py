@@ -5,9 +5,9 @@ import pytest
 
 import kram_cli
 from kram_cli.api.fitting.held_out import HeldOutCheck
+from kram_cli.api.fitting.options import FitOptions
 from kram_cli.core.criteria import Criteria
 from kram_cli.core.errors import GateUndecided
-from kram_cli.core.runtime import no_progress
 from kram_cli.data.concepts import make_concept
 from kram_cli.data.dataset import Dataset
 
@@ -20,7 +20,7 @@ X = np.random.default_rng(0).standard_normal((2000, 4), "f4")
 def test_a_class_with_no_held_out_row_is_taken_to_be_recoverable(first_held, verdict):
     rows = Dataset(X, (make_concept("c", np.r_[[2] * 100, np.arange(1900) % 2]),))
     train, held = rows.take(slice(100)), rows.take(slice(first_held, None))
-    check = HeldOutCheck(train, held, Criteria(0.3), 0, "cpu", no_progress)
+    check = HeldOutCheck(train, held, FitOptions("kram", {}, 0, Criteria(0.3)))
     assert check.leakages(None)[0].verdict == verdict
 
 

@@ -28,11 +28,13 @@ def choose(monkeypatch):
 
         def estimate(at, *_):
             miss = 0 if seed is None else error * rng.standard_normal()
-            return truth and SimpleNamespace(projected=truth(at) + miss, projected_error=error)
+            return truth and Measured(truth(at) + miss, error)
 
         monkeypatch.setattr(strength, "estimate_leakage", estimate)
         search = StrengthSearch(
-            lambda at: SimpleNamespace(transform=lambda *_: at),
+            lambda at: SimpleNamespace(
+                transform=lambda *_: at, info={"training": {"is_table": False}}
+            ),
             SimpleNamespace(vectors=None),
             [Goal(CLASSES, limit, allowed)],
             2.0,

@@ -196,13 +196,13 @@ def test_pooled_rows_count_where_the_file_itself_says_whose_they_are(kram, words
 
 def test_a_task_is_scored_before_and_after_and_its_predictions_are_a_probe(kram):
     np.save("z.npy", X[:, 1:])
-    options = "--original", "x.parquet", "--concept", "gender", "--task", "topic", "--max-rows", 400
+    options = "--original", "x.parquet", "--concept", "gender", "--task", "topic", "--max-rows", 800
     found = kram("audit", "z.npy", *options, "--json", "--exit-zero").json
     (task,), (gender,) = found["tasks"], found["concepts"]
     assert task["before"]["score"] > 0.93 and 0.65 < task["score"] < 0.85
     assert task["before"]["fairness"][0]["dp"] > 0.7 and task["fairness"][0]["dp"] < 0.35
     assert "task" in [probe["name"] for probe in gender["probes"]]
-    assert (found["rows"], found["total_rows"]) == (400, N)
+    assert (found["rows"], found["total_rows"]) == (800, N)
 
 
 def test_verbose_prints_the_probes_and_every_table(kram):

@@ -183,13 +183,6 @@ def test_divergence_is_an_error_that_names_the_fix(planted, erase, method):
         erase(planted[0][:600], planted[1]["class"][:600], method=method, lr=1e30, epochs=5)
 
 
-def test_collapse_gets_a_warning(planted):
-    x, labels = planted[0].copy(), planted[1]["class"]
-    x[:, 0] += 1000 * (labels == "a")
-    with pytest.warns(UserWarning, match="collapsed"):
-        kram_cli.fit(x, labels, method="leace", holdout=0)
-
-
 @pytest.mark.parametrize("method", ["leace", "rlace", "inlp"])
 def test_no_trace_of_a_removed_direction_hides_in_the_rounding(erase, method):
     rng = np.random.default_rng(0)

@@ -311,7 +311,7 @@ def test_the_quick_estimate_is_unbiased_and_knows_its_error(rng, kind, shift, mo
     if shift:
         assert errors.mean() == pytest.approx(leakages.std(), rel=0.8)
         more = estimate_leakage(x, Dataset(x), concept, JudgeOptions(attacker_labels=5000))
-        assert more.projected >= leakages[-1]
+        assert more.leakage >= leakages[-1]
 
 
 def test_the_quick_estimate_loads_neither_torch_nor_scikit_learn():
@@ -321,7 +321,7 @@ def test_the_quick_estimate_loads_neither_torch_nor_scikit_learn():
         from kram_cli.data.dataset import Dataset
         from kram_cli.measure.judging import JudgeOptions, estimate_leakage
         x = np.random.default_rng(0).random((100, 3), "f4")
-        assert estimate_leakage(x, Dataset(x), make_concept("c", x[:, 0]), JudgeOptions(0, "auto"))
+        assert estimate_leakage(x, Dataset(x), make_concept("c", x[:, 0]), JudgeOptions())
         assert not {"torch", "sklearn"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,14 +1,6 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
-import torch
 
-from kram_cli.data.concepts import make_concept
-from kram_cli.measure import probes
-from kram_cli.measure.cross_validation import CrossValidation
-from kram_cli.measure.options import JudgeOptions
-from kram_cli.measure.probes.fold import Backend
 from kram_cli.measure.probes.kernels import kernel_ridge, squared_distances
 from kram_cli.measure.views import Views
 
@@ -25,21 +17,6 @@ def test_the_solver_reaches_weighted_ridge_on_each_folds_own_rows(rng):
         system = np.block([[kernel[own][:, own] + np.diag(0.1 / weight[own]), ones], [ones.T, 0]])
         coefficients = np.linalg.solve(system, np.r_[labels[own], 0])[:-1]
         assert fitted == pytest.approx(coefficients @ kernel[own], abs=1e-4)
-
-
-@pytest.mark.parametrize("kind", ["two classes", "three classes", "number"])
-def test_probes_read_as_much_through_torch_as_through_numpy(rng, kind):
-    x = rng.standard_normal((500, 3), "f4")
-    product = x[:, 0] * x[:, 1]
-    labels = {"two classes": product > 0, "three classes": np.digitize(product, [-0.2, 0.2])}
-    concept = make_concept("c", labels.get(kind, product))
-    found = []
-    for backend in (Backend(), Backend(torch, "cuda" if torch.cuda.is_available() else "cpu")):
-        cv = CrossValidation.of(x, concept, np.arange(500), JudgeOptions())
-        fold = replace(cv.fold(0), backend=backend)
-        panel = [probes.RBF, probes.WHITENED_LINEAR]
-        found.append([average.best.max() for (average,) in cv.train(panel, [fold])])
-    assert found[1] == pytest.approx(found[0], abs=0.05) and found[1][0] > 0.5
 
 
 @pytest.mark.parametrize("offset", [0, 100])

@@ -47,6 +47,7 @@ class AuditRequest:
     options: JudgeOptions
     eraser: Eraser | None = None
     """A model to erase the rows with before they are audited."""
+    device: str = "cpu"
     brief: bool = False
     """Whether to leave out the figures that neither count in the verdict nor are in the summary."""
 
@@ -55,7 +56,7 @@ def run_audit(rows: Dataset, request: AuditRequest) -> Audit:
     """Measure everything that the rows have columns for."""
     options = request.options
     if request.eraser:
-        rows, options = _erased(rows, request.eraser, options)
+        rows, options = _erased(rows, request.eraser, request)
     _check(rows, request)
     rows = rows.with_records()
     criteria = replace(request.criteria, pooled=request.criteria.pooled or rows.groups_are_visible)
@@ -205,13 +206,14 @@ def training_rows(eraser: Eraser, name: str) -> Callable[[np.ndarray], np.ndarra
     return trained_on
 
 
-def _erased(rows: Dataset, eraser: Eraser, options: JudgeOptions) -> tuple[Dataset, JudgeOptions]:
+def _erased(rows: Dataset, eraser: Eraser, request: AuditRequest) -> tuple[Dataset, JudgeOptions]:
     """Return the rows erased by the model, and the options to judge them with."""
     if rows.original is not None:
         raise KramError(
             "--model and --original cannot go together. Use --model when the rows are not yet "
             "erased, and --original when they are."
         )
+    options = request.options
     doubts: tuple[str, ...] = ()
     if beyond_chance(rows.skipped_rows, rows.total_rows):
         # What is left of the model's own file are the rows that chose among its settings.
@@ -219,7 +221,7 @@ def _erased(rows: Dataset, eraser: Eraser, options: JudgeOptions) -> tuple[Datas
         doubts = tuple(_lost_classes(rows, eraser))
     return replace(
         rows,
-        vectors=eraser.transform(rows.vectors, options.device),
+        vectors=eraser.transform(rows.vectors, request.device),
         original=rows.vectors,
         warnings=(*rows.warnings, *doubts, *eraser.input_warnings(rows.vectors[:4000])),
         blocking_warnings=(*rows.blocking_warnings, *doubts),

@@ -92,8 +92,9 @@ def audit(
         risk_limits=as_limits(max_risk, "--max-risk"),
         attack=AttackOptions(known=known, watch=watched, show_text=show_text, seed=seed),
         queries=as_queries(query_file, qrels),
-        options=JudgeOptions(seed, str(device), effort="full" if verbose else "verdict"),
+        options=JudgeOptions(seed, effort="full" if verbose else "verdict"),
         eraser=eraser,
+        device=str(device),
     )
     options = {"max_leakage": max_leakage, "attacker_labels": attacker_labels, "pooled": pooled}
     options |= {"max_risk": max_risk, "known": known}

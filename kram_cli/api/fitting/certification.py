@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kram_cli.core.criteria import Criteria
+from kram_cli.api.fitting.options import FitOptions
 from kram_cli.core.errors import GateFailed, GateUndecided, KramError
 from kram_cli.core.limits import FEWEST_IN_A_CELL, MAX_CELLS
 from kram_cli.data import duplicates
@@ -47,9 +47,7 @@ class Certifier:
     at_cells: Callable[[int], Eraser]
     rows: Dataset
     held: np.ndarray
-    criteria: Criteria
-    seed: int
-    device: str
+    options: FitOptions
 
     def fixed(self, cells: int) -> Certificate:
         eraser, codes = self._encoded(cells)
@@ -73,7 +71,7 @@ class Certifier:
 
     def candidates(self) -> list[int]:
         """Return the numbers of cells to try. They depend on the labels, never on the vectors."""
-        draws = np.random.default_rng(self.seed).random(self.held.sum())
+        draws = np.random.default_rng(self.options.seed).random(self.held.sum())
         most = min(MAX_CELLS, (~self.held).sum() / FEWEST_IN_A_CELL / 1.5) / _CANDIDATES[-1]
         while most > 2 and not self._clears((draws * most).astype(int)):
             most *= 0.9
@@ -91,7 +89,7 @@ class Certifier:
 
     @cached_property
     def _concepts(self) -> list[tuple[Concept, float]]:
-        return [each for c in self.rows.concepts for each in self.criteria.with_parts(c)]
+        return [each for c in self.rows.concepts for each in self.options.criteria.with_parts(c)]
 
     @cached_property
     def _limits(self) -> dict[str, Bound]:
@@ -110,7 +108,8 @@ class Certifier:
         """Return the eraser, and the cell of each held-out row."""
         eraser = self.at_cells(cells)
         records = self.rows.records
-        cell = duplicates.identical(eraser.transform(self.rows.vectors[self.held], self.device))
+        erased = eraser.transform(self.rows.vectors[self.held], self.options.device)
+        cell = duplicates.identical(erased)
         # A vector that recurs is a training row too. A cell of its own can only raise the bound.
         trained_on = np.isin(records[self.held], records[~self.held])
         return eraser, np.where(trained_on, len(cell) * (1 + records[self.held]) + cell, cell)
@@ -122,7 +121,7 @@ class Certifier:
         units = self.rows.units
         return {c.name: leakage_bound(codes, c, units, self.held, risk) for c, _ in self._concepts}
 
-    def failure(self, found: Certificate, measured: Sequence[Leakage], advice: str) -> KramError:
+    def failure(self, found: Certificate, measured: Sequence[Leakage]) -> KramError:
         """Return a failure if the cells are measured to leak. Otherwise the rows are too few."""
         over = self.over_limit(found.bounds)
         cells = found.eraser.info["settings"]["cells"]
@@ -132,14 +131,14 @@ class Certifier:
         ]
         said = f"With {cells:,} cells, {'; '.join(reasons)}, so no model was written."
         if any(each.verdict == "fail" for each in measured) or not over:
-            return GateFailed(f"{said} The cells themselves leak. {advice}")
+            return GateFailed(f"{said} The cells themselves leak. Allow more leakage.")
         # Most of a bound is its allowance for sampling error, which falls as 1 / sqrt(rows).
         factor = max(2 * (bound / max(limit, 0.005)) ** 2 for _, bound, limit in over)
         labelled = max(int(concept.labelled.sum()) for concept in self.rows.concepts)
         return GateUndecided(
             f"{said} The independent rows are too few to prove more: about "
             f"{round_up(labelled * factor):,} labelled rows would do, with each class in its "
-            f"share. {advice}"
+            "share. Label more rows, or allow more leakage."
         )
 
 

@@ -67,7 +67,7 @@ def _trial_search(rows: Dataset, check: HeldOutCheck, options: FitOptions) -> St
         return None
     # The trial eraser has fewer rows and so leaks more. Its attacker gets fewer labels in return.
     labels = round(_attacker_labels(check) * (len(trial_rows) / len(check.train)) ** 1.5)
-    judging = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
+    judging = JudgeOptions(options.seed, check.progress, attacker_labels=labels)
     goals = _goals(measured, options)
     return StrengthSearch(trial.at_strength, measured, goals, _AUDIT_MARGIN * share**0.5, judging)
 
@@ -87,7 +87,7 @@ def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> C
                 "Allow more leakage, or drop --preserve."
             )
     labels = _attacker_labels(check)
-    judging = JudgeOptions(check.seed, check.device, check.progress, attacker_labels=labels)
+    judging = JudgeOptions(options.seed, check.progress, attacker_labels=labels)
     search = StrengthSearch(
         trainer.at_strength, check.held, goals, _GATE_MARGIN, judging, must_pass=True
     )
@@ -107,8 +107,8 @@ def allowed_by_tasks(rows: Dataset, options: FitOptions) -> dict[str, float]:
         labels = design_matrix(known.tasks[rows.tasks.index(task)]).float().numpy()
         for concept, limit, _ in _goals(known, options) if labels.size else ():
             found = estimate_leakage(labels, known, concept, JudgeOptions(options.seed))
-            if found and found.projected > max(limit, allowed.get(concept.name, 0)):
-                allowed[concept.name] = found.projected
+            if found and found.leakage > max(limit, allowed.get(concept.name, 0)):
+                allowed[concept.name] = found.leakage
     return allowed
 
 
@@ -122,7 +122,7 @@ def _goals(rows: Dataset, options: FitOptions) -> list[Goal]:
 
 def _attacker_labels(check: HeldOutCheck) -> int:
     labels = max(check.input_labels(index) for index in range(len(check.train.concepts)))
-    return max(labels, check.criteria.attacker_labels or 0)
+    return max(labels, check.options.criteria.attacker_labels or 0)
 
 
 def _retries(first: float) -> list[float]:

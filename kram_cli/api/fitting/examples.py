@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from kram_cli.api.fitting.options import FitOptions
-from kram_cli.core.errors import KramError
+from kram_cli.core.errors import GateUndecided, KramError
 from kram_cli.core.linalg import gram, power
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
@@ -38,6 +38,11 @@ def label_from_examples(
     rows: Dataset, examples: Dataset, options: FitOptions
 ) -> tuple[Dataset, FitOptions, list[dict[str, Any]]]:
     """Return the rows with their missing labels predicted, the options for them, and a report."""
+    if options.gated or "cells" in options.settings:
+        raise GateUndecided(
+            "Labels that are predicted from --examples cannot show that a limit or a bound holds. "
+            "Fit with the default method and no --max-leakage, and then audit true labels."
+        )
     statistics = InputStatistics.of(rows.vectors)
     _check_encoder(statistics, rows.vectors, examples.vectors)
     # A concept seldom lies in the faint directions, so they are shrunk further than the wide ones.

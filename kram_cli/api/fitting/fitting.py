@@ -47,7 +47,7 @@ def fit_eraser(
         raise GateUndecided(f"{untested[0]} No model was written.")
 
     trainer = Trainer(train, options, progress)
-    check = HeldOutCheck(train, held, options.criteria, options.seed, options.device, progress)
+    check = HeldOutCheck(train, held, options, progress)
     choice = _choose(trainer, check, options, rows, is_held)
     eraser = trainer.finished(choice.eraser)
     if has_bound:
@@ -55,7 +55,7 @@ def fit_eraser(
 
     progress("Measuring what is kept", 0)
     prices = Prices(rows, options)
-    figures = check.figures(eraser, choice.after, options.gated)
+    figures = check.figures(eraser, choice.after)
     if figures:
         figures["search"] = prices.search(eraser)
     if figures and examples is not None:
@@ -64,10 +64,7 @@ def fit_eraser(
     info["held_out"] = figures
     if options.chooses_strength:
         info["strengths"] = prices.of_strengths(trainer, choice)
-    found = [*warnings.about_rows(train), *untested]
-    if not has_bound:
-        found += warnings.about_collapse(eraser, train.vectors)
-    return replace(eraser, info=eraser.info | info), found
+    return replace(eraser, info=eraser.info | info), [*warnings.about_rows(train), *untested]
 
 
 def _choose(
@@ -87,13 +84,13 @@ def _choose(
         return Choice(eraser, after, None)
     if not len(check.held):
         raise KramError("No row could be held out for the bound. Give more rows or groups.")
-    certifier = Certifier(trainer.at_cells, rows, held, check.criteria, check.seed, check.device)
+    certifier = Certifier(trainer.at_cells, rows, held, options)
     cells = options.settings["cells"]
     found = certifier.fixed(cells) if cells else certifier.most()
     measured = check.leakages(found.eraser, bounds=found.bounds)
     exposed = any(each.is_exposed for each in measured)
     if options.gated and (exposed or certifier.over_limit(found.bounds)):
-        raise certifier.failure(found, measured, _advice(options, rows))
+        raise certifier.failure(found, measured)
     return Choice(found.eraser, measured, None)
 
 
@@ -117,15 +114,3 @@ def _check_recall(figures: dict[str, Any] | None, options: FitOptions) -> None:
             f"{options.min_recall:g}, so no model was written. To see what each setting keeps, "
             "run kram compare."
         )
-
-
-def _advice(options: FitOptions, rows: Dataset) -> str:
-    """Say what to change after a failed bound. It names no option that the user did not give."""
-    changes = ["allow more leakage"]
-    if rows.tasks:
-        changes.append("drop --preserve")
-    if options.settings.get("cells"):
-        changes.append("use fewer --cells")
-    if rows.total_rows > len(rows):
-        changes.append(f"use more of the input's {rows.total_rows:,} rows")
-    return f"You could also {', or '.join(changes)}."

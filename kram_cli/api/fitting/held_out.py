@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from kram_cli.core.criteria import Criteria
+from kram_cli.api.fitting.options import FitOptions
 from kram_cli.core.errors import KramError
-from kram_cli.core.runtime import Progress
+from kram_cli.core.runtime import Progress, no_progress
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
@@ -36,16 +36,14 @@ class HeldOutCheck:
 
     train: Dataset
     held: Dataset
-    criteria: Criteria
-    seed: int
-    device: str
-    progress: Progress
+    options: FitOptions
+    progress: Progress = no_progress
 
     def input_labels(self, index: int) -> int:
         return sum(int(rows.concepts[index].labelled.sum()) for rows in (self.train, self.held))
 
     def most_labels(self, index: int) -> int:
-        return self.criteria.attacker_labels or FURTHER * self.input_labels(index)
+        return self.options.criteria.attacker_labels or FURTHER * self.input_labels(index)
 
     def leakages(
         self,
@@ -55,19 +53,24 @@ class HeldOutCheck:
         bounds: dict[str, Bound] | None = None,
     ) -> list[Leakage]:
         """Judge each concept in the erased rows, or in the raw ones if there is no eraser."""
-        z = eraser.transform(self.held.vectors, self.device) if eraser else self.held.vectors
+        z = (
+            eraser.transform(self.held.vectors, self.options.device)
+            if eraser
+            else self.held.vectors
+        )
         found = []
         for index, concept in enumerate(self.held.concepts):
             options = JudgeOptions(
-                seed=self.seed,
-                device=self.device,
+                seed=self.options.seed,
                 progress=self.progress,
                 effort=effort,
                 attempts=attempts,
-                attacker_labels=max(self.criteria.attacker_labels or 0, self.input_labels(index)),
+                attacker_labels=self.input_labels(index),
                 every_class=True,
             )
-            found.append(judge(z, self.held, concept, self.criteria, options, bounds=bounds))
+            found.append(
+                judge(z, self.held, concept, self.options.criteria, options, bounds=bounds)
+            )
         return found
 
     def retrieval(self, z: np.ndarray, before: bool = True) -> Retrieval | None:
@@ -75,14 +78,16 @@ class HeldOutCheck:
         if held.matches is None or not has_partner(held.matches).any():
             return None
         raw = VectorSpace.of(held.vectors) if before else None
-        return retrieval(VectorSpace.of(z), held.matches, held.concepts, before=raw, seed=self.seed)
+        return retrieval(
+            VectorSpace.of(z), held.matches, held.concepts, before=raw, seed=self.options.seed
+        )
 
-    def figures(self, eraser: Eraser, after: list[Leakage], gated: bool) -> dict[str, Any] | None:
+    def figures(self, eraser: Eraser, after: list[Leakage]) -> dict[str, Any] | None:
         """Return the figures as the model file has them, or None if the rows are too few."""
         held = self.held
         if len(held) <= _NEIGHBOURS or not any(found.tested_rows for found in after):
             return None
-        z = eraser.transform(held.vectors, self.device)
+        z = eraser.transform(held.vectors, self.options.device)
         tasks = [
             {"name": t.name, "before": self._score(held.vectors, t), "score": self._score(z, t)}
             for t in held.tasks
@@ -90,8 +95,8 @@ class HeldOutCheck:
         return {
             "rows": len(held),
             "verdict": worst([found.verdict for found in after]),
-            "max_leakage": max(found.limit for found in after) if gated else None,
-            "a10": align(held.vectors, z, [_NEIGHBOURS], seed=self.seed).scores[0].score,
+            "max_leakage": max(found.limit for found in after) if self.options.gated else None,
+            "a10": align(held.vectors, z, [_NEIGHBOURS], seed=self.options.seed).scores[0].score,
             "concepts": [self._concept(index, found) for index, found in enumerate(after)],
             "tasks": tasks,
             "retrieval": plain_data(self.retrieval(z)),
@@ -99,12 +104,12 @@ class HeldOutCheck:
 
     def _concept(self, index: int, found: Leakage) -> dict[str, Any]:
         labels = self.input_labels(index)
-        options = JudgeOptions(self.seed, self.device, attacker_labels=labels)
-        raw = self.train.sample(_RAW_ROWS, self.seed)  # Raw rows need not be held out.
+        options = JudgeOptions(self.options.seed, attacker_labels=labels)
+        raw = self.train.sample(_RAW_ROWS, self.options.seed)  # Raw rows need not be held out.
         before = estimate_leakage(raw.vectors, raw, raw.concepts[index], options)
         closing = found.at(labels)
         figures = {
-            "before": before and max(before.projected, 0),
+            "before": before and max(before.leakage, 0),
             "leakage": closing.leakage if found.tested_rows else None,
             "interval": closing.interval,
             "labels": labels,
@@ -117,7 +122,7 @@ class HeldOutCheck:
     def _score(self, x: np.ndarray, task: Concept) -> float | None:
         held = replace(self.held, concepts=())  # so that no fairness is measured
         try:
-            result = measure_task(x, held, task, JudgeOptions(self.seed, self.device))
+            result = measure_task(x, held, task, JudgeOptions(self.options.seed))
         except KramError:  # A vector has no single score, and too few labels give none.
             return None
         return result.score

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kram_cli.core.criteria import Criteria
-from kram_cli.core.errors import GateUndecided, KramError
-from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS, check_supported, resolve_settings
+from kram_cli.core.errors import KramError
+from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS, resolve_settings
 
 if TYPE_CHECKING:
     import numpy as np
@@ -43,18 +43,12 @@ class FitOptions:
         *,
         holdout: float | None,
         min_recall: float | None,
-        preserving: bool,
-        matching: bool,
-        from_examples: bool,
         seed: int,
         device: str,
     ) -> FitOptions:
         """Check the options as the user gave them. `given` holds the method's own settings."""
         settings = resolve_settings(method, given)
         bounded = METHODS[method].has_bound
-        for option, is_given in {"preserve": preserving, "match": matching}.items():
-            if is_given:
-                check_supported(method, option)
         gated = criteria.stated or (bounded and settings["cells"] is None)
         if holdout is None:
             holdout = GATE_HOLDOUT if gated or bounded else HOLDOUT
@@ -64,12 +58,6 @@ class FitOptions:
             raise KramError(f"--min-recall must be from 0 to 1, not {min_recall!r}.")
         if gated and method == DEFAULT_METHOD and given.get("strength") is not None:
             raise KramError("--max-leakage chooses the strength. Leave out --strength.")
-        if from_examples and (gated or bounded):
-            raise GateUndecided(
-                "Labels that are predicted from --examples cannot show that a limit or a bound "
-                "holds. Fit with the default method and no --max-leakage, and then audit rows "
-                "that have true labels."
-            )
         measured = {
             "--max-leakage": gated,
             "--attacker-labels": criteria.attacker_labels,

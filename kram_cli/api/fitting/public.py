@@ -70,9 +70,6 @@ def fit(
         Criteria.of(max_leakage, attacker_labels, pooled),
         holdout=holdout,
         min_recall=min_recall,
-        preserving=preserve is not None,
-        matching=match is not None,
-        from_examples=examples is not None,
         seed=seed,
         device=str(device),
     )

@@ -15,7 +15,7 @@ from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.methods import STRONGEST, WHOLE_WAY
-from kram_cli.measure.judging import estimate_leakage
+from kram_cli.measure.judging import Measured, estimate_leakage
 from kram_cli.measure.options import Effort, JudgeOptions
 
 _HEIGHTS = np.geomspace(0.03, 2, 100)[:, None, None] - 0.03
@@ -31,11 +31,6 @@ _SHARED_ERROR = 0.5
 """The correlation of two measurements' errors, which come from the same rows."""
 _MISFIT = 0.15
 """How far the true curve may stray from this form, as a share of the leakage."""
-
-
-class Measured(NamedTuple):
-    leakage: float
-    error: float
 
 
 class LeakageCurve:
@@ -123,12 +118,12 @@ class StrengthSearch:
     def _measure(self, strength: float) -> None:
         self.options.progress("Choosing the strength", len(self._tried) / 5)
         eraser = self.eraser_at(strength)
-        z = eraser.transform(self.rows.vectors, self.options.device)
+        z = eraser.transform(self.rows.vectors)
         # In a table, trees read much that the quick probes miss.
         effort: Effort = "full" if eraser.info["training"]["is_table"] else "quick"
         for goal, points in zip(self.goals, self.measured, strict=True):
             if found := estimate_leakage(z, self.rows, goal.concept, self.options, effort):
-                points[strength] = Measured(found.projected, found.projected_error)
+                points[strength] = found
 
     def _gentlest(self) -> float:
         return max(map(self._gentlest_for, self.goals, self.measured))

@@ -19,7 +19,7 @@ from kram_cli.data.dataset import Dataset
 from kram_cli.erasers.eraser import Eraser
 from kram_cli.erasers.input_statistics import InputStatistics
 from kram_cli.erasers.kernels import kernel_name
-from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS
+from kram_cli.erasers.methods import DEFAULT_METHOD, METHODS, check_supported
 from kram_cli.erasers.model_file import FORMAT_VERSION
 from kram_cli.erasers.problem import Problem, without_lone_labels
 from kram_cli.erasers.stages import Stage
@@ -35,6 +35,11 @@ class Trainer:
 
     def __init__(self, train: Dataset, options: FitOptions, progress: Progress = no_progress):
         _check_options(train, options.settings)
+        if train.tasks:
+            check_supported(options.method, "preserve")
+        if train.matches is not None:
+            check_supported(options.method, "match")
+            check_matches(train.matches)
         self._seen = remember(train.vectors)
         self._rows = len(train)
         nonzero = np.count_nonzero(train.vectors, axis=1) > 0
@@ -151,8 +156,6 @@ def _check_options(train: Dataset, settings: dict[str, Any]) -> None:
     for task in train.tasks:
         if erased.intersection(task.columns):
             raise KramError(f"{task.name!r} is both to erase and to preserve. Choose one.")
-    if train.matches is not None:
-        check_matches(train.matches)
     by_class = all(concept.categorical for concept in train.concepts)
     kernel = settings.get("kernel")
     if settings.get("bandwidth") and (kernel == "delta" or (kernel == "auto" and by_class)):

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from kram_cli.data.dataset import Dataset
-from kram_cli.erasers.eraser import Eraser
 
 _RARE = 20
-_COLLAPSED = 0.01
 
 
 def about_rows(train: Dataset) -> Iterator[str]:
@@ -40,13 +38,3 @@ def about_held_out(train: Dataset, held: Dataset) -> Iterator[str]:
                     f"{concept.levels[index]!r} is constant on the held-out rows, so they say "
                     "nothing of it. Label more rows or groups in which it varies, or leave it out."
                 )
-
-
-def about_collapse(eraser: Eraser, x: np.ndarray) -> Iterator[str]:
-    rows = x[:: max(1, len(x) // 1000)]
-    left = eraser.transform(rows).var(0).sum() / (rows.var(0).sum() + 1e-30)
-    if left < _COLLAPSED:
-        yield (
-            "The erased rows have collapsed to under 1% of the input's variance, so they will be "
-            "of little use. Try the default method or, if training, a lower --lr."
-        )

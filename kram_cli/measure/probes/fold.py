@@ -5,37 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-
-from kram_cli.core.runtime import resolve_device
-
-_WORTH_A_GPU = 10**7
-"""With fewer values than this in the rows, a GPU takes longer to start than it saves."""
-
-
-@dataclass(frozen=True)
-class Backend:
-    """Where the ridge probes' matrices live: in NumPy on a CPU, and in torch on a GPU."""
-
-    xp: Any = np
-    device: Any = "cpu"
-
-    @staticmethod
-    def of(device: str, values: int) -> Backend:
-        if device == "cpu" or (device == "auto" and values < _WORTH_A_GPU):
-            return Backend()
-        import torch
-
-        resolved = resolve_device(device)
-        return Backend() if resolved.type == "cpu" else Backend(torch, resolved)
-
-    def put(self, array: np.ndarray) -> Any:
-        return self.xp.asarray(array, device=self.device)
-
-    def get(self, array: Any) -> np.ndarray:
-        return np.asarray(array if self.xp is np else array.cpu())
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +43,6 @@ class Fold:
     emphasis: np.ndarray
     """How much each output matters to a probe that must share its effort among them."""
     units: np.ndarray
-    backend: Backend
 
     def correlation(self, predictions: np.ndarray) -> np.ndarray:
         """Return each output's correlation with the validation labels. Classes share one."""

@@ -21,7 +21,7 @@ _PRODUCTS_PER_STEP = 4 * 10**9
 
 def linear(x: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Predictions:
     anchors = Anchors(folds, len(x), rng)
-    rows = folds[0].backend.put(x[anchors.rows] / x.shape[1] ** 0.5)
+    rows = x[anchors.rows] / x.shape[1] ** 0.5
     yield from _solve(lambda v: (v @ rows[: anchors.count]) @ rows.T, anchors, folds)
 
 
@@ -33,20 +33,19 @@ def rbf(
     rows: int = 8500,
 ) -> Predictions:
     """Regress on the kernel exp(-s * squared distance / its median), for each rising s."""
-    backend, xp = folds[0].backend, folds[0].backend.xp
     held = len(np.unique(np.concatenate([fold.held for fold in folds])))
     affordable = int((_PRODUCTS_PER_STEP / len(folds) / len(folds[0].emphasis)) ** 0.5)
     anchors = Anchors(folds, min(rows, affordable, _KERNEL_ENTRIES // held), rng)
-    points = backend.put(x[anchors.rows])
+    points = x[anchors.rows]
     kernel = squared_distances(points[: anchors.count], points)
     step = 1 + anchors.count // 200
-    sample = backend.get(kernel[::step, ::step])
+    sample = kernel[::step, ::step]
     median = float(max(np.median(sample), sample.mean() / 10, 1e-30))
     for previous, current in pairwise([0, *sharpness]):
         if previous:  # the matrix is changed in place, since it is the audit's largest
-            xp.log(kernel, out=kernel)
+            np.log(kernel, out=kernel)
         kernel *= current / previous if previous else -current / median
-        xp.exp(xp.clip(kernel, -30, 0, out=kernel), out=kernel)
+        np.exp(np.clip(kernel, -30, 0, out=kernel), out=kernel)
         yield from _solve(kernel.__rmatmul__, anchors, folds)
 
 
@@ -62,7 +61,7 @@ def _solve(multiply: Callable[[Any], Any], anchors: Anchors, folds: Sequence[Fol
 
     `multiply` takes (columns, anchors) coefficients to (columns, all rows) predictions.
     """
-    backend, outputs = folds[0].backend, len(folds[0].emphasis)
+    outputs = len(folds[0].emphasis)
     batches = -(-len(folds) * outputs // _COLUMNS_AT_ONCE)
     for batch in np.array_split(np.arange(len(folds)), min(batches, len(folds))):
         y = np.zeros((len(batch), outputs, anchors.count), np.float32)
@@ -71,11 +70,11 @@ def _solve(multiply: Callable[[Any], Any], anchors: Anchors, folds: Sequence[Fol
             train = anchors.training(folds[index])
             y[position][:, anchors.place[train.rows]] = train.centred.T
             weights[position][:, anchors.place[train.rows]] = train.shares * len(train.rows)
-        flat = (backend.put(each.reshape(-1, anchors.count)) for each in (y, weights))
+        flat = (each.reshape(-1, anchors.count) for each in (y, weights))
         best = np.full(1, -1.0)
         for step, fitted in kernel_ridge(multiply, *flat):
             correlations = []
-            for index, own in zip(batch, np.split(backend.get(fitted), len(batch)), strict=True):
+            for index, own in zip(batch, np.split(fitted, len(batch)), strict=True):
                 predictions = own.T[anchors.place[folds[index].held]]
                 correlations.append(folds[index].correlation(predictions))
                 yield index, predictions

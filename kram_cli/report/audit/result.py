@@ -19,7 +19,7 @@ from kram_cli.measure.tasks import TaskResult
 from kram_cli.measure.verdict import Interval, Verdict, decide
 from kram_cli.report.alignment import scores_grid
 from kram_cli.report.audit import details
-from kram_cli.report.search import retrieval_grid, search_grid, search_sentences
+from kram_cli.report.search import retrieval_grid, search_grid
 from kram_cli.report.terminal import Grid, figure, headline, plain, span, suggestion, table
 
 _RISK_REMEDIES = {
@@ -215,7 +215,8 @@ class Audit:
         yield from (details.risk_section(risk, with_words) for risk in self.risks)
         yield from map(details.task_section, self.tasks)
         if self.search:
-            yield "Search", " ".join(search_sentences(self.search)), [search_grid(self.search)]
+            text = "The results of the same queries are compared with those among the raw rows."
+            yield "Search", text, [search_grid(self.search)]
         if self.retrieval:
             text = "nDCG@10 is 1 if a row's matches come first, and 0 if none is in the top ten."
             yield "Matches found", text, [retrieval_grid(self.retrieval)]
