@@ -51,21 +51,13 @@ def align(
     """
     terminal = run.start()
     from kram_cli.api.aligning import align_spaces
-    from kram_cli.io.loading.loader import Loader, Request
     from kram_cli.measure.space import VectorSpace
     from kram_cli.report.alignment import alignment_views
 
-    request = Request(
-        original=after,
-        embedding=embedding,
-        labels=labels or (),
-        id_column=id_column,
-        by_position=by_position,
-        missing=missing or (),
-        concepts=concepts or (),
-        match=match,
+    source = shared.InputOptions(
+        before, concepts or [], embedding, labels, id_column, by_position, missing, match=match
     )
-    loader = Loader(before, request)
+    loader = source.loader(seed, original=after)
     rows, pair_numbers = loader.paired()
     with terminal.progress() as progress:
         readers = (partial(_batches, each, progress) for each in loader.inputs)
@@ -77,7 +69,7 @@ def align(
             ks=ks or ["10"],
             metric=metric,
             count=queries,
-            searches=searches.load(id_column and id_column.partition("=")[0], first.width),
+            searches=searches.load(source.own_id, first.width),
             model=kram_cli.load(model) if model else None,
             floors=(min_score, min_recall),
             seed=seed,

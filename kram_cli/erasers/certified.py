@@ -19,9 +19,9 @@ from kram_cli.core.limits import FEWEST_IN_A_CELL
 from kram_cli.data import splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import strata_of
+from kram_cli.erasers.kram.linear import match_means
 from kram_cli.erasers.kram.predictor import fit_predictor
 from kram_cli.erasers.kram.targets import make_target
-from kram_cli.erasers.kram.transport import match_means
 from kram_cli.erasers.problem import Problem, as_classes
 from kram_cli.erasers.stages import Cell, ClassPredictor, Origin, Stage
 

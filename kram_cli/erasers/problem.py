@@ -91,8 +91,8 @@ def without_lone_labels(concept: Concept, records: np.ndarray) -> Concept:
     result = replace(concept, values=values)
     if len(np.unique(values[result.labelled], axis=0)) < 2:
         raise KramError(
-            f"{concept.name!r} varies in too few distinct training rows, whose vectors the model "
-            f"would store. Label at least {FEWEST_IN_A_CLASS} rows with each of two values."
+            f"{concept.name!r} is constant on the training rows, or nearly so. Label at least "
+            f"{FEWEST_IN_A_CLASS} distinct rows with each of two values, or lower --holdout."
         )
     return result
 

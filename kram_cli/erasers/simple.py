@@ -1,12 +1,9 @@
 """The two simplest baselines."""
 
-import torch
-
-from kram_cli.erasers.kram.predictor import fit_predictor
-from kram_cli.erasers.kram.targets import make_target
-from kram_cli.erasers.kram.transport import match_means
+from kram_cli.erasers.kram.context import Context, Settings
+from kram_cli.erasers.kram.linear import match_means
 from kram_cli.erasers.problem import Problem
-from kram_cli.erasers.stages import Blank, Origin, SmoothNoise, Stage
+from kram_cli.erasers.stages import Blank, SmoothNoise, Stage
 
 
 def centre(problem: Problem) -> list[Stage]:
@@ -15,13 +12,9 @@ def centre(problem: Problem) -> list[Stage]:
     New rows have no label, so the class is predicted. A number or a vector is predicted too, and
     the clusters of that prediction stand in for classes.
     """
-    checked = problem.validation_slice(0.125)
-    targets = (make_target(problem, concept, "auto", None) for concept in problem.concepts)
-    classifiers = [fit_predictor(problem, target, checked).classifier for target in targets]
-    origin = Origin(problem.x, torch.empty(0), [])
-    for classifier in classifiers:
-        classifier(problem.x, origin)
-    return [*classifiers, match_means(problem.x, torch.cat(origin.assignments, 1))]
+    context = Context.of(problem, Settings())
+    classifiers = [predictor.classifier for predictor in context.predictors]
+    return [*classifiers, match_means(problem.x, context.assignments)]
 
 
 def random(problem: Problem) -> list[Stage]:

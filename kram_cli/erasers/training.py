@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, count, islice, pairwise
+from itertools import chain, count, islice
 
 import torch
 from torch import Tensor
@@ -19,17 +19,10 @@ _ADAM: dict = {"fused": True, "amsgrad": False, "maximize": False, "beta2": 0.99
 
 
 class Network:
-    """A ReLU network whose weights come from the problem's generator, not the global one."""
+    """A ReLU network of the given weights and biases."""
 
     def __init__(self, layers: Iterable[tuple[Tensor, Tensor]]) -> None:
         self.layers = [(w.requires_grad_(), b.requires_grad_()) for w, b in layers]
-
-    @staticmethod
-    def random(problem: Problem, widths: Sequence[int]) -> "Network":
-        return Network(
-            (problem.randn(a, b) / math.sqrt(3 * a), problem.x.new_zeros(b))
-            for a, b in pairwise(widths)
-        )
 
     def __call__(self, z: Tensor) -> Tensor:
         for index, (weight, bias) in enumerate(self.layers):

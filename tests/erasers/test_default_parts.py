@@ -82,7 +82,7 @@ def test_transport_lays_two_gaussians_on_each_other(problem_of):
     problem, assignments = problem_of(x.numpy(), a=second.numpy()), torch.eye(2)[second.long()]
     origin = Origin(problem.x, None, [assignments])
     classes = Classes(torch.arange(2), assignments, assignments)
-    centred = transport.match_means(problem.x, assignments)(problem.x, origin)
+    centred = linear.match_means(problem.x, assignments)(problem.x, origin)
     z = transport.to_barycentre(centred, torch.eye(4), classes)(centred, origin)
 
     def gap(rows):
@@ -92,16 +92,12 @@ def test_transport_lays_two_gaussians_on_each_other(problem_of):
     assert gap(z) < 0.1 * gap(centred)
 
 
-def test_the_least_shift_decorrelates_without_losing_rank():
-    z = normal(3000, 6).float() + 1
-    labels = torch.eye(2)[(z[:, 0] + 0.3 * normal(3000, seed=1) > 1).long()] - 0.5
-    assignments = (4 * torch.stack([1 - z[:, 0], z[:, 0] - 1], 1)).softmax(1)
-    out = linear.least_shift(z, assignments, labels - labels.mean(0))(
-        z, Origin(z, None, [assignments])
-    )
-    assert (out.T @ labels).abs().max() < 0.02 * (z.T @ labels).abs().max()
-    assert out.mean(0).abs().max() < 1e-4
-    assert torch.linalg.eigvalsh(out.T.cov()).min() > 0.05
+def test_classes_that_are_too_many_for_leace_are_centred(erase, readable):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(40, size=4000)
+    x = rng.standard_normal((4000, 16)) + 1.5 * rng.standard_normal((40, 16))[labels]
+    _, z = erase(x, labels.astype(str), strength=0.5)
+    assert readable(z, labels.astype(str), linear=True) < 0.1
 
 
 def test_hashed_noise_is_standard_normal_and_independent_across_rows_and_coordinates():

@@ -46,7 +46,11 @@ class Trainer:
         if nonzero.any() and not nonzero.all():  # An eraser leaves all-zero rows as they are.
             train = train.take(nonzero)
         for concept in (*train.concepts, *train.tasks):
-            _check_labels(concept)
+            if (count := int(concept.labelled.sum())) < FEWEST_ROWS:
+                raise KramError(
+                    f"Only {count} training rows have a label for {concept.name!r}, and fit needs "
+                    f"at least {FEWEST_ROWS}. Label more rows, or lower --holdout."
+                )
         self._statistics = InputStatistics.of(train.vectors)
         self._train = train
         self._method = options.method
@@ -129,20 +133,6 @@ class Trainer:
         except KramError as overflow:
             raise diverged() from overflow
         return eraser
-
-
-def _check_labels(concept: Concept) -> None:
-    values = concept.values[concept.labelled]
-    if len(values) < FEWEST_ROWS:
-        raise KramError(
-            f"Only {len(values)} training rows have a label for {concept.name!r}, and fit needs "
-            f"at least {FEWEST_ROWS}. Label more rows, or lower --holdout."
-        )
-    if (values == values[0]).all():
-        raise KramError(
-            f"{concept.name!r} is constant on the training rows. "
-            "Use more rows or more groups, or lower --holdout."
-        )
 
 
 def _check_options(train: Dataset, settings: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from kram_cli.core.linalg import RIDGE, gram, power
+from kram_cli.core.linalg import RIDGE, gram, ridge
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.stages import Removal, Shift, Stage
 
@@ -45,26 +45,12 @@ def _leace(z: Tensor, labels: Tensor, affordable: int) -> Iterator[Stage]:
         yield Removal(mean, read.float(), (factor @ basis[:, :rank]).T.float())
 
 
-def match_means(z: Tensor, context: Context) -> Iterator[Stage]:
-    """Shift the predicted classes, so that no linear trace of the labels is left.
-
-    It removes what `remove_linear` could not afford to, and what the transport has put back.
-    """
-    yield least_shift(z, context.assignments, context.labels)
+def centre_classes(z: Tensor, context: Context) -> Iterator[Stage]:
+    """Subtract each predicted class's mean, if the classes are too many for LEACE."""
+    if context.labels.shape[1] > z.shape[1] // 2:
+        yield match_means(z, context.assignments)
 
 
-def least_shift(z: Tensor, assignments: Tensor, labels: Tensor) -> Shift:
-    """Return the least shift of the classes that centres z and decorrelates it from the labels.
-
-    It does LEACE's job without losing rank. What the assignments hardly predict is left alone.
-    """
-    mean = assignments.mean(0)
-    centred = assignments - mean
-    whitening = power(gram(centred, centred) / len(z) + 1e-4 * mean.diag().double() + 1e-9, -0.5)
-    labels = labels / labels.std(0).clamp_min(1e-6)
-    loadings = whitening @ gram(centred, labels) / len(z)  # (r, m)
-    overlap = loadings.T @ loadings
-    overlap.diagonal().add_(RIDGE)
-    offsets = (whitening @ loadings @ torch.linalg.solve(overlap, gram(labels, z) / len(z))).float()
-    # A row's assignments sum to 1, so adding this to every class adds it to every row.
-    return Shift(offsets + (z.mean(0) - mean @ offsets) / mean.sum())
+def match_means(z: Tensor, assignments: Tensor) -> Shift:
+    """Return the least-squares fit of z to the (n, r) assignments, of all concepts at once."""
+    return Shift(ridge(assignments, z))

@@ -31,7 +31,7 @@ STEPS: Sequence[Step] = (
     matching.weigh_directions,
     linear.remove_linear,
     transport.match_covariances,
-    linear.match_means,
+    linear.centre_classes,
     network.train_network,
     repeat_after_network,
     quantiles.match_quantiles,
@@ -55,11 +55,11 @@ def prepare(problem: Problem, **settings: Any) -> Callable[[float], list[Stage]]
         for stage in step(rows, context):
             context.apply(stage, rows)
             stages.append(stage)
-    dial = noise.Dial.of(rows, context)
+    last_stages = noise.dial(rows, context)
     rounds = [stage for stage in stages if isinstance(stage, Partner)]
 
     def at_strength(strength: float) -> list[Stage]:
         unused = rounds[max(0, round(mixing.ROUNDS * (strength - WHOLE_WAY) / (1 - WHOLE_WAY))) :]
-        return [*(stage for stage in stages if stage not in unused), *dial.stages(strength)]
+        return [*(stage for stage in stages if stage not in unused), *last_stages(strength)]
 
     return at_strength

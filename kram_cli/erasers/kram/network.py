@@ -174,7 +174,8 @@ def _as_released(z: Tensor, context: Context, generator: torch.Generator) -> Ten
 def _task_error(tasks: Tensor, context: Context) -> Term:
     """Return the squared error of a linear model that keeps learning the tasks from the output."""
     width = context.problem.x.shape[1]
-    model = Network.random(context.problem, [width, tasks.shape[1]])
+    weight = context.problem.randn(width, tasks.shape[1]) / math.sqrt(3 * width)
+    model = Network([(weight, tasks.new_zeros(tasks.shape[1]))])
     optimiser = AdamW(model.parameters(), 0.1, beta1=0.5)
     lr = learning_rate(3e-3, width)
 

@@ -4,10 +4,9 @@ An erased row is cos(angle) of the matched row plus sin(angle) of noise, so its 
 same. The angle grows with the strength, to a right angle at 2.
 """
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,11 +16,12 @@ from kram_cli.core.linalg import squared_distances
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.kram.transport import share_in_lengths
 from kram_cli.erasers.methods import STRONGEST, WHOLE_WAY
-from kram_cli.erasers.stages import Blend, Scale, SmoothNoise, Sphere, Stage
+from kram_cli.erasers.stages import Blend, Scale, SmoothNoise, Stage
 
 _STRENGTHS = (0, WHOLE_WAY, 0.5, 1, STRONGEST)
 _NOISES_AT_HALF = np.geomspace(0.25, 0.08, 12).tolist()
 _KEPT_AT_HALF = 0.72
+"""Strength 0.5 takes the first of those noises that keeps this share of the neighbours."""
 _LEAST_NOISE = 0.7
 _MOST_NOISE = 0.97
 """The range of the noise at strength 1, in units of the rows' RMS scale."""
@@ -33,43 +33,29 @@ _FEWEST_FOR_ORTHOGONAL = 32
 """In fewer dimensions, noise of one length across a row has too little room to hide anything."""
 
 
-@dataclass(frozen=True, eq=False)
-class Dial:
-    """Gives the last stages of the eraser, at any strength."""
+def dial(z: Tensor, context: Context) -> Callable[[float], list[Stage]]:
+    """Return a function that gives the eraser's last stages at any strength."""
+    problem = context.problem
+    width = z.shape[1]
+    # Noise that is orthogonal to each row keeps more neighbours by distance, and hides no length.
+    has_room = not context.sphere and width >= _FEWEST_FOR_ORTHOGONAL
+    spares_lengths = has_room and share_in_lengths(z, context.predictions) < _HARMLESS_LENGTHS
+    rows = problem.x[problem.permutation(len(z))[:2000]].unique(dim=0)
+    at_half = _noise_at_half(rows, context)
+    angles = np.arctan([0, at_half / 5, at_half, _noise_at_one(rows[::2], context), np.inf])
+    scale = z.var(0).mean().sqrt().clamp_min(1e-6)
+    noise = SmoothNoise.seeded(1, width, problem.new_seed(), rows=problem.x)
 
-    angles: tuple[float, ...]
-    """The angle at each of `_STRENGTHS`."""
-    scale: Tensor  # () the RMS scale of the matched rows
-    noise: SmoothNoise
-    spares_lengths: bool
-    """Whether the noise may be orthogonal to each row, which keeps more neighbours by distance."""
-    sphere: Sphere | None
-
-    @staticmethod
-    def of(z: Tensor, context: Context) -> Dial:
-        problem = context.problem
-        width = z.shape[1]
-        has_room = not context.sphere and width >= _FEWEST_FOR_ORTHOGONAL
-        harmless = share_in_lengths(z, context.predictions) < _HARMLESS_LENGTHS
-        rows = problem.x[problem.permutation(len(z))[:2000]].unique(dim=0)
-        at_half = _noise_at_half(rows, context)
-        noises = (0, at_half / 5, at_half, _noise_at_one(rows[::2], context), math.inf)
-        return Dial(
-            angles=tuple(map(math.atan, noises)),
-            scale=z.var(0).mean().sqrt().clamp_min(1e-6),
-            noise=SmoothNoise.seeded(1, width, problem.new_seed(), rows=problem.x),
-            spares_lengths=has_room and harmless,
-            sphere=context.sphere,
-        )
-
-    def stages(self, strength: float) -> list[Stage]:
-        angle = float(np.interp(strength, _STRENGTHS, self.angles))
-        stages: list[Stage] = [Scale(math.cos(angle) / self.scale)]
+    def last_stages(strength: float) -> list[Stage]:
+        angle = float(np.interp(strength, _STRENGTHS, angles))
+        stages: list[Stage] = [Scale(math.cos(angle) / scale)]
         if strength < WHOLE_WAY:
             stages.append(Blend(torch.tensor(strength / WHOLE_WAY)))
-        orthogonal = torch.tensor(self.spares_lengths and strength <= 1)
-        stages.append(replace(self.noise, scale=torch.tensor(math.sin(angle)), level=orthogonal))
-        return [*stages, self.sphere] if self.sphere else stages
+        orthogonal = torch.tensor(spares_lengths and strength <= 1)
+        stages.append(replace(noise, scale=torch.tensor(math.sin(angle)), level=orthogonal))
+        return [*stages, context.sphere] if context.sphere else stages
+
+    return last_stages
 
 
 def _noise_at_half(rows: Tensor, context: Context) -> float:

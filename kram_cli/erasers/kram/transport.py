@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from kram_cli.core.linalg import gram, power, principal_axes, ridge
+from kram_cli.core.linalg import gram, power, principal_axes
 from kram_cli.erasers.kram.context import Classes, Context
-from kram_cli.erasers.stages import Shift, Sphere, Stage, Transport
+from kram_cli.erasers.stages import Sphere, Stage, Transport
 
 AXES = 384  # maps act on this many principal axes at most, as their cost is cubic
 _RANK = 512  # of all the classes' maps together, so that size does not grow with the classes
@@ -18,11 +18,6 @@ def match_covariances(z: Tensor, context: Context) -> Iterator[Stage]:
     context.problem.progress("Matching the classes' covariances", 0)
     for classes in context.large_classes():
         yield to_barycentre(z, principal_axes(z, AXES, context.problem.randn), classes)
-
-
-def match_means(z: Tensor, assignments: Tensor) -> Shift:
-    """Least squares of z on the (n, r) assignments, of all concepts at once."""
-    return Shift(ridge(assignments, z))
 
 
 def to_barycentre(z: Tensor, axes: Tensor, classes: Classes) -> Transport:
