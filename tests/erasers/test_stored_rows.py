@@ -62,5 +62,5 @@ def test_no_key_of_a_cell_is_a_row_when_the_cells_are_too_many():
 
 def test_a_concept_that_varies_in_one_row_alone_is_refused():
     x = np.random.default_rng(0).standard_normal((50, 4))
-    with pytest.raises(kram_cli.KramError, match="varies in too few distinct training rows"):
+    with pytest.raises(kram_cli.KramError, match="constant on the training rows, or nearly so"):
         fit(x, ["rare"] + ["usual"] * 49, "leace")
