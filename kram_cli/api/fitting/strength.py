@@ -58,10 +58,12 @@ def _candidates(strength: float) -> np.ndarray:
     return np.minimum(_HEIGHTS * np.exp(-_SLOPES * u - _BENDS * u**2), 1)
 
 
-STRENGTHS = tuple(step / 20 for step in range(round(20 * WHOLE_WAY), round(20 * STRONGEST) + 1))
+STRENGTHS = tuple(step / 50 for step in range(round(50 * WHOLE_WAY), round(50 * STRONGEST) + 1))
 """The strengths to choose from. The gentlest of them removes the whole linear trace."""
 UNMEASURED = (1.0, 1.4)
 """The range in which the strength stays, when the labels are too few to measure a leak."""
+_SURELY_UNDER = 0.8
+"""An audit reports its best probe, which reads more than the blend that is measured here."""
 _CONFIRMABLE = 0.6
 """If an audit would need a leakage under this share of the limit, it has too few rows."""
 _AFFORDABLE = 1.2
@@ -143,7 +145,7 @@ class StrengthSearch:
             strength = gentlest_under(max(aim, goal.limit / 2))
         else:
             affordable = min(gentlest_under(_CONFIRMABLE * goal.limit), _AFFORDABLE)
-            strength = max(gentlest_under(goal.limit), affordable)
+            strength = max(gentlest_under(_SURELY_UNDER * goal.limit), affordable)
         if error > max(goal.limit, goal.allowed) / 2:
             return float(np.clip(strength, *UNMEASURED))
         return strength
