@@ -64,6 +64,8 @@ UNMEASURED = (1.0, 1.4)
 """The range in which the strength stays, when the labels are too few to measure a leak."""
 _SURELY_UNDER = 0.8
 """An audit reports its best probe, which reads more than the blend that is measured here."""
+_SURELY_UNDER_R2 = 0.95
+"""The projection of an R^2 to more labels already errs on the high side."""
 _CONFIRMABLE = 0.6
 """If an audit would need a leakage under this share of the limit, it has too few rows."""
 _AFFORDABLE = 1.2
@@ -145,7 +147,8 @@ class StrengthSearch:
             strength = gentlest_under(max(aim, goal.limit / 2))
         else:
             affordable = min(gentlest_under(_CONFIRMABLE * goal.limit), _AFFORDABLE)
-            strength = max(gentlest_under(_SURELY_UNDER * goal.limit), affordable)
+            share = _SURELY_UNDER if goal.concept.categorical else _SURELY_UNDER_R2
+            strength = max(gentlest_under(share * goal.limit), affordable)
         if error > max(goal.limit, goal.allowed) / 2:
             return float(np.clip(strength, *UNMEASURED))
         return strength
