@@ -20,7 +20,7 @@ from kram_cli.core.errors import KramError
 from kram_cli.erasers.kernels import Kernel, make_kernel
 from kram_cli.erasers.problem import Problem, as_classes
 from kram_cli.erasers.stages import Affine, Removal, Sphere, Stage
-from kram_cli.erasers.training import AdamW, Network, Schedule, send
+from kram_cli.erasers.training import AdamW, Network, Schedule
 
 _EPOCHS = 25
 _STEPS = (400, 1500)  # the fewest and the most, where no number of epochs is given
@@ -72,7 +72,7 @@ class _Training:
         optimiser = AdamW(network.parameters())
         lr = (self.lr or _ADAM_LR) * 100 / max(x.shape[1], 25)
         for rows, left in self.schedule.run("Maximising the rate", optimiser):
-            z = normalise(network(x[send(rows, x.device)]))
+            z = normalise(network(x[rows.to(x.device)]))
             optimiser.descend(-(z * goal(z.detach(), rows).gradient).sum(), lr * min(1, 3 * left))
 
 
@@ -135,7 +135,7 @@ def objective(
     weight = -lambda_ * (whole.bits - b).sign()
     total = Rate(weight * (whole.bits - b), weight * whole.gradient)
     for kernel in kernels:
-        part = kernelized_rate(z, kernel.matrix(send(rows, z.device)), c)
+        part = kernelized_rate(z, kernel.matrix(rows.to(z.device)), c)
         total = total.plus(part, 1 / len(kernels))
     return total
 
@@ -178,7 +178,7 @@ def _train_as_published(training: _Training, layers: int) -> Network:
     optimiser = torch.optim.SGD(network.parameters(), lr, momentum=0.9, weight_decay=5e-4)
     goal = training.kram_goal(lambda rows: scale * rows)
     for rows, _ in training.schedule.run("Maximising the rate"):
-        z = functional.layer_norm(network(scale * x[send(rows, x.device)]), [width])
+        z = functional.layer_norm(network(scale * x[rows.to(x.device)]), [width])
         # Rows of this length are beyond what a float32 Cholesky factor can hold when they are wide.
         gradient = goal(z.detach().double(), rows).gradient.float()
         optimiser.zero_grad()
@@ -224,7 +224,7 @@ def per_class_rate(z: Tensor, codes: Tensor, epsilon: float) -> Rate:
     bits = z.new_zeros(())
     gradient = torch.zeros_like(z)
     for code in codes[codes >= 0].unique():
-        rows = send((codes == code).nonzero()[:, 0], z.device)
+        rows = (codes == code).nonzero()[:, 0].to(z.device)
         share = len(rows) / len(z)
         part = rate(z[rows], precision(z[rows], epsilon))
         bits += share * part.bits

@@ -13,7 +13,7 @@ from kram_cli.core.errors import KramError
 from kram_cli.core.linalg import squared_distances
 from kram_cli.erasers.problem import Problem, as_classes, design_matrix
 from kram_cli.erasers.stages import Removal, Stage
-from kram_cli.erasers.training import AdamW, Network, Schedule, send
+from kram_cli.erasers.training import AdamW, Network, Schedule
 
 _ROUNDING = 1e-13  # A variance below this share of the largest is float32 rounding.
 _INLP_ROUNDS = 50
@@ -158,7 +158,7 @@ def kce(
     optimiser = AdamW(network.parameters())
     schedule = Schedule.of(problem, torch.arange(len(x)), batch_size, epochs, _KCE_STEPS)
     for batch, left in schedule.run("Learning the pre-image", optimiser):
-        rows = send(batch, x.device)
+        rows = batch.to(x.device)
         error = features(network(x[rows])) - wanted[rows]
         loss = error.square().sum() + _NEUTRALITY * (error @ removed).square().sum()
         optimiser.descend(loss / len(rows), lr * min(1, 3 * left))

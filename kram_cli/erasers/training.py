@@ -105,8 +105,3 @@ class Schedule:
             is_due = (self.steps - 1 - step) % _CHECK_EVERY == 0
             if optimiser and is_due and not all(p.isfinite().all() for p in optimiser.parameters):
                 raise diverged()
-
-
-def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copy a CPU tensor to the device without waiting for the device."""
-    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

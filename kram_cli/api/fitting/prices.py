@@ -1,7 +1,5 @@
 """What erasing costs a search, at the chosen strength and at others."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from kram_cli.api.fitting.choosing import Choice
@@ -21,20 +19,14 @@ _STRONGER = 0.3
 """The table also shows a strength that is this much above the chosen one."""
 
 
-@dataclass(eq=False)
 class Prices:
     """Searches the input's own rows. Recall falls as an index grows, so it takes many of them."""
 
-    rows: Dataset
-    options: FitOptions
-
-    def __post_init__(self) -> None:
-        self.rows = self.rows.sample(_SEARCHED_ROWS, self.options.seed)
-
-    @cached_property
-    def _search(self) -> Search:
+    def __init__(self, rows: Dataset, options: FitOptions) -> None:
+        self.rows = rows.sample(_SEARCHED_ROWS, options.seed)
+        self.options = options
         raw = VectorSpace.of(self.rows.vectors)
-        return Search(raw, concepts=self.rows.concepts, count=_QUERIES, seed=self.options.seed)
+        self._search = Search(raw, concepts=self.rows.concepts, count=_QUERIES, seed=options.seed)
 
     def search(self, eraser: Eraser, erased_queries: bool = True) -> dict[str, Any]:
         erased = VectorSpace.of(eraser.transform(self.rows.vectors, self.options.device))

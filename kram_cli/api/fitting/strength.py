@@ -103,7 +103,8 @@ class StrengthSearch:
             self._measure(strength)
         for _ in range(_MORE_MEASURED):
             strength = self._gentlest()
-            if min(abs(strength - other) for other in self._tried) > _NEAR:
+            tried = {*_FIRST_MEASURED}.union(*self.measured)
+            if min(abs(strength - other) for other in tried) > _NEAR:
                 self._measure(strength)
         return self._gentlest()
 
@@ -115,12 +116,8 @@ class StrengthSearch:
             if points
         }
 
-    @property
-    def _tried(self) -> set[float]:
-        return {*_FIRST_MEASURED}.union(*self.measured)
-
     def _measure(self, strength: float) -> None:
-        self.options.progress("Choosing the strength", len(self._tried) / 5)
+        self.options.progress("Choosing the strength", len(self.measured[0]) / 4)
         eraser = self.eraser_at(strength)
         z = eraser.transform(self.rows.vectors)
         # In a table, trees read much that the quick probes miss.

@@ -12,7 +12,7 @@ from torch.nn import functional
 from kram_cli.erasers.kram.context import Context
 from kram_cli.erasers.kram.predictor import HIDDEN
 from kram_cli.erasers.stages import Residual, Stage
-from kram_cli.erasers.training import AdamW, Network, Schedule, learning_rate, send
+from kram_cli.erasers.training import AdamW, Network, Schedule, learning_rate
 
 _SHARPNESS = 3.0
 _DISTORTION = 0.3
@@ -65,7 +65,7 @@ _STEPS = 200
 _WARM_UP = 20
 _NOISE = 0.3
 """The network is trained under this much noise, in units of the rows' RMS scale."""
-_WEIGHTS = {"stay": 3.5, "rate": 14.0, "marginal": 200.0, "task": 20.0, "match": 3.0}
+_WEIGHTS = {"stay": 5.0, "rate": 14.0, "marginal": 200.0, "task": 20.0, "match": 3.0}
 _MATCH_TEMPERATURE = 0.1  # lower ones retrieve no better, and can leak more
 _MOST_COORDINATES = 256
 _FEWEST_PAIRED = 0.25
@@ -142,7 +142,7 @@ def _train(start: Tensor, context: Context) -> Residual:
         problem, torch.arange(count), settings.batch_size, settings.epochs, steps
     )
     for step, (drawn, left) in enumerate(schedule.run("Training the network", optimiser), 1):
-        rows, sets = (send(each, start.device) for each in _with_pairs(drawn, context))
+        rows, sets = (each.to(start.device) for each in _with_pairs(drawn, context))
         correction = residual.correction(problem.x[rows])
         y = context.predictions[rows]
         z = _as_released(start[rows] + correction, context, generator)

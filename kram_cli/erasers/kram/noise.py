@@ -26,7 +26,7 @@ _LEAST_NOISE = 0.7
 _MOST_NOISE = 0.97
 """The range of the noise at strength 1, in units of the rows' RMS scale."""
 _STRONG_R2 = 0.6
-_MANY_DIMENSIONS = 25
+_MANY_DIMENSIONS = 32
 _HARMLESS_LENGTHS = 0.015
 """Lengths that explain less of the concept than this need no noise at gentle strengths."""
 _FEWEST_FOR_ORTHOGONAL = 32

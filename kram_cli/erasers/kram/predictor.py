@@ -12,7 +12,7 @@ from kram_cli.core.linalg import k_means, squared_distances
 from kram_cli.erasers.kram.targets import Target, class_columns
 from kram_cli.erasers.problem import Problem
 from kram_cli.erasers.stages import ClassPredictor
-from kram_cli.erasers.training import AdamW, Schedule, learning_rate, send
+from kram_cli.erasers.training import AdamW, Schedule, learning_rate
 
 HIDDEN = 256  # units in each network: more gained nothing
 _LR = 5e-3  # high, since the weights are averaged over the steps
@@ -97,7 +97,7 @@ def _train(problem: Problem, target: Target, train: Tensor, test: Tensor) -> Cla
     lr = learning_rate(_LR, width)
     schedule = Schedule.of(problem, train, _BATCH, None, _MOST_STEPS)
     for step, (batch, _) in enumerate(schedule.run("Learning the concept", optimiser), 1):
-        rows = send(batch, x.device)
+        rows = batch.to(x.device)
         hidden = network.hidden(x[rows])
         alive = torch.rand(hidden.shape, generator=noise, device=x.device) > _DROPOUT
         scores = torch.addmm(weights[4], hidden * alive, weights[3], alpha=boost)
