@@ -65,7 +65,7 @@ _STEPS = 200
 _WARM_UP = 20
 _NOISE = 0.3
 """The network is trained under this much noise, in units of the rows' RMS scale."""
-_WEIGHTS = {"stay": 5.0, "rate": 14.0, "marginal": 200.0, "task": 20.0, "match": 3.0}
+_WEIGHTS = {"stay": 3.5, "rate": 14.0, "marginal": 200.0, "task": 20.0, "match": 3.0}
 _MATCH_TEMPERATURE = 0.1  # lower ones retrieve no better, and can leak more
 _MOST_COORDINATES = 256
 _FEWEST_PAIRED = 0.25

@@ -25,6 +25,7 @@ _KEPT_AT_HALF = 0.72
 _LEAST_NOISE = 0.7
 _MOST_NOISE = 0.97
 """The range of the noise at strength 1, in units of the rows' RMS scale."""
+_NOISE_FROM_HALF_TO_ONE = 0.59
 _STRONG_R2 = 0.6
 _MANY_DIMENSIONS = 32
 _HARMLESS_LENGTHS = 0.015
@@ -41,8 +42,9 @@ def dial(z: Tensor, context: Context) -> Callable[[float], list[Stage]]:
     has_room = not context.sphere and width >= _FEWEST_FOR_ORTHOGONAL
     spares_lengths = has_room and share_in_lengths(z, context.predictions) < _HARMLESS_LENGTHS
     rows = problem.x[problem.permutation(len(z))[:2000]].unique(dim=0)
-    at_half = _noise_at_half(rows, context)
-    angles = np.arctan([0, at_half / 5, at_half, _noise_at_one(rows[::2], context), np.inf])
+    at_one = _noise_at_one(rows[::2], context)
+    at_half = min(_noise_at_half(rows, context), at_one - _NOISE_FROM_HALF_TO_ONE)
+    angles = np.arctan([0, at_half / 5, at_half, at_one, np.inf])
     scale = z.var(0).mean().sqrt().clamp_min(1e-6)
     noise = SmoothNoise.seeded(1, width, problem.new_seed(), rows=problem.x)
 
