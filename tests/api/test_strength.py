@@ -37,7 +37,7 @@ def choose(monkeypatch):
             ),
             SimpleNamespace(vectors=None),
             [Goal(CLASSES, limit, allowed)],
-            2.0,
+            choosing._GATE_MARGIN,
             JudgeOptions(),
             must_pass=True,
         )

@@ -13,6 +13,7 @@ from kram_cli.core.criteria import Criteria
 from kram_cli.core.errors import KramError
 from kram_cli.core.limits import MAX_KNOWN, MAX_SUBGROUPS, MAX_WATCHED
 from kram_cli.core.rowhash import beyond_chance
+from kram_cli.core.runtime import resolve_device
 from kram_cli.data import duplicates, splits
 from kram_cli.data.concepts import Concept
 from kram_cli.data.dataset import Dataset
@@ -103,6 +104,8 @@ def _check(rows: Dataset, request: AuditRequest) -> None:
     """Refuse, before any work, an option that would test nothing and so pass anything."""
     criteria, attack = request.criteria, request.attack
     risks = testable_risks(rows)
+    if request.device not in ("auto", "cpu"):
+        resolve_device(request.device)
     if not (rows.concepts or risks):
         raise KramError("There is nothing to audit. Add --concept, --text, --original or --group.")
     if not rows.concepts and (criteria.stated or rows.by or criteria.pooled):

@@ -22,7 +22,8 @@ Step = Callable[[Tensor, Context], Iterator[Stage]]
 def repeat_after_network(z: Tensor, context: Context) -> Iterator[Stage]:
     """Match means and covariances again, since the network's batches are too small to show them."""
     if context.problem.notes.get("network_trained"):
-        yield from linear.remove_linear(z, context)
+        if not context.problem.spares_tasks:  # LEACE would take the entangled task out again.
+            yield from linear.remove_linear(z, context)
         yield from transport.match_covariances(z, context)
 
 
