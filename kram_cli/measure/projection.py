@@ -28,7 +28,7 @@ from kram_cli.measure.targets import Classes
 from kram_cli.measure.verdict import RISK, TAIL, Estimate, unit_interval
 
 _POWERS = np.linspace(0, 1.1, 45)
-_PRIOR = np.exp(-(((_POWERS - 0.48) / 0.11) ** 2) / 2) + 0.015
+_PRIOR = np.exp(-(((_POWERS - 0.5) / 0.15) ** 2) / 2) + 0.03
 _MISFIT = 0.01
 _LEAST_KEPT = 0.4
 """A curve may flatten, so the lower bound keeps only this share of the power."""
