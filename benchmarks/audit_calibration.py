@@ -61,6 +61,11 @@ def xor(rng, leakage, rows, width):
     return x, (x[:, 0] * x[:, 1] > 0) ^ (rng.random(rows) < (1 - leakage) / 2), None
 
 
+def rotated_xor(rng, leakage, rows, width):
+    x, labels, _ = xor(rng, leakage, rows, width)
+    return x @ np.linalg.qr(rng.standard_normal((width, width))).Q, labels, None
+
+
 def bowl(rng, leakage, rows, width):
     x = rng.standard_normal((rows, width))
     signal = (x[:, 0] ** 2 - 1) / 2**0.5
@@ -85,6 +90,7 @@ CASES = {  # the limit, the share of --runs, the generator and its sizes
     "duplicates": (0.3, 1, copied, 3000, 8),
     "a gate's search": (0.25, 0.5, strengths, 1500, 4),
     "exclusive or": (0.25, 0.25, xor, 1500, 8),
+    "exclusive or, rotated": (0.25, 0.25, rotated_xor, 1500, 8),
     "a number in a square": (0.1, 0.25, bowl, 1500, 8),
     "two classes, width 384": (0.15, 0.5, shifted, 3000, 384),
     "a number, width 384": (0.1, 0.5, number, 2000, 384),

@@ -150,10 +150,20 @@ def test_category_codes_are_judged_as_classes_too(measure, rng):
     assert result.leakage < 0.08 < result.parts[0].interval[0]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [8, 200])
+def test_a_noisy_exclusive_or_of_two_columns_is_read_in_full(measure, rng, width):
+    """The true leakage is 0.25, and the standard error of a reading is 0.025."""
+    x = rng.standard_normal((1500, width))
+    labels = (x[:, 2] * x[:, 5] > 0) ^ (rng.random(1500) < (1 - 0.25) / 2)
+    assert measure(x, labels, "trees").leakage > 0.15
+
+
 @pytest.mark.xfail(reason="So few labels teach the probes only half of a noisy nonlinear signal.")
 @pytest.mark.slow
-def test_a_noisy_exclusive_or_at_the_limit_does_not_pass(measure, rng):
+def test_a_noisy_exclusive_or_of_two_hidden_directions_does_not_pass(measure, rng):
     for _ in range(5):
         x = rng.standard_normal((1500, 8))
         labels = (x[:, 0] * x[:, 1] > 0) ^ (rng.random(1500) < (1 - 0.25) / 2)
+        x = x @ np.linalg.qr(rng.standard_normal((8, 8))).Q
         assert measure(x, labels, "quadratic", "mlp", "rbf", limit=0.25).verdict != "pass"

@@ -18,6 +18,7 @@ _CELLS = 32
 _FEATURES = 64
 _ROWS = 20_000
 _BOOSTED_OUTPUTS = 3
+_PAIRED_FEATURES = 512
 
 
 def mlp(x: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Predictions:
@@ -62,8 +63,9 @@ def trees(codes: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) ->
         rows, held = codes[train.rows], codes[fold.held]
         weights = train.shares * len(rows)
         gains = _gains(rows, train)
-        predictions = np.zeros((len(held), train.y.shape[1]), np.float32)
+        predictions, by_pairs = np.zeros((2, len(held), train.y.shape[1]), np.float32)
         for output in np.argsort(-gains.max(0) * fold.emphasis)[:_BOOSTED_OUTPUTS]:
+            by_pairs[:, output] = _by_pairs(rows, train.centred[:, output] * weights, held)
             kept = np.argsort(-gains[:, output])[: int(_FEATURES * fold.emphasis[output])]
             model = HistGradientBoostingRegressor(
                 learning_rate=0.15,
@@ -79,6 +81,8 @@ def trees(codes: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) ->
                 model.fit(rows[:, kept], train.centred[:, output], balance)
                 predictions[:, output] = model.predict(held[:, kept])
         yield index, predictions
+        if by_pairs.any():
+            yield index, by_pairs
         if train.y.shape[1] > _BOOSTED_OUTPUTS:
             kept = np.argsort(-gains.sum(1))[:16]
             forest = RandomForestRegressor(
@@ -88,6 +92,19 @@ def trees(codes: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) ->
                 random_state=rng.integers(2**31),
             )
             yield index, forest.fit(rows[:, kept], train.centred, weights).predict(held[:, kept])
+
+
+def _by_pairs(codes: np.ndarray, y: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Predict y from each product of two features that tells clearly more than luck would.
+
+    A tree splits on one feature at a time, so it misses a faint exclusive or of two.
+    """
+    known, new = (each[:, :_PAIRED_FEATURES] >= CODES // 2 for each in (codes, held))
+    share = known.mean(0, dtype=np.float32)
+    known, new = ((each - share) / np.sqrt(share * (1 - share) + 0.01) for each in (known, new))
+    scores = np.triu((known.T * y) @ known, 1) / (np.linalg.norm(y) + 1e-20)
+    scores[np.abs(scores) < 1 + np.sqrt(2 * np.log(scores.size))] = 0
+    return ((new @ scores) * new).sum(1)
 
 
 def _gains(codes: np.ndarray, train: Examples) -> np.ndarray:
