@@ -218,7 +218,8 @@ def command_words(context: Context, **changes: object) -> list[str]:
         flag = [max(parameter.opts, key=len)] if parameter.param_type_name == "option" else []
         for value in given if isinstance(given, (list, tuple)) else [given]:
             if value is not None and value != parameter.default:
-                words += flag if value is True else [*flag, safe_name(str(value))]
+                text = f"{value:.12g}" if isinstance(value, float) else safe_name(str(value))
+                words += flag if value is True else [*flag, text]
     return words
 
 

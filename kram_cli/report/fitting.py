@@ -59,7 +59,8 @@ class FitReport:
             return
         for concept, before, after in self._leakages():
             if after is not None:
-                yield guessed(concept["name"], _classes(concept), after, before)
+                sentence = guessed(concept["name"], _classes(concept), after, before)
+                yield f"Once it is erased, {sentence}" if before is None else sentence
 
     def _strengths(self) -> RenderableType:
         concepts = self.info["concepts"]

@@ -62,8 +62,12 @@ def test_rows_that_hardly_leak_get_the_gentlest_strength(choose):
 @pytest.mark.parametrize("height", [0, 0.9])
 def test_too_few_labels_neither_spare_nor_destroy_the_rows(choose, height):
     for seed in range(1, 20):
-        assert UNMEASURED[0] <= choose(falling(height), 0.09, seed) <= UNMEASURED[1]
-    assert choose(None, 0) == UNMEASURED[1]
+        assert 1 <= choose(falling(height), 0.1, seed) <= 1.6
+    assert choose(falling(height), 0.15, 1) == choose(None, 0) == UNMEASURED
+
+
+def test_a_slightly_noisy_measurement_of_no_leak_keeps_the_strength_gentle(choose):
+    assert choose(falling(0), 0.055) < 0.7
 
 
 def test_it_stops_at_what_a_preserved_task_allows(choose):

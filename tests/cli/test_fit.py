@@ -158,7 +158,7 @@ def test_few_rows_get_a_firm_strength_and_no_holdout_still_chooses(kram, planted
     command = "fit", planted_file, "--concept", "class", "--max-rows", 200, "--holdout", 0, "--json"
     found = kram(*command).json
     assert (found["training_rows"], found["held_out"]) == (200, None)
-    assert 1 <= found["settings"]["strength"] <= 1.4 and len(found["strengths"]) >= 3
+    assert 1 <= found["settings"]["strength"] <= 1.5 and len(found["strengths"]) >= 3
 
 
 def test_a_kernel_on_classes_is_said_to_be_for_numbers(kram, planted_file):

@@ -22,6 +22,8 @@ _MOST_TRIAL_ROWS = 12_000
 _AUDIT_MARGIN = 3.0
 """An audit passes a leakage that is about this many of its standard errors under the limit."""
 _GATE_MARGIN = 2.5
+_FEWEST_TO_RETRY = 150
+"""Fewer held-out rows can fail every strength by one piece of luck."""
 _RETRIES = (0, 0.08, 0.2, 0.45, 1)
 """The strengths that the held-out rows judge in turn, as shares of the way from the first to 2."""
 
@@ -40,10 +42,10 @@ def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions, rows:
     Those rows measure it, so the choice is less noisy than the held-out rows alone could make it.
     """
     search = _trial_search(rows, check, options)
-    strength = max(search.choose() if search else UNMEASURED[1], options.least_strength)
+    strength = max(search.choose() if search else UNMEASURED, options.least_strength)
     labels = min(check.input_labels(index) for index in range(len(rows.concepts)))
     if labels < rows.vectors.shape[1]:  # The eraser then misses much, and so does the measurement.
-        strength = max(strength, UNMEASURED[1])
+        strength = max(strength, UNMEASURED)
     if not len(check.held):
         return Choice(trainer.at_strength(strength), [], search)
     # The full panel of probes may find a leak that the search's quick ones did not.
@@ -51,7 +53,7 @@ def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions, rows:
         eraser = trainer.at_strength(retry)
         after = check.leakages(eraser, attempts=2)  # Some of these rows helped to choose.
         failed = {found.name for found in after if found.verdict == "fail"}
-        if failed <= set(options.allowed_by_tasks):
+        if failed <= set(options.allowed_by_tasks) or len(check.held) < _FEWEST_TO_RETRY:
             break
     return Choice(eraser, after, search)
 

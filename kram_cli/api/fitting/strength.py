@@ -60,8 +60,10 @@ def _candidates(strength: float) -> np.ndarray:
 
 STRENGTHS = tuple(step / 50 for step in range(round(50 * WHOLE_WAY), round(50 * STRONGEST) + 1))
 """The strengths to choose from. The gentlest of them removes the whole linear trace."""
-UNMEASURED = (1.0, 1.4)
-"""The range in which the strength stays, when the labels are too few to measure a leak."""
+UNMEASURED = 1.5
+"""The strength to use when the labels are too few to measure a leak."""
+_NOISY = (0.45, 1.2)
+"""As a measurement's error grows over these shares of the limit, the choice moves to UNMEASURED."""
 _SURELY_UNDER = 0.8
 """An audit reports its best probe, which reads more than the blend that is measured here."""
 _SURELY_UNDER_R2 = 0.95
@@ -131,7 +133,7 @@ class StrengthSearch:
 
     def _gentlest_for(self, goal: Goal, points: dict[float, Measured]) -> float:
         if not points:
-            return UNMEASURED[1]
+            return UNMEASURED
         curve = LeakageCurve(points, not goal.concept.categorical)
         error = points[max(points)].error
 
@@ -146,6 +148,8 @@ class StrengthSearch:
             affordable = min(gentlest_under(_CONFIRMABLE * goal.limit), _AFFORDABLE)
             share = _SURELY_UNDER if goal.concept.categorical else _SURELY_UNDER_R2
             strength = max(gentlest_under(share * goal.limit), affordable)
-        if error > max(goal.limit, goal.allowed) / 2:
-            return float(np.clip(strength, *UNMEASURED))
-        return strength
+        # The error of an R^2 shrinks with its value, so the measurement nearest the limit decides.
+        limit = max(goal.limit, goal.allowed)
+        nearest = min(points.values(), key=lambda each: abs(each.leakage - limit))
+        noisy = np.multiply(_NOISY, limit)
+        return round(float(np.interp(nearest.error, noisy, (strength, UNMEASURED))), 2)

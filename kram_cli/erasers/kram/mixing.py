@@ -30,7 +30,7 @@ def mix_neighbours(z: Tensor, context: Context) -> Iterator[Stage]:
     """A weak concept has no clusters to mix, and in few dimensions mixing can itself be read."""
     problem = context.problem
     share = _SHARE * float(np.interp(context.validation_r2, (0.05, 0.35), (0, 1)))
-    share *= float(np.interp(z.shape[1], (128, 300), (0, 1)))
+    share *= float(np.interp(z.shape[1], (100, 300), (0, 1)))
     if context.matches:  # They are the better partners.
         share *= 1 - context.matches.share / 3
     distinct = problem.distinct_rows()

@@ -30,6 +30,8 @@ _SEARCH_STEPS = 4
 _STEP_SIZE = 0.7
 _SEARCH_ROWS = 2000
 _MOST_ROWS = 16_000
+_FEWEST_PER_CLASS = 250
+"""With fewer rows, the errors of the moves add more leakage than the moves remove."""
 _SAMPLING_ERROR = 6.0
 """The quantiles of m rows seldom miss by a mean square of more than so many variances over m."""
 
@@ -57,6 +59,8 @@ def match_quantiles(z: Tensor, context: Context) -> Iterator[Stage]:
     problem = context.problem
     sample = problem.permutation(len(z))[:_MOST_ROWS]
     for classes in context.large_classes(sample):
+        if classes.members.sum(0).mean() < _FEWEST_PER_CLASS:
+            continue
         rows = z[sample]
         axes = principal_axes(rows, AXES, problem.randn)
         wide = rows @ axes
