@@ -49,7 +49,7 @@ def ablate(rows: Dataset, options: argparse.Namespace) -> Iterator[tuple[str, st
             f"{judge(z, held, held.concepts[0], Criteria(), probing).leakage:.3f} / {kept(z):.2f}"
         )
 
-    whole = sets.trainer(train, "kram").at_strength(options.strength)
+    whole = sets.trainer(train, "kram").at(options.strength)
     z = whole.transform(held.vectors)
     wanted = kept(z)
     is_table = whole.info["training"]["network_trained"] and held.matches is None
@@ -63,11 +63,11 @@ def ablate(rows: Dataset, options: argparse.Namespace) -> Iterator[tuple[str, st
         parts += NETWORK_PARTS
     for part in parts:
         trainer = sets.trainer(train, "kram", without=(part,))
-        if trainer.at_strength(1).info["stages"] == whole.info["stages"] and part in steps:
+        if trainer.at(1).info["stages"] == whole.info["stages"] and part in steps:
             continue  # The step does nothing on these rows.
 
         def erased(strength: float, trainer=trainer) -> np.ndarray:
-            return trainer.at_strength(strength).transform(held.vectors)
+            return trainer.at(strength).transform(held.vectors)
 
         strength = 0.2
         if kept(erased(strength)) > wanted:
@@ -76,7 +76,7 @@ def ablate(rows: Dataset, options: argparse.Namespace) -> Iterator[tuple[str, st
             )
         yield part, figures(erased(strength), is_table)
     if not whole.info["training"]["network_trained"] and options.network:
-        eraser = sets.trainer(train, "kram", epochs=200 * 256 // len(train)).at_strength(1)
+        eraser = sets.trainer(train, "kram", epochs=200 * 256 // len(train)).at(1)
         yield "nothing, and the network added", figures(eraser.transform(held.vectors), False)
 
 

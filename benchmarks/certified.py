@@ -88,7 +88,7 @@ def rows_of(data_set: sets.DataSet, limit: float) -> list[list[str]]:
     train = rows.take(~held)
     settings = resolve_settings("certified", {})
     trainer = Trainer(train, FitOptions("certified", settings))
-    encoders = {"`certified`": trainer.at_cells}
+    encoders = {"`certified`": trainer.at}
     if train.concepts[0].categorical:
         cluster = partial(KMeans(32, n_init=1, random_state=0).fit_predict, train.vectors)
         goal = train.tasks[0].values if train.tasks else cluster()

@@ -1,14 +1,14 @@
 """How well `fit --examples` erases when the examples come from another source than the rows.
 
-    python benchmarks/from_examples.py DATA [role sex gender]
+    python benchmarks/from_examples.py DATA [role sex gender] [--examples N]
 
 DATA holds the sets `chats` (PersuasionForGood, embedded with all-MiniLM-L6-v2) and `glove`. The
 eraser is fitted on a set's first file without its labels, and audited on the second with them.
-Twenty examples of each class are either drawn from the first file, or taken from
+The examples of each class are either drawn from the first file, or taken from
 written_examples.json, whose sentences and words are model-written.
 
 A word's vector can only be looked up in the two glove files, which hold 15% of the vocabulary,
-chosen by their labels. The examples are the first twenty listed words that are there, whatever
+chosen by their labels. The examples are the first listed words that are there, whatever
 their label, so they are easier than a user's would be. No example is fitted on or audited. Neutral
 words stay among the unlabelled rows, and the audit is of male against female.
 """
@@ -29,16 +29,16 @@ import kram_cli
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 WRITTEN = json.loads(Path(__file__).with_name("written_examples.json").read_text(encoding="utf-8"))
 SET_OF_CONCEPT = {"role": "chats", "sex": "chats", "gender": "glove"}
-EXAMPLES = 20
 
 
-def written_examples(concept: str, rows: pd.DataFrame) -> pd.DataFrame:
+def written_examples(concept: str, rows: pd.DataFrame, count: int) -> pd.DataFrame:
     listed = pd.Series(WRITTEN[concept], name="text").explode().rename_axis(concept).reset_index()
     if "word" in rows:
         found = listed.merge(rows[["id", "word", "embedding"]], left_on="text", right_on="word")
-        return found.groupby(concept).head(EXAMPLES)
+        return found.groupby(concept).head(count)
     from sentence_transformers import SentenceTransformer
 
+    listed = listed.groupby(concept).head(count)
     vectors = SentenceTransformer(ENCODER).encode(list(listed["text"]), normalize_embeddings=True)
     return listed.assign(id=-1, embedding=list(vectors))
 
@@ -63,12 +63,12 @@ def figures(fresh: pd.DataFrame, concept: str, eraser: kram_cli.Eraser | None) -
     return ["{:.2f} ({:.2f} to {:.2f})".format(found.leakage, *found.interval), f"{recall:.2f}"]
 
 
-def measure(folder: Path, concept: str) -> list[list[str]]:
+def measure(folder: Path, concept: str, count: int) -> list[list[str]]:
     name = SET_OF_CONCEPT[concept]
     own, fresh = (pd.read_parquet(folder / f"{name}.{half}.parquet") for half in ("fit", "fresh"))
     own["id"], fresh["id"] = own.index, len(own) + fresh.index
-    drawn = own[own[concept].isin(WRITTEN[concept])].groupby(concept).head(EXAMPLES)
-    sources = {"written": written_examples(concept, pd.concat([own, fresh])), "drawn": drawn}
+    drawn = own[own[concept].isin(WRITTEN[concept])].groupby(concept).head(count)
+    sources = {"written": written_examples(concept, pd.concat([own, fresh]), count), "drawn": drawn}
     own = own[~own["id"].isin(pd.concat(sources.values())["id"])]
     fresh = fresh[~fresh["id"].isin(sources["written"]["id"])]
     table = [[concept, "none", *figures(fresh, concept, None)]]
@@ -86,8 +86,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("concepts", nargs="*", default=list(SET_OF_CONCEPT))
+    parser.add_argument("--examples", type=int, default=20, help="how many of each class")
     options = parser.parse_args()
-    rows = [row for concept in options.concepts for row in measure(options.folder, concept)]
+    tables = (measure(options.folder, concept, options.examples) for concept in options.concepts)
+    rows = [row for table in tables for row in table]
     print(markdown(["concept", "examples", "leakage", "recall"], rows))
 
 

@@ -26,10 +26,7 @@ def rows_of(data_set: sets.DataSet, audited: int) -> list[list[str]]:
     part = splits.folds(units, 0 * units, PARTS, np.random.default_rng(0))
     default, rows = sets.trainer(train, "kram"), []
     for strength in (None, *STRENGTHS):
-        if strength:
-            eraser = default.at_strength(strength)
-        else:
-            eraser = sets.trainer(train, "leace").eraser()
+        eraser = default.at(strength) if strength else sets.trainer(train, "leace").eraser()
         z = eraser.transform(fresh.vectors)
         truth = measure_leakage(z, concept, Setting(1, QUICK, groups=units)).leakage
         projecting = JudgeOptions(effort="quick", attacker_labels=len(z))

@@ -48,18 +48,16 @@ def rows_of(data_set: sets.DataSet) -> Iterator[list[str]]:
 
     unmatched = replace(train, matches=None)
     default = sets.trainer(unmatched, "kram")
-    erasers = {f"strength {each}": default.at_strength(each) for each in (0.5, 1)}
+    erasers = {f"strength {each}": default.at(each) for each in (0.5, 1)}
     if train.matches is not None:
-        erasers["`--match`"] = sets.trainer(train, "kram").at_strength(0.5)
+        erasers["`--match`"] = sets.trainer(train, "kram").at(0.5)
     for name, eraser in erasers.items():
         found = search.of(VectorSpace.of(z := eraser.transform(x)), eraser.transform)
         yield [name, "raw", *cells(found.raw_queries), leakage(z)]
         yield [name, "erased", *cells(found.erased_queries), ""]
 
     held = unmatched.held_out(0.5, 0)
-    old, new = (
-        sets.trainer(unmatched.take(rows), "kram").at_strength(0.5) for rows in (held, ~held)
-    )
+    old, new = (sets.trainer(unmatched.take(rows), "kram").at(0.5) for rows in (held, ~held))
     z, later = old.transform(x), fresh.held_out(0.5, 0)
     for name in ("one model of half the rows", "two such models"):
         yield [name, "raw", *cells(search.of(VectorSpace.of(z)).raw_queries), leakage(z)]

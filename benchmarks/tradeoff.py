@@ -49,7 +49,7 @@ def versions(train: Dataset, fresh: Dataset) -> Iterator[tuple[str | float, np.n
     yield "default", eraser.transform(x)
     trainer = sets.trainer(train, "kram")
     for strength in STRENGTHS:
-        yield strength, trainer.at_strength(strength).transform(x)
+        yield strength, trainer.at(strength).transform(x)
 
 
 def measure(data_set: sets.DataSet) -> dict[str | float, tuple[float, float, float]]:

@@ -59,7 +59,6 @@ def align(
         >>> found.scores[0].score, found.search.raw_queries.recall
         (1.0, 1.0)
     """
-
     if not by_position:
         shuffled_index(before, [after, concepts, match, ids])
     x = as_rows(before, "before")
@@ -97,7 +96,6 @@ def align_spaces(
     seed: int,
 ) -> Alignment:
     """Compare neighbours, search results and matches. `rows` has the paired rows' labels."""
-
     min_score, min_recall = floors
     wanted = (model, min_recall, searches.vectors, searches.qrels)
     if before.width != after.width and any(each is not None for each in wanted):

@@ -105,10 +105,10 @@ class Comparer:
         started = time.perf_counter()
         trainer = self._trainer(method, seed)
         if not METHODS[method].has_bound:
-            eraser = trainer.at_strength(strength) if strength else trainer.eraser()
+            eraser = trainer.at(strength) if strength else trainer.eraser()
             result: Result = {"seconds": time.perf_counter() - started}
             return result | self._leakage(eraser, attempts) | self._cost(eraser)
-        certifier = Certifier(trainer.at_cells, self.rows, self._is_held, self._options)
+        certifier = Certifier(trainer.at, self.rows, self._is_held, self._options)
         eraser, bounds = certifier.most()
         result = {"seconds": time.perf_counter() - started} | self._leakage(eraser, 1, bounds)
         result["cells"] = eraser.info["settings"]["cells"]

@@ -1,7 +1,5 @@
 """The arguments of the Python API, read as the columns of a file are."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -81,7 +79,6 @@ def as_dataset(
     like: Sequence[Concept] = (),
 ) -> Dataset:
     """Check the arguments as the commands check a file. `Selection` explains `skip` and `like`."""
-
     stored = as_numbers(x)
     vectors = as_rows(stored)
     reader = Arguments(len(vectors), missing)
@@ -123,7 +120,6 @@ def as_dataset(
 
 def as_queries(vectors: Any, qrels: Any) -> Queries:
     """`vectors` is a matrix, or a mapping from the queries' ids to their vectors."""
-
     if qrels is not None:
         qrels = {str(query): {str(k): v for k, v in rows.items()} for query, rows in qrels.items()}
     if isinstance(vectors, Mapping):

@@ -36,10 +36,6 @@ _BIAS_STEPS = 40
 _FEWEST_IN_A_KEY = 5  # a cell's key is a mean of rows too, and the model file holds it
 
 
-def fit(problem: Problem, *, cells: int) -> list[Stage]:
-    return prepare(problem)(cells)
-
-
 def prepare(problem: Problem) -> Callable[[int], list[Stage]]:
     """Do the work that every number of cells shares."""
     x = problem.x

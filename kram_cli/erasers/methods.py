@@ -1,10 +1,10 @@
 """The table of methods: where each lives, what it supports, and its settings."""
 
-import importlib
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from numbers import Real
+from pkgutil import resolve_name
 from typing import Any
 
 from kram_cli.core.errors import KramError
@@ -19,15 +19,15 @@ class Method:
     defaults: Mapping[str, Any]
     supports: Collection[str] = ()
     """Options of `fit` besides its settings."""
+    searched: str | None = None
+    """A setting that `target` does not take. It returns a function from that to the stages."""
 
     @property
     def has_bound(self) -> bool:
-        """Its output takes a few values, and its module's `prepare` takes their number."""
-        return "cells" in self.defaults
+        return self.searched == "cells"
 
-    def load(self, function: str | None = None) -> Callable[..., Any]:
-        module, usual = self.target.rsplit(".", 1)
-        return getattr(importlib.import_module(f"{__package__}.{module}"), function or usual)
+    def load(self) -> Callable[..., Any]:
+        return resolve_name(f"{__package__}.{self.target}")
 
 
 _KERNEL = {"kernel": "auto", "bandwidth": None}
@@ -40,11 +40,12 @@ WHOLE_WAY = 0.2
 STRONGEST = 2.0
 METHODS = {
     "kram": Method(
-        "kram.method.fit",
+        "kram.method.prepare",
         {**_KERNEL, "strength": None, "epochs": None, "batch_size": 256, "lr": 2.5e-3},
         supports=("preserve", "match"),
+        searched="strength",
     ),
-    "certified": Method("certified.fit", {"cells": None}, supports=("preserve",)),
+    "certified": Method("certified.prepare", {"cells": None}, ("preserve",), searched="cells"),
     "kram-paper": Method(
         "paper.fit", {**_KERNEL, **_RATE, "lambda_": 1.0, "layers": 3, "strength": 0.5, "lr": None}
     ),

@@ -19,5 +19,4 @@ def centre(problem: Problem) -> list[Stage]:
 
 def random(problem: Problem) -> list[Stage]:
     """Keep no information: each row becomes noise. Equal rows stay equal."""
-    x = problem.x
-    return [Blank(), SmoothNoise.seeded(1.0, x.shape[1], problem.new_seed(), rows=x)]
+    return [Blank(), SmoothNoise.seeded(problem.x, problem.new_seed())]

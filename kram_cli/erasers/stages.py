@@ -4,7 +4,6 @@ A stage's `saved_as` and fields are part of the model format: add new ones, neve
 `kram export` traces this code, so it must not branch on a tensor's values or take a block's `len`.
 """
 
-# ruff: noqa: RUF009 (`shaped` is `dataclasses.field`)
 from __future__ import annotations
 
 import math
@@ -15,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
+from typing_extensions import dataclass_transform
 
 from kram_cli.erasers.waves import draw_waves
 
@@ -35,17 +35,17 @@ class Origin(NamedTuple):
     assignments: list[Tensor]  # (n, r) soft class assignments from each `ClassPredictor` so far
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass_transform(eq_default=False, frozen_default=True)
 class Stage:
-    """A map of rows whose every field is a tensor."""
+    """A map of rows. Each subclass is a frozen dataclass whose every field is a tensor."""
 
     kinds: ClassVar[dict[str, type[Stage]]] = {}
-
     saved_as: ClassVar[str]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, saved_as: str | None = None) -> None:
         cls.saved_as = saved_as or cls.__name__
-        Stage.kinds[cls.saved_as] = cls
+        Stage.kinds[cls.saved_as] = dataclass(frozen=True, eq=False)(cls)
 
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         raise NotImplementedError
@@ -58,7 +58,6 @@ class Stage:
         return type(self)(**moved)
 
 
-@dataclass(frozen=True, eq=False)
 class Affine(Stage):
     weight: Tensor = shaped("in", "out")
     bias: Tensor = shaped("out")
@@ -67,19 +66,16 @@ class Affine(Stage):
         return torch.addmm(self.bias, z, self.weight)
 
 
-@dataclass(frozen=True, eq=False)
 class Relu(Stage):
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         return z.relu()
 
 
-@dataclass(frozen=True, eq=False)
 class Blank(Stage):
     def __call__(self, z: Tensor, origin: Origin) -> Tensor:
         return torch.zeros_like(z)
 
 
-@dataclass(frozen=True, eq=False)
 class Removal(Stage):
     """A projection, oblique or not, that takes directions out: z - (z - centre) read write.
 
@@ -102,7 +98,6 @@ class Removal(Stage):
         return torch.addmm(exact, (exact - self.centre) @ self.read, self.write, alpha=-1).float()
 
 
-@dataclass(frozen=True, eq=False)
 class ClassPredictor(Stage, saved_as="Router"):
     """Assign each row softly to classes, by what its input predicts. z is unchanged."""
 
@@ -133,7 +128,6 @@ def log_length(rows: Tensor) -> Tensor:
     return (torch.linalg.vector_norm(rows, dim=1, keepdim=True) / rows.shape[1] ** 0.5 + 0.01).log()
 
 
-@dataclass(frozen=True, eq=False)
 class Shift(Stage):
     """Subtract each predicted class's offset from its rows."""
 
@@ -143,7 +137,6 @@ class Shift(Stage):
         return torch.addmm(z, torch.cat(origin.assignments, 1), self.offsets, alpha=-1)
 
 
-@dataclass(frozen=True, eq=False)
 class Transport(Stage):
     """Reshape each class's rows by its own map, I + read write, of low rank."""
 
@@ -156,7 +149,6 @@ class Transport(Stage):
         return torch.addmm(z, (z @ self.read).mul_(weights), self.write)
 
 
-@dataclass(frozen=True, eq=False)
 class Quantiles(Stage):
     """Move the row within its leading components, by a piecewise linear map for each class.
 
@@ -182,7 +174,6 @@ class Quantiles(Stage):
         return torch.addmm(z, moved - start, self.axes.T)
 
 
-@dataclass(frozen=True, eq=False)
 class Scale(Stage):
     """Multiply the row by a number."""
 
@@ -192,7 +183,6 @@ class Scale(Stage):
         return z * self.gain
 
 
-@dataclass(frozen=True, eq=False)
 class Partner(Stage):
     """Add a weighted mean of k anchors, and scale the sum."""
 
@@ -208,7 +198,6 @@ class Partner(Stage):
         return (odds @ self.anchors).div_(odds.sum(1, keepdim=True)).add_(z).mul_(self.gain)
 
 
-@dataclass(frozen=True, eq=False)
 class Cell(Stage):
     """Replace the row by one of k centres, chosen by its direction and class."""
 
@@ -228,7 +217,6 @@ def _key_scores(z: Tensor, origin: Origin, keys: Tensor, affinity: Tensor) -> Te
     return (torch.cat(origin.assignments, 1) @ affinity).addmm_(functional.normalize(z), keys)
 
 
-@dataclass(frozen=True, eq=False)
 class Residual(Stage):
     """Add a small network's correction, computed from the input, and scale the sum."""
 
@@ -246,7 +234,6 @@ class Residual(Stage):
         return self.correction(origin.rows).add_(z).mul_(self.gain)
 
 
-@dataclass(frozen=True, eq=False)
 class Blend(Stage):
     """Go only a share of the way from the input to z."""
 
@@ -256,7 +243,6 @@ class Blend(Stage):
         return torch.lerp(origin.rows, z, self.share)
 
 
-@dataclass(frozen=True, eq=False)
 class Sphere(Stage):
     """Move each row, along its ray from the centre, onto a sphere."""
 
@@ -270,7 +256,6 @@ class Sphere(Stage):
         return self.project(z)
 
 
-@dataclass(frozen=True, eq=False)
 class SmoothNoise(Stage):
     """Add noise that is a fixed function of the input row: two fast cosine waves a coordinate.
 
@@ -284,12 +269,9 @@ class SmoothNoise(Stage):
     phases: Tensor = shaped("2d")
 
     @staticmethod
-    def seeded(
-        scale: float, width: int, seed: int, level: bool = False, rows: Tensor | None = None
-    ) -> SmoothNoise:
-        """Give the standardised input `rows`, or the noise may reveal rows of low rank."""
-        waves = draw_waves(width, seed, rows)
-        return SmoothNoise(torch.tensor(float(scale)), torch.tensor(level), *waves)
+    def seeded(rows: Tensor, seed: int) -> SmoothNoise:
+        """Return noise of unit scale, with waves that suit the standardised input `rows`."""
+        return SmoothNoise(torch.tensor(1.0), torch.tensor(False), *draw_waves(rows, seed))
 
     @cached_property
     def _orthogonal(self) -> bool:
@@ -301,7 +283,6 @@ class SmoothNoise(Stage):
         return torch.addcmul(z, orthogonal(draws, z) if self._orthogonal else draws, self.scale)
 
 
-@dataclass(frozen=True, eq=False)
 class Noise(Stage):
     """The noise of formats 1 and 2, from a hash of the input row: one changed bit redraws it."""
 

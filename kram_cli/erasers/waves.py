@@ -19,11 +19,10 @@ _SLOWEST, _FASTEST = 16.0, 64.0
 """Radians per RMS scale. At 64, moving a row by 0.0005 of it still leaves a cosine over 0.999."""
 
 
-def draw_waves(width: int, seed: int, rows: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+def draw_waves(rows: Tensor, seed: int) -> tuple[Tensor, Tensor, Tensor]:
     """Return (d, m) directions, the (m, 2 d) mixes of them that waves run along, and phases."""
     generator = torch.Generator().manual_seed(seed)
-    if rows is None:
-        rows = torch.randn(_SAMPLE_ROWS, width, generator=generator)
+    width = rows.shape[1]
     sample = rows.cpu()[torch.randperm(len(rows), generator=generator)[:_SAMPLE_ROWS]]
     sample = torch.cat([sample, rows.mean(0, keepdim=True).cpu()]).unique(dim=0)  # two or more
     sample -= sample.median(0).values

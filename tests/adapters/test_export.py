@@ -67,6 +67,12 @@ def test_cells_are_the_same_rows_to_the_bit_in_python_and_onnx(exported):
     assert 1 < len(np.unique(found, axis=0)) <= len(eraser.stages[-1].centres)
 
 
+def noise(width, scale, orthogonal):
+    rows = torch.randn(2000, width, generator=torch.Generator().manual_seed(0))
+    stage = SmoothNoise.seeded(rows, 0)
+    return replace(stage, scale=torch.tensor(scale), level=torch.tensor(orthogonal))
+
+
 def test_every_other_stage_is_exported(planted):
     """The released stages in one chain, with smooth noise in the place of hashed."""
     models = [kram_cli.load(FIXTURES / f"format-1/{n}.kram") for n in ("paper", "gentle", "leace")]
@@ -74,11 +80,11 @@ def test_every_other_stage_is_exported(planted):
     chains = {
         models[0]: [
             *kram_cli.load(FIXTURES / "format-1/random.kram").stages[:1],
-            SmoothNoise.seeded(1, width, 0),
+            noise(width, 1.0, orthogonal=False),
             *(stage for model in models for stage in model.stages),
             Removal.orthogonal(torch.empty(width, 0)),
         ],
-        paired: [*paired.stages, SmoothNoise.seeded(0.3, paired.width, 0, level=True)],
+        paired: [*paired.stages, noise(paired.width, 0.3, orthogonal=True)],
     }
     newest = kram_cli.fit(planted[0][:600], planted[1]["class"][:600], strength=1.2, holdout=0)
     chains[newest] = newest.stages

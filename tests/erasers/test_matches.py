@@ -36,7 +36,7 @@ def erased(problem_of, x, concept, matches, strength=0.5, **settings):
     problem = problem_of(x[:FIT], matches, a=concept[:FIT])
     z = InputStatistics.of(x[:FIT]).standardise(x[FIT:])
     origin = Origin(z, None, [])
-    for stage in method.fit(problem, strength=strength, **{"epochs": 5} | settings):
+    for stage in method.prepare(problem, **{"epochs": 5} | settings)(strength):
         z = stage(z, origin)
     return z
 
@@ -92,14 +92,16 @@ def test_the_network_alone_pulls_matches_together(problem_of, translated):
     assert pulling > idle + 0.1
 
 
-def test_strength_zero_changes_nothing_and_prepare_equals_fit(problem_of, translated):
+def test_strength_zero_changes_nothing_and_trying_a_strength_leaves_the_others_as_they_were(
+    problem_of, translated
+):
     x, view, codes = translated
     z = erased(problem_of, x, view, codes[:FIT], strength=0, epochs=1)
     torch.testing.assert_close(z, InputStatistics.of(x[:FIT]).standardise(x[FIT:]))
     first, second = (problem_of(x[:300], codes[:300], a=view[:300]) for _ in range(2))
     finish = method.prepare(first, epochs=1)
     finish(1)
-    for a, b in zip(finish(0.5), method.fit(second, strength=0.5, epochs=1), strict=True):
+    for a, b in zip(finish(0.5), method.prepare(second, epochs=1)(0.5), strict=True):
         torch.testing.assert_close(a.tensors(), b.tensors(), rtol=0, atol=0)
 
 

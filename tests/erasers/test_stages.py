@@ -33,7 +33,7 @@ def noise_of(stage, x):
 @pytest.mark.parametrize("kind", ["narrow", "wide", "rank 2", "one-hot", "far-out"])
 def test_smooth_noise_has_its_scale_follows_rounding_and_reveals_no_row(kind):
     x = rows_of(kind)
-    stage = SmoothNoise.seeded(0.5, x.shape[1], seed=1, rows=x)
+    stage = replace(SmoothNoise.seeded(x, seed=1), scale=torch.tensor(0.5))
     noise = noise_of(stage, x)
     assert (noise.std(0) - 0.5).abs().max() < 0.05
     assert noise.mean(0).abs().max() < 0.06  # five standard errors
@@ -52,14 +52,14 @@ def test_smooth_noise_has_its_scale_follows_rounding_and_reveals_no_row(kind):
 
 def test_orthogonal_smooth_noise_adds_the_same_to_every_squared_length():
     x = rows_of("wide")[:50]
-    stage = SmoothNoise.seeded(0.5, 400, seed=1, level=True)
+    stage = replace(SmoothNoise.seeded(x, 1), scale=torch.tensor(0.5), level=torch.tensor(True))
     gain = stage(x, Origin(x, torch.empty(0), [])).square().sum(1) - x.square().sum(1)
     torch.testing.assert_close(gain, torch.full((50,), 0.25 * 400), atol=1e-2, rtol=0)
 
 
 def test_another_seed_gives_unrelated_noise():
     x = rows_of("one-hot")
-    first, second = (noise_of(SmoothNoise.seeded(1, 56, seed, rows=x), x) for seed in (1, 2))
+    first, second = (noise_of(SmoothNoise.seeded(x, seed), x) for seed in (1, 2))
     assert (first * second).mean().abs() < 0.02
 
 

@@ -79,7 +79,6 @@ def audit(
         >>> kram_cli.audit(x[:400], {"gender": gender[:400]}).verdict
         'fail'
     """
-
     eraser = kram_cli.load(model) if isinstance(model, (str, os.PathLike)) else model
     if eraser and concepts is None and text is None and max_risk is None:
         raise KramError("Give the labels of the model's concepts, so that they can be tested.")

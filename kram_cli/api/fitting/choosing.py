@@ -47,10 +47,10 @@ def by_default(trainer: Trainer, check: HeldOutCheck, options: FitOptions, rows:
     if labels < rows.vectors.shape[1]:  # The eraser then misses much, and so does the measurement.
         strength = max(strength, UNMEASURED)
     if not len(check.held):
-        return Choice(trainer.at_strength(strength), [], search)
+        return Choice(trainer.at(strength), [], search)
     # The full panel of probes may find a leak that the search's quick ones did not.
     for retry in _retries(strength)[:-1] or [strength]:
-        eraser = trainer.at_strength(retry)
+        eraser = trainer.at(retry)
         after = check.leakages(eraser, attempts=2)  # Some of these rows helped to choose.
         failed = {found.name for found in after if found.verdict == "fail"}
         if failed <= set(options.allowed_by_tasks) or len(check.held) < _FEWEST_TO_RETRY:
@@ -71,7 +71,7 @@ def _trial_search(rows: Dataset, check: HeldOutCheck, options: FitOptions) -> St
     labels = round(_attacker_labels(check) * (len(trial_rows) / len(check.train)) ** 1.5)
     judging = JudgeOptions(options.seed, check.progress, attacker_labels=labels)
     goals = _goals(measured, options)
-    return StrengthSearch(trial.at_strength, measured, goals, _AUDIT_MARGIN * share**0.5, judging)
+    return StrengthSearch(trial.at, measured, goals, _AUDIT_MARGIN * share**0.5, judging)
 
 
 def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Choice:
@@ -90,11 +90,9 @@ def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> C
             )
     labels = _attacker_labels(check)
     judging = JudgeOptions(options.seed, check.progress, attacker_labels=labels)
-    search = StrengthSearch(
-        trainer.at_strength, check.held, goals, _GATE_MARGIN, judging, must_pass=True
-    )
+    search = StrengthSearch(trainer.at, check.held, goals, _GATE_MARGIN, judging, must_pass=True)
     for strength in _retries(search.choose()):
-        eraser = trainer.at_strength(strength)
+        eraser = trainer.at(strength)
         after = check.leakages(eraser, attempts=len(_RETRIES))
         if all(found.verdict == "pass" for found in after):
             return Choice(eraser, after, search)

@@ -84,7 +84,7 @@ def _choose(
         return Choice(eraser, after, None)
     if not len(check.held):
         raise KramError("No row could be held out for the bound. Give more rows or groups.")
-    certifier = Certifier(trainer.at_cells, rows, held, options)
+    certifier = Certifier(trainer.at, rows, held, options)
     cells = options.settings["cells"]
     found = certifier.fixed(cells) if cells else certifier.most()
     measured = check.leakages(found.eraser, bounds=found.bounds)

@@ -53,13 +53,10 @@ class HeldOutCheck:
         bounds: dict[str, Bound] | None = None,
     ) -> list[Leakage]:
         """Judge each concept in the erased rows, or in the raw ones if there is no eraser."""
-        z = (
-            eraser.transform(self.held.vectors, self.options.device)
-            if eraser
-            else self.held.vectors
-        )
+        held = self.held
+        z = eraser.transform(held.vectors, self.options.device) if eraser else held.vectors
         found = []
-        for index, concept in enumerate(self.held.concepts):
+        for index, concept in enumerate(held.concepts):
             options = JudgeOptions(
                 seed=self.options.seed,
                 progress=self.progress,
@@ -68,9 +65,7 @@ class HeldOutCheck:
                 attacker_labels=self.input_labels(index),
                 every_class=True,
             )
-            found.append(
-                judge(z, self.held, concept, self.options.criteria, options, bounds=bounds)
-            )
+            found.append(judge(z, held, concept, self.options.criteria, options, bounds=bounds))
         return found
 
     def retrieval(self, z: np.ndarray, before: bool = True) -> Retrieval | None:

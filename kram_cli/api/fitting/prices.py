@@ -38,7 +38,7 @@ class Prices:
         stronger = round(min(max(chosen + _STRONGER, 1.3), STRONGEST), 2)
         strengths = []
         for strength in sorted({*_ALWAYS_SHOWN, chosen, stronger}):
-            found = self.search(trainer.at_strength(strength), False)["raw_queries"]
+            found = self.search(trainer.at(strength), False)["raw_queries"]
             expected = choice.search.expected(strength) if choice.search else {}
             strengths.append(
                 {

@@ -63,7 +63,6 @@ def fit(
         >>> eraser.transform(x[:5]).shape
         (5, 16)
     """
-
     options = FitOptions.of(
         method,
         settings,

@@ -1,6 +1,5 @@
 """From training rows and a method to a frozen eraser."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -54,6 +53,7 @@ class Trainer:
         self._statistics = InputStatistics.of(train.vectors)
         self._train = train
         self._method = options.method
+        self._searched = METHODS[options.method].searched or ""
         self._settings = options.settings
         self._seed = options.seed
         concepts = [without_lone_labels(each, train.records) for each in train.concepts]
@@ -76,15 +76,13 @@ class Trainer:
         )
 
     def eraser(self) -> Eraser:
-        stages = METHODS[self._method].load()(self._problem, **self._settings)
-        return self._freeze(stages, self._settings)
+        if self._searched:
+            return self.at(self._settings[self._searched])
+        return self._freeze(self._trained, self._settings)
 
-    def at_strength(self, strength: float) -> Eraser:
-        """Return what `eraser` gives at that strength. The training is done only once."""
-        return self._freeze(self._prepared(strength), self._settings | {"strength": strength})
-
-    def at_cells(self, cells: int) -> Eraser:
-        return self._freeze(self._prepared(cells), self._settings | {"cells": cells})
+    def at(self, value: float) -> Eraser:
+        """Return the eraser at a strength, or with so many cells. It is trained only once."""
+        return self._freeze(self._trained(value), self._settings | {self._searched: value})
 
     def finished(self, eraser: Eraser) -> Eraser:
         """Add what an eraser needs to notice rows of another kind. Trial erasers go without."""
@@ -94,9 +92,10 @@ class Trainer:
         return replace(eraser, statistics=statistics)
 
     @cached_property
-    def _prepared(self) -> Callable[[float], list[Stage]]:
-        settings = {k: v for k, v in self._settings.items() if k not in ("strength", "cells")}
-        return METHODS[self._method].load("prepare")(self._problem, **settings)
+    def _trained(self) -> Any:
+        """The stages, or for a method with a searched setting a function that gives them."""
+        settings = {name: value for name, value in self._settings.items() if name != self._searched}
+        return METHODS[self._method].load()(self._problem, **settings)
 
     def _kernels(self) -> list[str] | None:
         """Return each concept's kernel. The default method compares classes by delta alone."""

@@ -41,10 +41,6 @@ STEPS: Sequence[Step] = (
 )
 
 
-def fit(problem: Problem, *, strength: float, **settings: Any) -> list[Stage]:
-    return prepare(problem, **settings)(strength)
-
-
 def prepare(problem: Problem, **settings: Any) -> Callable[[float], list[Stage]]:
     """Fit the steps, and return a function that gives the eraser's stages at any strength."""
     context = Context.of(problem, Settings(**settings))

@@ -46,7 +46,7 @@ def dial(z: Tensor, context: Context) -> Callable[[float], list[Stage]]:
     at_half = min(_noise_at_half(rows, context), at_one - _NOISE_FROM_HALF_TO_ONE)
     angles = np.arctan([0, at_half / 5, at_half, at_one, np.inf])
     scale = z.var(0).mean().sqrt().clamp_min(1e-6)
-    noise = SmoothNoise.seeded(1, width, problem.new_seed(), rows=problem.x)
+    noise = SmoothNoise.seeded(problem.x, problem.new_seed())
 
     def last_stages(strength: float) -> list[Stage]:
         angle = float(np.interp(strength, _STRENGTHS, angles))
