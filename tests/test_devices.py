@@ -161,9 +161,9 @@ def test_the_audit_erases_on_a_gpu(gpu, planted):
     assert MarkingMode.calls_on_gpu
 
 
-def test_neighbours_are_mixed_on_a_gpu(gpu):
-    x = np.random.default_rng(0).standard_normal((400, 300))
-    labels = np.arange(400) % 2
+def test_quantiles_are_matched_and_neighbours_are_mixed_on_a_gpu(gpu):
+    x = np.random.default_rng(0).standard_normal((600, 300))
+    labels = np.arange(600) % 2
     x[:, :30] += 2 * labels[:, None]
     eraser = kram_cli.fit(x, labels, strength=1, holdout=0, device="cuda")
-    assert "Partner" in eraser.info["stages"]
+    assert {"Quantiles", "Partner"} <= set(eraser.info["stages"])

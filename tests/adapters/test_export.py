@@ -86,7 +86,7 @@ def test_every_other_stage_is_exported(planted):
         ],
         paired: [*paired.stages, noise(paired.width, 0.3, orthogonal=True)],
     }
-    newest = kram_cli.fit(planted[0][:600], planted[1]["class"][:600], strength=1.2, holdout=0)
+    newest = kram_cli.fit(planted[0][:900], planted[1]["class"][:900], strength=1.2, holdout=0)
     chains[newest] = newest.stages
     covered = {"Noise", "Cell"}
     for model, stages in chains.items():

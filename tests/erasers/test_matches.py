@@ -92,7 +92,7 @@ def test_the_network_alone_pulls_matches_together(problem_of, translated):
     assert pulling > idle + 0.1
 
 
-def test_strength_zero_changes_nothing_and_trying_a_strength_leaves_the_others_as_they_were(
+def test_strength_zero_changes_nothing_and_one_strength_leaves_another_alone(
     problem_of, translated
 ):
     x, view, codes = translated
