@@ -70,8 +70,9 @@ def _trial_search(rows: Dataset, check: HeldOutCheck, options: FitOptions) -> St
     # The trial eraser has fewer rows and so leaks more. Its attacker gets fewer labels in return.
     labels = round(_attacker_labels(check) * (len(trial_rows) / len(check.train)) ** 1.5)
     judging = JudgeOptions(options.seed, check.progress, attacker_labels=labels)
-    goals = _goals(measured, options)
-    return StrengthSearch(trial.at, measured, goals, _AUDIT_MARGIN * share**0.5, judging)
+    # Labels that are predicted from examples can pass no audit, so they need no margin for one.
+    margin = _AUDIT_MARGIN * share**0.5 if options.also_erased is None else 0
+    return StrengthSearch(trial.at, measured, _goals(measured, options), margin, judging)
 
 
 def under_limit(trainer: Trainer, check: HeldOutCheck, options: FitOptions) -> Choice:

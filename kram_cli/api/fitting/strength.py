@@ -62,7 +62,7 @@ STRENGTHS = tuple(step / 50 for step in range(round(50 * WHOLE_WAY), round(50 * 
 """The strengths to choose from. The gentlest of them removes the whole linear trace."""
 UNMEASURED = 1.5
 """The strength to use when the labels are too few to measure a leak."""
-_NOISY = (0.45, 1.2)
+_NOISY = (0.4, 1.2)
 """As a measurement's error grows over these shares of the limit, the choice moves to UNMEASURED."""
 _SURELY_UNDER = 0.8
 """An audit reports its best probe, which reads more than the blend that is measured here."""
@@ -141,15 +141,15 @@ class StrengthSearch:
             under = (s for s in STRENGTHS if curve.at(s) <= max(aim, goal.allowed))
             return next(under, STRONGEST)
 
+        # The error of an R^2 shrinks with its value, so the measurement nearest the limit decides.
+        limit = max(goal.limit, goal.allowed)
+        nearest = min(points.values(), key=lambda each: abs(each.leakage - limit))
+        noisy = np.multiply(_NOISY, limit)
         aim = goal.limit - self.margin * error
-        if self.must_pass or aim >= _CONFIRMABLE * goal.limit:
+        if self.must_pass or aim >= _CONFIRMABLE * goal.limit or nearest.error > noisy[0]:
             strength = gentlest_under(max(aim, goal.limit / 2))
         else:
             affordable = min(gentlest_under(_CONFIRMABLE * goal.limit), _AFFORDABLE)
             share = _SURELY_UNDER if goal.concept.categorical else _SURELY_UNDER_R2
             strength = max(gentlest_under(share * goal.limit), affordable)
-        # The error of an R^2 shrinks with its value, so the measurement nearest the limit decides.
-        limit = max(goal.limit, goal.allowed)
-        nearest = min(points.values(), key=lambda each: abs(each.leakage - limit))
-        noisy = np.multiply(_NOISY, limit)
         return round(float(np.interp(nearest.error, noisy, (strength, UNMEASURED))), 2)
