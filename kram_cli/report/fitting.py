@@ -1,5 +1,6 @@
 """What `kram fit` shows, drawn from the model's own metadata."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -145,7 +146,7 @@ def _verdict(found: Figures, rows: int) -> str:
         return f"The {rows:,} held-out rows do not confirm {limit}. {reasons[0]}"
     return (
         f"The {rows:,} held-out rows are too few to confirm {limit}. They show only that "
-        f"{leakage} at most {high:.2f}."
+        f"{leakage} at most {math.ceil(100 * high) / 100:.2f}."
     )
 
 
