@@ -42,7 +42,7 @@ def test_zero_vectors_that_fall_on_some_labels_fail(measure, rng, kind):
 def test_many_recurring_vectors_with_one_label_each_do_not_pass(measure, rng):
     """No probe can learn a vector that stays in one fold, but an attacker looks it up."""
     x, labels, rows = (
-        rng.standard_normal((600, 4)),
+        rng.standard_normal((600, 8)),  # In fewer dimensions two may be close enough to be joined.
         rng.integers(2, size=600),
         np.arange(7200) % 600,
     )

@@ -23,7 +23,8 @@ from kram_cli.measure.tasks import measure_task
 from kram_cli.measure.verdict import worst
 
 _NEIGHBOURS = 10
-_RAW_ROWS = 3000
+_RAW_ROWS = (3000, 10_000)
+"""The raw rows' leakage is measured on more rows if the first figure is not far above chance."""
 _COPIED = (
     "name", "verdict", "attacker_labels", "rows_needed", "curve", "pooled", "by", "bound",
     "split_bound", "question", "findings",
@@ -100,8 +101,11 @@ class HeldOutCheck:
     def _concept(self, index: int, found: Leakage) -> dict[str, Any]:
         labels = self.input_labels(index)
         options = JudgeOptions(self.options.seed, attacker_labels=labels)
-        raw = self.train.sample(_RAW_ROWS, self.options.seed)  # Raw rows need not be held out.
-        before = estimate_leakage(raw.vectors, raw, raw.concepts[index], options)
+        for count in _RAW_ROWS:
+            raw = self.train.sample(count, self.options.seed)  # Raw rows need not be held out.
+            before = estimate_leakage(raw.vectors, raw, raw.concepts[index], options)
+            if count >= len(self.train) or (before and before.leakage > 4 * before.error):
+                break
         closing = found.at(labels)
         figures = {
             "before": before and max(before.leakage, 0),

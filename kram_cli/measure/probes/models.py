@@ -30,6 +30,7 @@ def mlp(x: np.ndarray, folds: Sequence[Fold], rng: np.random.Generator) -> Predi
             alpha=0.25,
             batch_size=_BATCH,
             learning_rate_init=4e-3,
+            shuffle=False,  # Each round draws its rows in a random order.
             random_state=rng.integers(2**31),
         )
         y = train.classes if fold.categorical else (train.y * fold.emphasis**0.5).squeeze()
